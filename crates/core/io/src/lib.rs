@@ -1,0 +1,1 @@
+//! Clock, random numbers, network, disk and metadata tree: real and simulated.

@@ -1,0 +1,1 @@
+//! Serves the placement groups of a reactor's disks.

@@ -1,0 +1,1 @@
+//! The replication protocol of one placement group, without I/O.

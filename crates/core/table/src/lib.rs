@@ -1,0 +1,1 @@
+//! An ordered map that splits as it grows.

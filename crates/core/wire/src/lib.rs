@@ -1,0 +1,1 @@
+//! Authenticated, framed and batched messages between processes.

@@ -1,0 +1,1 @@
+//! Users, buckets and their objects, for any gateway.

@@ -1,0 +1,3 @@
+//! A self-healing distributed store.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A whole cluster in one seeded process.
