@@ -1,0 +1,70 @@
+//! A stream that a connection's reader and writer share, on one thread.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use shoal_io::{Buffer, Stream};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::Error;
+
+const DISCARD_BYTES: usize = 16 << 10;
+
+pub(crate) struct Socket(RefCell<Stream>);
+
+impl Socket {
+    pub(crate) fn new(stream: Stream) -> Self {
+        Self(RefCell::new(stream))
+    }
+
+    /// Reads at least one byte. The end of the stream is [`Error::Closed`].
+    pub(crate) fn poll_read(
+        &self,
+        cx: &mut Context<'_>,
+        space: &mut [u8],
+    ) -> Poll<Result<usize, Error>> {
+        debug_assert!(!space.is_empty());
+        let mut space = ReadBuf::new(space);
+        ready!(Pin::new(&mut *self.0.borrow_mut()).poll_read(cx, &mut space))?;
+        Poll::Ready(match space.filled().len() {
+            0 => Err(Error::Closed),
+            count => Ok(count),
+        })
+    }
+
+    pub(crate) async fn read_exact(&self, mut space: &mut [u8]) -> Result<(), Error> {
+        while !space.is_empty() {
+            let count = poll_fn(|cx| self.poll_read(cx, space)).await?;
+            space = &mut space[count..];
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn write(&self, bytes: &[u8]) -> Result<(), Error> {
+        self.write_vectored(&mut [IoSlice::new(bytes)]).await
+    }
+
+    pub(crate) async fn write_vectored(&self, mut slices: &mut [IoSlice<'_>]) -> Result<(), Error> {
+        IoSlice::advance_slices(&mut slices, 0);
+        while !slices.is_empty() {
+            let write = |cx: &mut Context<'_>| {
+                Pin::new(&mut *self.0.borrow_mut()).poll_write_vectored(cx, slices)
+            };
+            match poll_fn(write).await? {
+                0 => return Err(io::Error::from(io::ErrorKind::WriteZero).into()),
+                count => IoSlice::advance_slices(&mut slices, count),
+            }
+        }
+        Ok(())
+    }
+
+    /// Says that nothing more is coming, and discards input until the peer says the same. Closing
+    /// with input unread would reset the connection, and could destroy our last words on their way.
+    pub(crate) async fn finish(&self) {
+        let _ = poll_fn(|cx| Pin::new(&mut *self.0.borrow_mut()).poll_shutdown(cx)).await;
+        while poll_fn(|cx| self.poll_read(cx, &mut Buffer::new(DISCARD_BYTES))).await.is_ok() {}
+    }
+}
