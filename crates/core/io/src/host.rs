@@ -7,21 +7,17 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
-use tokio::task::AbortHandle;
-
-use crate::task::Panic;
+use crate::task::Supervisor;
 use crate::{Completion, Elapsed, Instant, Net, Sleep, Task, Volume};
 
 /// What differs between a real reactor and a simulated one.
-pub(crate) trait Platform {
+pub(crate) trait Platform: std::any::Any {
     fn now(&self) -> Instant;
     fn wall(&self) -> SystemTime;
     fn sleep(&self, duration: Duration) -> Sleep;
     fn fill_random(&self, bytes: &mut [u8]);
     fn random_u64(&self) -> u64;
-    fn on_panic(&self) -> fn(Panic);
-    /// Told of each new task, so that a crash can end it.
-    fn adopt(&self, _task: &dyn Fn() -> Option<AbortHandle>) {}
+    fn supervisor(&self) -> Option<Box<dyn Supervisor>>;
     fn volume(&self, path: &Path) -> Completion<Volume>;
 }
 
@@ -35,6 +31,11 @@ pub struct Host {
 impl Host {
     pub(crate) fn new(platform: Rc<dyn Platform>, net: Net) -> Self {
         Self { platform, net }
+    }
+
+    #[cfg(feature = "sim")]
+    pub(crate) fn platform(&self) -> Rc<dyn std::any::Any> {
+        self.platform.clone()
     }
 
     pub fn now(&self) -> Instant {
@@ -89,9 +90,7 @@ impl Host {
     }
 
     pub fn spawn<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> Task<T> {
-        let task = Task::spawn(future, self.platform.on_panic());
-        self.platform.adopt(&|| task.abort_handle());
-        task
+        Task::spawn(future, self.platform.supervisor())
     }
 
     pub fn net(&self) -> &Net {
@@ -99,7 +98,7 @@ impl Host {
     }
 
     /// Opens a directory, creating it (mode 0700) if it is missing, and locks it until the volume
-    /// and all that was opened from it are dropped. `ResourceBusy` if it is locked already.
+    /// and all that was opened from it are dropped. `ResourceBusy` if it stays locked for two seconds.
     pub fn volume(&self, path: impl AsRef<Path>) -> Completion<Volume> {
         self.platform.volume(path.as_ref())
     }

@@ -1,13 +1,19 @@
 //! A future that runs by itself on its host's reactor.
 
 use std::any::Any;
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use tokio::task::JoinHandle;
 
-pub(crate) type Panic = Box<dyn Any + Send>;
+/// Stands between the runtime and one simulated task.
+pub(crate) trait Supervisor {
+    /// The waker for the poll that is about to happen, or `None` if the task must end instead.
+    fn admit(&mut self, waker: &Waker) -> Option<Waker>;
+    fn panicked(&mut self, panic: Box<dyn Any + Send>);
+}
 
 /// Awaiting it gives the task's result; dropping it stops the task.
 ///
@@ -18,12 +24,11 @@ pub(crate) type Panic = Box<dyn Any + Send>;
 pub struct Task<T>(Option<JoinHandle<Option<T>>>);
 
 impl<T: 'static> Task<T> {
-    pub(crate) fn spawn(future: impl Future<Output = T> + 'static, on_panic: fn(Panic)) -> Self {
-        Self(Some(tokio::task::spawn_local(Watched { future, on_panic })))
-    }
-
-    pub(crate) fn abort_handle(&self) -> Option<tokio::task::AbortHandle> {
-        self.0.as_ref().map(JoinHandle::abort_handle)
+    pub(crate) fn spawn(
+        future: impl Future<Output = T> + 'static,
+        supervisor: Option<Box<dyn Supervisor>>,
+    ) -> Self {
+        Self(Some(tokio::task::spawn_local(Watched::new(future, supervisor))))
     }
 }
 
@@ -62,10 +67,16 @@ impl<T> Drop for Task<T> {
 
 pin_project_lite::pin_project! {
     /// Reports a panic that tokio would keep to itself. An `async` block would store the future twice.
-    struct Watched<F> {
+    pub(crate) struct Watched<F> {
         #[pin]
         future: F,
-        on_panic: fn(Panic),
+        supervisor: Option<Box<dyn Supervisor>>,
+    }
+}
+
+impl<F> Watched<F> {
+    pub(crate) fn new(future: F, supervisor: Option<Box<dyn Supervisor>>) -> Self {
+        Self { future, supervisor }
     }
 }
 
@@ -74,12 +85,26 @@ impl<F: Future> Future for Watched<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        match catch_unwind(AssertUnwindSafe(|| this.future.poll(cx))) {
+        let poll = |cx: &mut Context<'_>| catch_unwind(AssertUnwindSafe(|| this.future.poll(cx)));
+        let Some(supervisor) = this.supervisor else {
+            return poll(cx).unwrap_or_else(|panic| abort(&*panic)).map(Some);
+        };
+        let Some(waker) = supervisor.admit(cx.waker()) else { return Poll::Ready(None) };
+        match poll(&mut Context::from_waker(&waker)) {
             Ok(poll) => poll.map(Some),
             Err(panic) => {
-                (this.on_panic)(panic);
+                supervisor.panicked(panic);
                 Poll::Ready(None)
             }
         }
     }
+}
+
+/// Ends the process as a release build would have at the panic itself.
+pub(crate) fn abort(panic: &(dyn Any + Send)) -> ! {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    // Not `eprintln!`: the test harness would capture that, and lose it.
+    let _ = writeln!(std::io::stderr(), "aborting, because a task panicked: {text}");
+    std::process::abort()
 }

@@ -269,3 +269,7 @@ impl std::fmt::Debug for Tree {
         f.debug_struct("Tree").finish_non_exhaustive()
     }
 }
+
+pub(crate) fn earlier_commit_failed() -> io::Error {
+    io::Error::other("an earlier commit failed")
+}

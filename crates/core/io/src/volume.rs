@@ -8,6 +8,13 @@ use bytes::Bytes;
 
 use crate::{Completion, Disk, Ledger, Open, Tree, done};
 
+/// How long a lock is waited for. A killed process holds its locks until its last I/O ends.
+pub(crate) const LOCK_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
+
+pub(crate) fn busy() -> io::Error {
+    io::Error::new(io::ErrorKind::ResourceBusy, "it is in use by another process")
+}
+
 /// Room on a file system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Space {

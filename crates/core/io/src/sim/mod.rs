@@ -1,75 +1,66 @@
 //! The simulated world: one seed gives one history.
-#![allow(unused)]
+//!
+//! Time is virtual and moves in whole milliseconds, only when every task waits. Hosts share one
+//! thread. Disks, trees and the network answer after seeded delays, so completions reorder.
 
-use std::net::IpAddr;
-use std::path::Path;
+mod disk;
+mod life;
+mod machine;
+mod net;
+mod pipe;
+mod platter;
+mod schedule;
+mod tree;
+mod volume;
+mod world;
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
-use crate::Host;
+pub use machine::Fault;
+pub use world::{Latency, World};
 
-/// Runs `main` in virtual time. Panics, naming the seed, if it or any task does.
+use crate::task::Watched;
+
+/// A run that is still going after this much virtual time is taken to be stuck.
+pub const RUN_TIME_MAX: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// Runs `main` in virtual time. Panics, naming the seed, if it or any task does, or if it is stuck.
+///
+/// `main` belongs to no host, and outlives their crashes.
 pub fn run<F: Future>(seed: u64, main: impl FnOnce(World) -> F) -> F::Output {
-    todo!()
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build_local(Default::default())
+            .expect("a runtime without I/O needs nothing that can be refused");
+        runtime.block_on(async {
+            let world = World::new(seed);
+            let schedule = world.schedule();
+            let main = Watched::new(async { main(world).await }, Some(schedule.supervisor(None)));
+            tokio::select! {
+                biased;
+                panic = schedule.dispatch() => resume_unwind(panic),
+                Some(output) = main => output,
+                () = tokio::time::sleep(RUN_TIME_MAX) => panic!("the simulation is stuck"),
+            }
+        })
+    }));
+    outcome.unwrap_or_else(|panic| {
+        eprintln!("the simulation failed with seed {seed}; repeat it with SHOAL_SEED={seed}");
+        resume_unwind(panic)
+    })
 }
 
 /// The seeds for a model test: `0..quick`, or `0..$SHOAL_SEEDS`, or only `$SHOAL_SEED`.
 pub fn seeds(quick: u64) -> std::ops::Range<u64> {
-    todo!()
-}
-
-#[derive(Clone)]
-pub struct World;
-
-impl World {
-    /// The running host of this name, booted if need be. A name that is an IP address is also its
-    /// address; other hosts get 10.0.0.1, 10.0.0.2 and so on.
-    pub fn host(&self, name: &str) -> Host {
-        todo!()
-    }
-    pub fn ip(&self, host: &Host) -> IpAddr {
-        todo!()
-    }
-    /// Cuts the power. `host(name)` or `restart` boots it again.
-    pub fn crash(&self, host: &Host) {
-        todo!()
-    }
-    /// Crashes the host if it still runs, and boots it over the same volumes.
-    pub fn restart(&self, host: &Host) -> Host {
-        todo!()
-    }
-    /// A timer that belongs to no host.
-    pub fn sleep(&self, duration: Duration) -> crate::Sleep {
-        todo!()
-    }
-    pub fn elapsed(&self) -> Duration {
-        todo!()
-    }
-    pub fn random_u64(&self) -> u64 {
-        todo!()
-    }
-    pub fn random_below(&self, bound: u64) -> u64 {
-        todo!()
-    }
-    pub fn partition(&self, a: &Host, b: &Host) {
-        todo!()
-    }
-    pub fn partition_one_way(&self, from: &Host, to: &Host) {
-        todo!()
-    }
-    pub fn heal(&self, a: &Host, b: &Host) {
-        todo!()
-    }
-    pub fn heal_all(&self) {
-        todo!()
-    }
-    pub fn break_connections(&self, a: &Host, b: &Host) {
-        todo!()
-    }
-    /// Inverts one byte of the file or disk at `path` (the volume's path joined with its name).
-    pub fn flip_byte(&self, host: &Host, path: impl AsRef<Path>, offset: u64) {
-        todo!()
-    }
-    pub fn limit_space(&self, host: &Host, total_bytes: u64) {
-        todo!()
+    let number = |name| {
+        let text = std::env::var(name).ok()?;
+        Some(text.parse::<u64>().unwrap_or_else(|_| panic!("{name} is not a number: {text:?}")))
+    };
+    match number("SHOAL_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number("SHOAL_SEEDS").unwrap_or(quick),
     }
 }

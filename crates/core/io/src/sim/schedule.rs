@@ -1,0 +1,136 @@
+//! The order in which simulated tasks run, and their end when a host crashes.
+//!
+//! Tasks run in the order they were woken, except that those woken by one poll run in the order
+//! they were spawned. Without that, `tokio::sync::watch`, which wakes its receivers in an order
+//! that cannot be seeded, would give one seed many histories.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Wake, Waker};
+
+use crate::task::Supervisor;
+
+#[derive(Default)]
+struct Queue {
+    polls: u64,
+    /// By the poll that woke them, then by task.
+    woken: Vec<((u64, u64), Waker)>,
+    dispatcher: Option<Waker>,
+    panic: Option<Box<dyn Any + Send>>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Schedule {
+    queue: Arc<Mutex<Queue>>,
+    tasks_spawned: Rc<Cell<u64>>,
+}
+
+fn lock(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
+    queue.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Schedule {
+    pub(super) fn supervisor(&self, group: Option<Rc<TaskGroup>>) -> Box<dyn Supervisor> {
+        let id = self.tasks_spawned.replace(self.tasks_spawned.get() + 1);
+        Box::new(Member { id, queue: self.queue.clone(), group, relay: None })
+    }
+
+    /// Passes wake-ups on to the runtime, until a task panics.
+    pub(super) async fn dispatch(&self) -> Box<dyn Any + Send> {
+        std::future::poll_fn(|cx| {
+            let mut queue = lock(&self.queue);
+            if let Some(panic) = queue.panic.take() {
+                return Poll::Ready(panic);
+            }
+            queue.dispatcher = Some(cx.waker().clone());
+            let mut woken = std::mem::take(&mut queue.woken);
+            drop(queue);
+            woken.sort_unstable_by_key(|(order, _)| *order);
+            woken.into_iter().for_each(|(_, waker)| waker.wake());
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+/// The tasks of one life of a host.
+#[derive(Default)]
+pub(super) struct TaskGroup {
+    ended: Cell<bool>,
+    wakers: RefCell<BTreeMap<u64, Waker>>,
+}
+
+impl TaskGroup {
+    /// None of the tasks is polled again, and all are dropped before time moves.
+    pub(super) fn end(&self) {
+        self.ended.set(true);
+        self.wakers.take().into_values().for_each(Waker::wake);
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended.get()
+    }
+}
+
+struct Member {
+    id: u64,
+    queue: Arc<Mutex<Queue>>,
+    group: Option<Rc<TaskGroup>>,
+    relay: Option<Waker>,
+}
+
+impl Supervisor for Member {
+    fn admit(&mut self, waker: &Waker) -> Option<Waker> {
+        lock(&self.queue).polls += 1;
+        if self.group.as_ref().is_some_and(|group| group.has_ended()) {
+            return None;
+        }
+        let relay = self.relay.get_or_insert_with(|| {
+            let relay =
+                Relay { id: self.id, queue: Arc::downgrade(&self.queue), task: waker.clone() };
+            let relay = Waker::from(Arc::new(relay));
+            if let Some(group) = &self.group {
+                group.wakers.borrow_mut().insert(self.id, relay.clone());
+            }
+            relay
+        });
+        Some(relay.clone())
+    }
+
+    fn panicked(&mut self, panic: Box<dyn Any + Send>) {
+        let mut queue = lock(&self.queue);
+        queue.panic.get_or_insert(panic);
+        if let Some(dispatcher) = queue.dispatcher.take() {
+            dispatcher.wake();
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if let Some(group) = &self.group {
+            group.wakers.borrow_mut().remove(&self.id);
+        }
+    }
+}
+
+struct Relay {
+    id: u64,
+    queue: std::sync::Weak<Mutex<Queue>>,
+    task: Waker,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        let Some(queue) = self.queue.upgrade() else { return };
+        let mut queue = lock(&queue);
+        let order = (queue.polls, self.id);
+        queue.woken.push((order, self.task.clone()));
+        if let Some(dispatcher) = queue.dispatcher.take() {
+            dispatcher.wake();
+        }
+    }
+}
