@@ -95,3 +95,13 @@ impl Layout {
         usize::from(self.k) + usize::from(self.m)
     }
 }
+
+/// A random identity, chosen by its owner: of a cluster, a node's directory or a disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uuid(pub [u8; 16]);
+
+impl fmt::Display for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}

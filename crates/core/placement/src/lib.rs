@@ -1,5 +1,27 @@
 //! The cluster map, and where each object lives.
+//!
+//! Pure: no I/O, no clock, no floating point. Every machine that applies the same [`Delta`]s
+//! holds the same [`ClusterMap`].
 
+mod crush;
+mod delta;
+mod device;
+mod encoding;
+mod groups;
 mod ids;
+mod map;
+mod pool;
+mod spelling;
+mod spread;
 
-pub use ids::{Epoch, Generation, Layout, NameHash, NodeId, OsdId, PgId, PoolId, Position, Term};
+pub use crush::{Crush, PlacementError};
+pub use delta::{Change, Delta, DeltaError};
+pub use device::{Candidacy, DeviceClass, Node, Osd, OsdAddress};
+pub use encoding::DecodeError;
+pub use groups::{Groups, Members, PgRecord};
+pub use ids::{
+    Epoch, Generation, Layout, NameHash, NodeId, OsdId, PgId, PoolId, Position, Term, Uuid,
+};
+pub use map::ClusterMap;
+pub use pool::{FailureDomain, Pool, Rule};
+pub use spelling::ParseError;

@@ -1,0 +1,87 @@
+//! The nodes of a cluster and their disks.
+
+use std::net::SocketAddr;
+
+use crate::{Epoch, NodeId, OsdId, Uuid};
+
+/// One `shoal` process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub id: NodeId,
+    pub uuid: Uuid,
+    pub name: String,
+    pub host: String,
+    pub rack: String,
+    pub address: SocketAddr,
+    pub candidacy: Candidacy,
+}
+
+/// Whether the cluster may make a node one of its monitors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Candidacy {
+    Candidate,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum DeviceClass {
+    Hdd = 1,
+    Ssd = 2,
+    Nvme = 3,
+}
+
+impl DeviceClass {
+    /// The inverse of `class as u32`, which is what formats hold.
+    pub fn from_code(code: u32) -> Option<Self> {
+        [Self::Hdd, Self::Ssd, Self::Nvme].into_iter().find(|class| *class as u32 == code)
+    }
+}
+
+/// The node's socket, and the reactor behind it that runs the OSD.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OsdAddress {
+    pub socket: SocketAddr,
+    pub lane: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Osd {
+    pub id: OsdId,
+    pub uuid: Uuid,
+    pub node: NodeId,
+    pub class: DeviceClass,
+    pub capacity_bytes: u64,
+    /// Its share of the data, against other OSDs' weights. At first its capacity in MiB.
+    pub weight: u32,
+    pub is_up: bool,
+    /// Whether placement gives it data.
+    pub is_in: bool,
+    /// Where it last booted, if ever.
+    pub address: Option<OsdAddress>,
+    /// The epoch of its last boot; zero before the first.
+    pub booted: Epoch,
+}
+
+impl Osd {
+    /// An OSD that is in, and has yet to boot.
+    pub fn new(
+        id: OsdId,
+        uuid: Uuid,
+        node: NodeId,
+        class: DeviceClass,
+        capacity_bytes: u64,
+    ) -> Self {
+        Self {
+            id,
+            uuid,
+            node,
+            class,
+            capacity_bytes,
+            weight: u32::try_from(capacity_bytes >> 20).unwrap_or(u32::MAX).max(1),
+            is_up: false,
+            is_in: true,
+            address: None,
+            booted: Epoch(0),
+        }
+    }
+}

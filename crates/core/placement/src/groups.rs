@@ -1,0 +1,107 @@
+//! The records of one pool's placement groups, shared in chunks between versions of the map.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::{NameHash, OsdId, Position, Term};
+
+/// A change to one record copies this many.
+const CHUNK_RECORDS: usize = 32;
+const HASHES: u64 = 1 << 32;
+
+/// The OSD at each [`Position`], if any. Reads as a slice; make one with `collect()`.
+pub type Members = SmallVec<[Option<OsdId>; 3]>;
+
+/// Who holds a placement group. The members hold every acknowledged write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PgRecord {
+    pub term: Term,
+    /// Always a position that has a member.
+    pub primary: Position,
+    pub members: Members,
+}
+
+impl PgRecord {
+    pub fn member(&self, position: Position) -> Option<OsdId> {
+        self.members.get(usize::from(position.0)).copied().flatten()
+    }
+
+    pub fn primary_osd(&self) -> OsdId {
+        self.member(self.primary).expect("the primary is a member")
+    }
+
+    pub fn position_of(&self, osd: OsdId) -> Option<Position> {
+        self.osds().find(|&(_, member)| member == osd).map(|(position, _)| position)
+    }
+
+    /// The positions that have a member, in order.
+    pub fn osds(&self) -> impl Iterator<Item = (Position, OsdId)> + '_ {
+        let positions = self.members.iter().enumerate();
+        positions.filter_map(|(position, osd)| Some((Position(position as u8), (*osd)?)))
+    }
+}
+
+/// Placement groups that cover every hash exactly once. They may differ in depth.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Groups {
+    starts: Arc<[NameHash]>,
+    chunks: Vec<Arc<[PgRecord]>>,
+}
+
+impl Groups {
+    /// Takes each group's depth and record, in hash order. `None` unless they tile the hashes.
+    pub fn new(groups: impl IntoIterator<Item = (u8, PgRecord)>) -> Option<Self> {
+        let (mut starts, mut records) = (Vec::new(), Vec::new());
+        let mut start = 0;
+        for (depth, record) in groups {
+            let size = 1u64 << 32u8.checked_sub(depth)?;
+            if start % size != 0 {
+                return None;
+            }
+            starts.push(NameHash(start.try_into().ok()?));
+            records.push(record);
+            start += size;
+        }
+        let chunks = records.chunks(CHUNK_RECORDS).map(Arc::from).collect();
+        (start == HASHES).then(|| Self { starts: starts.into(), chunks })
+    }
+
+    pub fn count(&self) -> usize {
+        self.starts.len()
+    }
+
+    pub(crate) fn index_of(&self, hash: NameHash) -> usize {
+        // The guess is right whenever all groups have one depth, which is all but during a split.
+        let guess = ((u64::from(hash.0) * self.count() as u64) >> 32) as usize;
+        if self.starts[guess] <= hash && u64::from(hash.0) < self.end(guess) {
+            return guess;
+        }
+        self.starts.partition_point(|&start| start <= hash) - 1
+    }
+
+    pub(crate) fn range(&self, index: usize) -> (NameHash, u8) {
+        let start = self.starts[index];
+        let size = self.end(index) - u64::from(start.0);
+        (start, 32 - size.trailing_zeros() as u8)
+    }
+
+    pub(crate) fn record(&self, index: usize) -> &PgRecord {
+        &self.chunks[index / CHUNK_RECORDS][index % CHUNK_RECORDS]
+    }
+
+    /// Gives `term` to every record that has one of `osds`, which are sorted.
+    pub(crate) fn raise_terms(&mut self, osds: &[OsdId], term: Term) {
+        let affected =
+            |record: &PgRecord| record.osds().any(|(_, osd)| osds.binary_search(&osd).is_ok());
+        for chunk in self.chunks.iter_mut().filter(|chunk| chunk.iter().any(affected)) {
+            for record in Arc::make_mut(chunk).iter_mut().filter(|record| affected(record)) {
+                record.term = term;
+            }
+        }
+    }
+
+    fn end(&self, index: usize) -> u64 {
+        self.starts.get(index + 1).map_or(HASHES, |next| next.0.into())
+    }
+}

@@ -1,0 +1,102 @@
+//! One version of the cluster map, and the questions that it answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::{Epoch, NameHash, Node, NodeId, Osd, OsdId, PgId, PgRecord, Pool, PoolId, Uuid};
+
+/// What the monitors agree on. Only [`ClusterMap::apply`] changes it. Versions share whatever
+/// did not change, so a clone costs one counter for each pool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClusterMap {
+    pub(crate) cluster: Uuid,
+    pub(crate) epoch: Epoch,
+    pub(crate) nodes: Arc<BTreeMap<NodeId, Node>>,
+    pub(crate) monitors: BTreeSet<NodeId>,
+    pub(crate) osds: Arc<BTreeMap<OsdId, Osd>>,
+    pub(crate) pools: BTreeMap<PoolId, Arc<Pool>>,
+}
+
+impl ClusterMap {
+    /// The empty map of epoch zero.
+    pub fn new(cluster: Uuid) -> Self {
+        Self {
+            cluster,
+            epoch: Epoch(0),
+            nodes: Arc::default(),
+            monitors: BTreeSet::new(),
+            osds: Arc::default(),
+            pools: BTreeMap::new(),
+        }
+    }
+
+    pub fn cluster(&self) -> Uuid {
+        self.cluster
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// The epoch that the next delta makes.
+    pub fn next_epoch(&self) -> Epoch {
+        Epoch(self.epoch.0.saturating_add(1))
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(&id)
+    }
+
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Node> {
+        self.nodes.values()
+    }
+
+    /// The nodes that are to run a monitor, whether or not it votes yet.
+    pub fn monitors(&self) -> impl ExactSizeIterator<Item = &Node> {
+        self.monitors.iter().map(|id| &self.nodes[id])
+    }
+
+    pub fn is_monitor(&self, node: NodeId) -> bool {
+        self.monitors.contains(&node)
+    }
+
+    pub fn osd(&self, id: OsdId) -> Option<&Osd> {
+        self.osds.get(&id)
+    }
+
+    pub fn osds(&self) -> impl ExactSizeIterator<Item = &Osd> {
+        self.osds.values()
+    }
+
+    pub fn pool(&self, id: PoolId) -> Option<&Pool> {
+        self.pools.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn pool_by_name(&self, name: &str) -> Option<&Pool> {
+        self.pools().find(|pool| pool.name == name)
+    }
+
+    pub fn pools(&self) -> impl ExactSizeIterator<Item = &Pool> {
+        self.pools.values().map(Arc::as_ref)
+    }
+
+    /// The placement group that holds `hash`. `None` if there is no such pool.
+    pub fn locate(&self, pool: PoolId, hash: NameHash) -> Option<(PgId, &PgRecord)> {
+        Some(self.pool(pool)?.locate(hash))
+    }
+
+    /// `None` unless exactly this group exists, with this generation and depth.
+    pub fn record(&self, pg: PgId) -> Option<&PgRecord> {
+        self.locate(pg.pool, pg.start).filter(|(found, _)| *found == pg).map(|(_, record)| record)
+    }
+
+    /// Every placement group, in the order of their ids.
+    pub fn pgs(&self) -> impl Iterator<Item = (PgId, &PgRecord)> {
+        self.pools().flat_map(Pool::pgs)
+    }
+
+    /// The placement groups of which `osd` is a member. It reads every record.
+    pub fn pgs_of(&self, osd: OsdId) -> impl Iterator<Item = (PgId, &PgRecord)> {
+        self.pgs().filter(move |(_, record)| record.members.contains(&Some(osd)))
+    }
+}

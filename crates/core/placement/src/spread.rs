@@ -1,0 +1,106 @@
+//! The first records of a new pool. CRUSH is even only on average, and an empty pool moves for
+//! free, so members and primaries are evened out before the records are written.
+
+use crate::crush::Device;
+use crate::{Crush, Generation, Groups, NameHash, PgId, PgRecord, PoolId, Position, Term};
+
+const PGS_PER_OSD: usize = 8;
+const PGS_MAX: usize = 1 << 16;
+const PASSES_MAX: usize = 8;
+
+impl Crush {
+    /// The placement groups of a new pool: eight to sixteen for each usable OSD.
+    pub fn spread(&self, pool: PoolId, generation: Generation, term: Term) -> Groups {
+        let devices = self.devices();
+        let count = (devices.len() * PGS_PER_OSD).next_power_of_two().min(PGS_MAX);
+        let depth = count.trailing_zeros() as u8;
+        let place = |index: usize| {
+            let start = NameHash((index as u32) << (32 - depth));
+            let members = self.place(PgId { pool, generation, start, depth }, &[]);
+            let device = |osd| devices.binary_search_by_key(&osd, |device| device.osd).ok();
+            members
+                .into_iter()
+                .map(|osd| osd.and_then(device).expect("CRUSH fills every position"))
+                .collect()
+        };
+        let mut groups: Vec<Vec<usize>> = (0..count).map(place).collect();
+        even_members(&devices, &mut groups);
+        let primaries = even_primaries(&devices, &groups);
+
+        let records = groups.iter().zip(primaries).map(|(group, primary)| {
+            let members = group.iter().map(|&device| Some(devices[device].osd)).collect();
+            (depth, PgRecord { term, primary: Position(primary as u8), members })
+        });
+        Groups::new(records).expect("equal groups tile the hashes")
+    }
+}
+
+/// How many of something each device has.
+struct Load<'a> {
+    devices: &'a [Device],
+    counts: Vec<u64>,
+}
+
+impl<'a> Load<'a> {
+    fn new(devices: &'a [Device], holders: impl Iterator<Item = usize>) -> Self {
+        let mut counts = vec![0; devices.len()];
+        holders.for_each(|device| counts[device] += 1);
+        Self { devices, counts }
+    }
+
+    /// Moves one unit to the best of `candidates`, if that lowers the sum of count² / weight.
+    fn shift(&mut self, from: usize, candidates: impl Iterator<Item = usize>) -> Option<usize> {
+        self.counts[from] -= 1;
+        let cost = |a: usize, b: usize| (2 * self.counts[a] + 1) * self.devices[b].weight;
+        let best =
+            candidates.fold(
+                from,
+                |best, other| {
+                    if cost(other, best) < cost(best, other) { other } else { best }
+                },
+            );
+        self.counts[best] += 1;
+        (best != from).then_some(best)
+    }
+}
+
+fn even_members(devices: &[Device], groups: &mut [Vec<usize>]) {
+    let mut load = Load::new(devices, groups.iter().flatten().copied());
+    let total_count: u64 = load.counts.iter().sum();
+    let total_weight: u64 = devices.iter().map(|device| device.weight).sum();
+    let share = |device: usize| (total_count * devices[device].weight).div_ceil(total_weight);
+    // Those furthest above their share go first. The rest only fill what is still short.
+    for slack in [0, 1] {
+        let mut short: Vec<usize> = (0..devices.len()).collect();
+        for group in groups.iter_mut() {
+            short.retain(|&device| load.counts[device] + slack < share(device));
+            for position in 0..group.len() {
+                let from = group[position];
+                if load.counts[from] + slack <= share(from) {
+                    continue;
+                }
+                let fits = |&to: &usize| {
+                    let apart = |&member: &usize| devices[member].domain != devices[to].domain;
+                    group.iter().filter(|&&member| member != from).all(apart)
+                };
+                if let Some(to) = load.shift(from, short.iter().copied().filter(fits)) {
+                    group[position] = to;
+                }
+            }
+        }
+    }
+}
+
+/// The position of each group's primary.
+fn even_primaries(devices: &[Device], groups: &[Vec<usize>]) -> Vec<usize> {
+    let mut primaries = vec![0; groups.len()];
+    let mut load = Load::new(devices, groups.iter().map(|group| group[0]));
+    for _ in 0..PASSES_MAX {
+        for (group, primary) in groups.iter().zip(&mut primaries) {
+            if let Some(to) = load.shift(group[*primary], group.iter().copied()) {
+                *primary = group.iter().position(|&member| member == to).expect("a member");
+            }
+        }
+    }
+    primaries
+}
