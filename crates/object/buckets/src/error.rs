@@ -1,0 +1,48 @@
+//! What can go wrong, in terms that a protocol can map to its own.
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("there is no such user; `shoal user ls` lists the users")]
+    NoSuchUser,
+    #[error("a user with this id exists already")]
+    UserExists,
+    #[error("another user has this access key")]
+    AccessKeyInUse,
+    #[error("the user still owns buckets; delete them first")]
+    UserOwnsBuckets,
+    #[error("the bucket does not exist")]
+    NoSuchBucket,
+    #[error("the bucket belongs to another user")]
+    NotOwner,
+    #[error("another user has a bucket of this name")]
+    BucketExists,
+    #[error("you have a bucket of this name already")]
+    BucketAlreadyYours,
+    #[error("the bucket is not empty")]
+    BucketNotEmpty,
+    #[error("the key does not exist")]
+    NoSuchKey,
+    #[error("the upload does not exist; it may have been completed or aborted")]
+    NoSuchUpload,
+    #[error("the condition does not hold")]
+    PreconditionFailed,
+    #[error("the key is longer than {} bytes", crate::limits::KEY_BYTES_MAX)]
+    KeyTooLong,
+    #[error("the metadata is larger than {} bytes", crate::limits::METADATA_BYTES_MAX)]
+    MetadataTooLarge,
+    #[error("the object is larger than {} bytes", crate::limits::OBJECT_BYTES_MAX)]
+    ObjectTooLarge,
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Full(String),
+    /// Worth trying again. A write that ends so may or may not take effect, but never in part.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("damaged data: {0}")]
+    Damaged(String),
+    /// A later version of Shoal wrote what was asked for.
+    #[error("{0}")]
+    Unsupported(String),
+}
+
