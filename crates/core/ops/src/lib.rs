@@ -1,1 +1,19 @@
 //! What a client may ask of an object, and the answers.
+//!
+//! An object has a name, sparse bytes, a few attributes, and ordered key-value pairs. It is read
+//! with [`Query`]s and written with a [`Transaction`]; either is atomic. This crate is the language
+//! that clients, OSDs and the store share. It does no I/O.
+
+pub mod codec;
+pub mod limits;
+pub mod model;
+mod name;
+mod query;
+mod refusal;
+pub mod request;
+mod transaction;
+
+pub use name::{KeyRange, ObjectName, SnapshotId};
+pub use query::{Answer, Page, Query, Stat, Version};
+pub use refusal::Refusal;
+pub use transaction::{Change, Check, Edit, Transaction};

@@ -1,0 +1,28 @@
+//! What stands behind a [`Client`](crate::Client): a cluster, or the model in tests.
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use shoal_ops::{Answer, ObjectName, Query, Stat, Transaction};
+use shoal_placement::PoolId;
+
+use crate::Error;
+
+pub(crate) type Call<'a, T> = LocalBoxFuture<'a, Result<T, Error>>;
+
+/// Requests reach a backend already checked against the limits.
+pub(crate) trait Backend {
+    fn pool_id<'a>(&'a self, name: &'a str) -> Call<'a, PoolId>;
+
+    fn read(&self, pool: PoolId, object: ObjectName, queries: Vec<Query>) -> Call<'_, Vec<Answer>>;
+
+    fn write(
+        &self,
+        pool: PoolId,
+        object: ObjectName,
+        transaction: Transaction,
+    ) -> Call<'_, Option<Stat>>;
+
+    /// Some of the names that follow `after` in its namespace, in hash order; none only at the
+    /// end. An empty name starts the list.
+    fn list(&self, pool: PoolId, after: ObjectName) -> Call<'_, Vec<Bytes>>;
+}

@@ -1,0 +1,154 @@
+//! A cluster as plain collections, for the seeded tests of the layers above the client.
+//!
+//! It gives every answer that a real cluster may give, at moments drawn from the host's seed, far
+//! more often and more cheaply than a simulated cluster would.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use shoal_io::Host;
+use shoal_ops::model::Object;
+use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat, Transaction, Version};
+use shoal_placement::{NameHash, PoolId};
+
+use crate::backend::{Backend, Call};
+use crate::{Client, Error};
+
+const POOLS: [&str; 2] = ["meta", "data"];
+
+/// A cluster with the pools `meta` and `data`.
+#[derive(Clone)]
+pub struct Model(Rc<State>);
+
+struct State {
+    host: Host,
+    objects: RefCell<BTreeMap<(PoolId, NameHash, ObjectName), Object>>,
+    version: Cell<u64>,
+    faults_per_1000: Cell<u64>,
+}
+
+impl Model {
+    /// Late writes run on `host`, so it should outlive the hosts of the clients.
+    pub fn new(host: Host) -> Self {
+        let (objects, version, faults_per_1000) = Default::default();
+        Self(Rc::new(State { host, objects, version, faults_per_1000 }))
+    }
+
+    pub fn client(&self) -> Client {
+        Client { backend: Rc::new(self.clone()) }
+    }
+
+    /// Makes this share of calls fail. A write of unknown outcome lands at once, late, or never.
+    pub fn set_faults_per_1000(&self, faults: u64) {
+        self.0.faults_per_1000.set(faults);
+    }
+
+    /// Every object of a pool, as it is now.
+    pub fn objects(&self, pool: PoolId) -> Vec<(ObjectName, Object)> {
+        let objects = self.0.objects.borrow();
+        let in_pool = objects.iter().filter(|(key, _)| key.0 == pool);
+        in_pool.map(|(key, object)| (key.2.clone(), object.clone())).collect()
+    }
+
+    fn draw(&self, below: u64) -> u64 {
+        self.0.host.random_u64() % below
+    }
+
+    fn faulty(&self) -> bool {
+        self.draw(1000) < self.0.faults_per_1000.get()
+    }
+
+    async fn travel(&self) {
+        let longest_ms = if self.draw(50) == 0 { 200 } else { 3 };
+        self.0.host.sleep(Duration::from_millis(self.draw(longest_ms))).await;
+    }
+
+    async fn reach(&self) -> Result<(), Error> {
+        self.travel().await;
+        if self.faulty() { Err(Error::Unavailable("an injected fault".into())) } else { Ok(()) }
+    }
+
+    fn apply(
+        &self,
+        pool: PoolId,
+        name: ObjectName,
+        transaction: &Transaction,
+    ) -> Result<Option<Stat>, Refusal> {
+        let key = (pool, name.name_hash(), name);
+        let mut objects = self.0.objects.borrow_mut();
+        let mut slot = objects.remove(&key);
+        let result = Object::transact(&mut slot, transaction);
+        let Some(mut object) = slot else { return result.map(|()| None) };
+        if result.is_ok() {
+            self.0.version.set(self.0.version.get() + 1);
+            object.version = Version(self.0.version.get());
+        }
+        let stat = object.stat();
+        objects.insert(key, object);
+        result.map(|()| Some(stat))
+    }
+}
+
+impl Backend for Model {
+    fn pool_id<'a>(&'a self, name: &'a str) -> Call<'a, PoolId> {
+        let id = POOLS.iter().position(|pool| *pool == name).map(|place| PoolId(place as u32 + 1));
+        Box::pin(async move { id.ok_or_else(|| Error::NoSuchPool(format!("{name:?}"))) })
+    }
+
+    fn read(&self, pool: PoolId, object: ObjectName, queries: Vec<Query>) -> Call<'_, Vec<Answer>> {
+        Box::pin(async move {
+            self.reach().await?;
+            let key = (pool, object.name_hash(), object);
+            let answer =
+                |object: &Object| queries.iter().map(|query| object.answer(query)).collect();
+            let answers = self.0.objects.borrow().get(&key).map(answer);
+            self.travel().await;
+            answers.ok_or(Refusal::NotFound.into())
+        })
+    }
+
+    fn write(
+        &self,
+        pool: PoolId,
+        object: ObjectName,
+        transaction: Transaction,
+    ) -> Call<'_, Option<Stat>> {
+        Box::pin(async move {
+            self.reach().await?;
+            if !self.faulty() {
+                let result = self.apply(pool, object, &transaction);
+                self.travel().await;
+                return Ok(result?);
+            }
+            match self.draw(3) {
+                0 => {}
+                1 => drop(self.apply(pool, object, &transaction)),
+                _ => {
+                    let (model, delay) = (self.clone(), Duration::from_millis(1 << self.draw(16)));
+                    let late = async move {
+                        model.0.host.sleep(delay).await;
+                        drop(model.apply(pool, object, &transaction));
+                    };
+                    self.0.host.spawn(late).detach();
+                }
+            }
+            Err(Error::OutcomeUnknown("an injected fault".into()))
+        })
+    }
+
+    fn list(&self, pool: PoolId, after: ObjectName) -> Call<'_, Vec<Bytes>> {
+        Box::pin(async move {
+            self.reach().await?;
+            let hash = if after.name.is_empty() { NameHash(0) } else { after.name_hash() };
+            let objects = self.0.objects.borrow();
+            let rest = objects.range((pool, hash, after.clone())..).map(|(key, _)| key);
+            let listed = rest.filter(|key| {
+                key.0 == pool && key.2.namespace == after.namespace && key.2 != after
+            });
+            Ok(listed.take(100).map(|key| key.2.name.clone()).collect())
+        })
+    }
+}

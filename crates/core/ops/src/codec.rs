@@ -1,0 +1,328 @@
+//! The encoded forms of operations, shared by the wire and the log.
+//!
+//! Object data is never copied into a header. It goes into a list of pieces that travels beside
+//! the header, in the order of the operations that use it.
+
+use bytes::Bytes;
+use shoal_placement::{Generation, NameHash, PgId, PoolId};
+
+use crate::{Answer, Change, Check, Edit, KeyRange, Page, Query, Refusal, Stat, Version};
+
+/// Bytes that no encoder of this version wrote.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("malformed message: {0}")]
+pub struct Malformed(pub String);
+
+impl Malformed {
+    pub fn missing(what: &str) -> Self {
+        Self(format!("{what} is missing"))
+    }
+
+    pub fn unknown(what: &str, kind: u32) -> Self {
+        Self(format!("{what} of kind {kind} is unknown to this version"))
+    }
+}
+
+impl From<prost::DecodeError> for Malformed {
+    fn from(error: prost::DecodeError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Any query, check, change or answer. `kind` says which of the other fields count.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Operation {
+    #[prost(uint32, tag = "1")]
+    kind: u32,
+    #[prost(uint64, tag = "2")]
+    offset: u64,
+    #[prost(uint64, tag = "3")]
+    amount: u64,
+    #[prost(bytes = "bytes", tag = "4")]
+    key: Bytes,
+    #[prost(bytes = "bytes", optional, tag = "5")]
+    value: Option<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    list: Vec<Bytes>,
+}
+
+impl Operation {
+    fn new(kind: u32) -> Self {
+        Self { kind, ..Self::default() }
+    }
+
+    fn extent(kind: u32, offset: u64, amount: u64) -> Self {
+        Self { offset, amount, ..Self::new(kind) }
+    }
+
+    fn keyed(kind: u32, key: &Bytes, value: Option<&Bytes>) -> Self {
+        Self { key: key.clone(), value: value.cloned(), ..Self::new(kind) }
+    }
+
+    fn ranged(kind: u32, range: &KeyRange) -> Self {
+        Self::keyed(kind, &range.start, range.end.as_ref())
+    }
+
+    fn data(kind: u32, offset: u64, data: &Bytes, pieces: &mut impl Extend<Bytes>) -> Self {
+        pieces.extend([data.clone()]);
+        Self::extent(kind, offset, 0)
+    }
+
+    fn into_range(self) -> KeyRange {
+        KeyRange { start: self.key, end: self.value }
+    }
+}
+
+/// A type that is encoded as one [`Operation`], and perhaps one piece of data.
+pub trait Encoded: Sized {
+    fn encode(&self, pieces: &mut impl Extend<Bytes>) -> Operation;
+    fn decode(op: Operation, pieces: &mut impl Iterator<Item = Bytes>) -> Result<Self, Malformed>;
+}
+
+pub fn encode_all<T: Encoded>(items: &[T], pieces: &mut impl Extend<Bytes>) -> Vec<Operation> {
+    items.iter().map(|item| item.encode(pieces)).collect()
+}
+
+pub fn decode_all<T: Encoded>(
+    operations: Vec<Operation>,
+    pieces: &mut impl Iterator<Item = Bytes>,
+) -> Result<Vec<T>, Malformed> {
+    operations.into_iter().map(|operation| T::decode(operation, pieces)).collect()
+}
+
+fn piece(pieces: &mut impl Iterator<Item = Bytes>) -> Result<Bytes, Malformed> {
+    pieces.next().ok_or_else(|| Malformed::missing("an operation's data"))
+}
+
+impl Encoded for Edit {
+    fn encode(&self, pieces: &mut impl Extend<Bytes>) -> Operation {
+        match self {
+            Self::Write { offset, data } => Operation::data(1, *offset, data, pieces),
+            Self::Zero { offset, length } => Operation::extent(2, *offset, *length),
+            Self::Truncate(size) => Operation::extent(3, 0, *size),
+            Self::SetAttribute { name, value } => Operation::keyed(4, name, Some(value)),
+            Self::RemoveAttribute(name) => Operation::keyed(5, name, None),
+            Self::SetPair { key, value } => Operation::keyed(6, key, Some(value)),
+            Self::RemovePair(key) => Operation::keyed(7, key, None),
+            Self::Delete => Operation::new(8),
+        }
+    }
+
+    fn decode(op: Operation, pieces: &mut impl Iterator<Item = Bytes>) -> Result<Self, Malformed> {
+        Ok(match op.kind {
+            1 => Self::Write { offset: op.offset, data: piece(pieces)? },
+            2 => Self::Zero { offset: op.offset, length: op.amount },
+            3 => Self::Truncate(op.amount),
+            4 => Self::SetAttribute { name: op.key, value: op.value.unwrap_or_default() },
+            5 => Self::RemoveAttribute(op.key),
+            6 => Self::SetPair { key: op.key, value: op.value.unwrap_or_default() },
+            7 => Self::RemovePair(op.key),
+            8 => Self::Delete,
+            kind => return Err(Malformed::unknown("a change", kind)),
+        })
+    }
+}
+
+impl Encoded for Change {
+    fn encode(&self, pieces: &mut impl Extend<Bytes>) -> Operation {
+        match self {
+            Self::Edit(edit) => edit.encode(pieces),
+            Self::Append(data) => Operation::data(32, 0, data, pieces),
+            Self::RemovePairs(range) => Operation::ranged(33, range),
+        }
+    }
+
+    fn decode(op: Operation, pieces: &mut impl Iterator<Item = Bytes>) -> Result<Self, Malformed> {
+        Ok(match op.kind {
+            32 => Self::Append(piece(pieces)?),
+            33 => Self::RemovePairs(op.into_range()),
+            _ => Self::Edit(Edit::decode(op, pieces)?),
+        })
+    }
+}
+
+impl Encoded for Check {
+    fn encode(&self, pieces: &mut impl Extend<Bytes>) -> Operation {
+        match self {
+            Self::Exists => Operation::new(1),
+            Self::Absent => Operation::new(2),
+            Self::Version(version) => Operation::extent(3, 0, version.0),
+            Self::Attribute { name, value } => Operation::keyed(4, name, value.as_ref()),
+            Self::Pair { key, value } => Operation::keyed(5, key, value.as_ref()),
+            Self::NoPairs(range) => Operation::ranged(6, range),
+            Self::Data { offset, data } => Operation::data(7, *offset, data, pieces),
+        }
+    }
+
+    fn decode(op: Operation, pieces: &mut impl Iterator<Item = Bytes>) -> Result<Self, Malformed> {
+        Ok(match op.kind {
+            1 => Self::Exists,
+            2 => Self::Absent,
+            3 => Self::Version(Version(op.amount)),
+            4 => Self::Attribute { name: op.key, value: op.value },
+            5 => Self::Pair { key: op.key, value: op.value },
+            6 => Self::NoPairs(op.into_range()),
+            7 => Self::Data { offset: op.offset, data: piece(pieces)? },
+            kind => return Err(Malformed::unknown("a check", kind)),
+        })
+    }
+}
+
+impl Encoded for Query {
+    fn encode(&self, _: &mut impl Extend<Bytes>) -> Operation {
+        match self {
+            Self::Stat => Operation::new(1),
+            Self::Data { offset, length } => Operation::extent(2, *offset, *length),
+            Self::Attribute(name) => Operation::keyed(3, name, None),
+            Self::Attributes => Operation::new(4),
+            Self::Pair(key) => Operation::keyed(5, key, None),
+            Self::Pairs { range, limit } => {
+                Operation { amount: (*limit).into(), ..Operation::ranged(6, range) }
+            }
+        }
+    }
+
+    fn decode(op: Operation, _: &mut impl Iterator<Item = Bytes>) -> Result<Self, Malformed> {
+        Ok(match op.kind {
+            1 => Self::Stat,
+            2 => Self::Data { offset: op.offset, length: op.amount },
+            3 => Self::Attribute(op.key),
+            4 => Self::Attributes,
+            5 => Self::Pair(op.key),
+            6 => {
+                Self::Pairs { limit: op.amount.min(u32::MAX.into()) as u32, range: op.into_range() }
+            }
+            kind => return Err(Malformed::unknown("a query", kind)),
+        })
+    }
+}
+
+impl Encoded for Answer {
+    fn encode(&self, pieces: &mut impl Extend<Bytes>) -> Operation {
+        match self {
+            Self::Stat(stat) => {
+                let stat = prost::Message::encode_to_vec(&EncodedStat::from(*stat));
+                Operation { key: stat.into(), ..Operation::new(1) }
+            }
+            Self::Data(data) => Operation::data(2, 0, data, pieces),
+            Self::Value(value) => Operation { value: value.clone(), ..Operation::new(3) },
+            Self::Page(page) => Operation {
+                list: page.pairs.iter().cloned().flat_map(<[Bytes; 2]>::from).collect(),
+                ..Operation::extent(4, 0, page.more.into())
+            },
+        }
+    }
+
+    fn decode(op: Operation, pieces: &mut impl Iterator<Item = Bytes>) -> Result<Self, Malformed> {
+        Ok(match op.kind {
+            1 => Self::Stat(<EncodedStat as prost::Message>::decode(op.key)?.into()),
+            2 => Self::Data(piece(pieces)?),
+            3 => Self::Value(op.value),
+            4 if op.list.len() % 2 == 1 => return Err(Malformed::missing("a page's last value")),
+            4 => {
+                let mut list = op.list.into_iter();
+                let pairs = std::iter::from_fn(|| list.next().zip(list.next())).collect();
+                Self::Page(Page { pairs, more: op.amount != 0 })
+            }
+            kind => return Err(Malformed::unknown("an answer", kind)),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct EncodedStat {
+    #[prost(uint64, tag = "1")]
+    version: u64,
+    #[prost(uint64, tag = "2")]
+    size: u64,
+    #[prost(fixed64, tag = "3")]
+    modified_ns: u64,
+    #[prost(uint64, tag = "4")]
+    pair_count: u64,
+    #[prost(uint64, tag = "5")]
+    pair_bytes: u64,
+}
+
+impl From<Stat> for EncodedStat {
+    fn from(Stat { version, size, modified_ns, pair_count, pair_bytes }: Stat) -> Self {
+        Self { version: version.0, size, modified_ns, pair_count, pair_bytes }
+    }
+}
+
+impl From<EncodedStat> for Stat {
+    fn from(
+        EncodedStat { version, size, modified_ns, pair_count, pair_bytes }: EncodedStat,
+    ) -> Self {
+        Self { version: Version(version), size, modified_ns, pair_count, pair_bytes }
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct EncodedRefusal {
+    #[prost(uint32, tag = "1")]
+    kind: u32,
+    #[prost(uint32, tag = "2")]
+    place: u32,
+    #[prost(string, tag = "3")]
+    text: String,
+}
+
+impl From<Refusal> for EncodedRefusal {
+    fn from(refusal: Refusal) -> Self {
+        let (kind, place, text) = match refusal {
+            Refusal::NotFound => (1, 0, String::new()),
+            Refusal::CheckFailed(place) => (2, place, String::new()),
+            Refusal::Invalid(text) => (3, 0, text),
+            Refusal::Full(text) => (4, 0, text),
+            Refusal::Damaged(text) => (5, 0, text),
+            Refusal::Unsupported(text) => (6, 0, text),
+        };
+        Self { kind, place, text }
+    }
+}
+
+impl From<EncodedRefusal> for Refusal {
+    fn from(EncodedRefusal { kind, place, text }: EncodedRefusal) -> Self {
+        match kind {
+            1 => Self::NotFound,
+            2 => Self::CheckFailed(place),
+            3 => Self::Invalid(text),
+            4 => Self::Full(text),
+            5 => Self::Damaged(text),
+            // A later version's reason is still a refusal, and its text explains it.
+            _ => Self::Unsupported(text),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct EncodedPg {
+    #[prost(uint32, tag = "1")]
+    pool: u32,
+    #[prost(uint32, tag = "2")]
+    generation: u32,
+    #[prost(fixed32, tag = "3")]
+    start: u32,
+    #[prost(uint32, tag = "4")]
+    depth: u32,
+}
+
+impl From<PgId> for EncodedPg {
+    fn from(PgId { pool, generation, start, depth }: PgId) -> Self {
+        Self { pool: pool.0, generation: generation.0, start: start.0, depth: depth.into() }
+    }
+}
+
+impl TryFrom<EncodedPg> for PgId {
+    type Error = Malformed;
+
+    fn try_from(
+        EncodedPg { pool, generation, start, depth }: EncodedPg,
+    ) -> Result<Self, Malformed> {
+        if depth > 32 || start & u32::MAX.checked_shr(depth).unwrap_or(0) != 0 {
+            return Err(Malformed(format!("{start:08x}/{depth} is not a placement group")));
+        }
+        let (pool, generation) = (PoolId(pool), Generation(generation));
+        Ok(Self { pool, generation, start: NameHash(start), depth: depth as u8 })
+    }
+}

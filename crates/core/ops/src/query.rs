@@ -1,0 +1,59 @@
+//! Reading an object.
+
+use bytes::Bytes;
+
+use crate::KeyRange;
+
+/// Rises with every write to a name, also across deletion. It is not consecutive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version(pub u64);
+
+/// The summary of an object.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stat {
+    pub version: Version,
+    pub size: u64,
+    /// Nanoseconds since 1970, by the clock of the OSD that took the write.
+    pub modified_ns: u64,
+    pub pair_count: u64,
+    /// The lengths of all keys and values.
+    pub pair_bytes: u64,
+}
+
+/// One question about an object. The queries of one read all see the same version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Query {
+    Stat,
+    /// The answer is short only at the object's end. Holes read as zeros.
+    Data {
+        offset: u64,
+        length: u64,
+    },
+    Attribute(Bytes),
+    Attributes,
+    Pair(Bytes),
+    /// The first `limit` pairs of a range, within the limits on a page.
+    Pairs {
+        range: KeyRange,
+        limit: u32,
+    },
+}
+
+/// The answer to the [`Query`] at the same place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Stat(Stat),
+    Data(Bytes),
+    /// Answers [`Query::Attribute`] and [`Query::Pair`].
+    Value(Option<Bytes>),
+    /// Answers [`Query::Attributes`] and [`Query::Pairs`].
+    Page(Page),
+}
+
+/// Keys and values in key order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Page {
+    pub pairs: Vec<(Bytes, Bytes)>,
+    /// Whether the range holds a pair after these.
+    pub more: bool,
+}

@@ -1,0 +1,142 @@
+//! Writing an object.
+
+use bytes::Bytes;
+
+use crate::{KeyRange, Version};
+
+/// Checks and changes to one object, applied all or not at all.
+///
+/// Every check sees the object as it was before the transaction. Changes apply in order. The
+/// object exists afterwards unless the last change is [`Edit::Delete`], so a transaction creates
+/// what is absent unless it checks [`Check::Exists`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Transaction {
+    pub checks: Vec<Check>,
+    pub changes: Vec<Change>,
+}
+
+/// A condition. An absent object has no attributes, pairs or data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Check {
+    Exists,
+    Absent,
+    Version(Version),
+    /// The attribute has this value; `None` means that it is not set.
+    Attribute {
+        name: Bytes,
+        value: Option<Bytes>,
+    },
+    /// The key has this value; `None` means that it is not set.
+    Pair {
+        key: Bytes,
+        value: Option<Bytes>,
+    },
+    NoPairs(KeyRange),
+    /// These bytes stand at this offset. Bytes past the end compare as zeros.
+    Data {
+        offset: u64,
+        data: Bytes,
+    },
+}
+
+/// A change. Those whose effect depends on the object are turned into [`Edit`]s by the primary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Edit(Edit),
+    Append(Bytes),
+    RemovePairs(KeyRange),
+}
+
+/// A change in absolute terms: the only kind that logs hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    /// Extends the object as needed. An empty write changes no byte and no size.
+    Write {
+        offset: u64,
+        data: Bytes,
+    },
+    /// Makes a hole. It never changes the size.
+    Zero {
+        offset: u64,
+        length: u64,
+    },
+    /// Sets the size, cutting bytes off or adding a hole.
+    Truncate(u64),
+    SetAttribute {
+        name: Bytes,
+        value: Bytes,
+    },
+    RemoveAttribute(Bytes),
+    SetPair {
+        key: Bytes,
+        value: Bytes,
+    },
+    RemovePair(Bytes),
+    /// Removes data, attributes and pairs. Later edits start from an empty object.
+    Delete,
+}
+
+impl Transaction {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn check(mut self, check: Check) -> Self {
+        self.checks.push(check);
+        self
+    }
+
+    pub fn change(mut self, change: Change) -> Self {
+        self.changes.push(change);
+        self
+    }
+
+    pub fn write(self, offset: u64, data: impl Into<Bytes>) -> Self {
+        self.edit(Edit::Write { offset, data: data.into() })
+    }
+
+    pub fn append(self, data: impl Into<Bytes>) -> Self {
+        self.change(Change::Append(data.into()))
+    }
+
+    pub fn zero(self, offset: u64, length: u64) -> Self {
+        self.edit(Edit::Zero { offset, length })
+    }
+
+    pub fn truncate(self, size: u64) -> Self {
+        self.edit(Edit::Truncate(size))
+    }
+
+    pub fn set_attribute(self, name: impl Into<Bytes>, value: impl Into<Bytes>) -> Self {
+        self.edit(Edit::SetAttribute { name: name.into(), value: value.into() })
+    }
+
+    pub fn remove_attribute(self, name: impl Into<Bytes>) -> Self {
+        self.edit(Edit::RemoveAttribute(name.into()))
+    }
+
+    pub fn set_pair(self, key: impl Into<Bytes>, value: impl Into<Bytes>) -> Self {
+        self.edit(Edit::SetPair { key: key.into(), value: value.into() })
+    }
+
+    pub fn remove_pair(self, key: impl Into<Bytes>) -> Self {
+        self.edit(Edit::RemovePair(key.into()))
+    }
+
+    pub fn remove_pairs(self, range: KeyRange) -> Self {
+        self.change(Change::RemovePairs(range))
+    }
+
+    pub fn delete(self) -> Self {
+        self.edit(Edit::Delete)
+    }
+
+    fn edit(self, edit: Edit) -> Self {
+        self.change(Change::Edit(edit))
+    }
+
+    /// Whether the object is gone once this is applied.
+    pub fn deletes(&self) -> bool {
+        matches!(self.changes.last(), Some(Change::Edit(Edit::Delete)))
+    }
+}
