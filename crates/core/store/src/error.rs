@@ -1,0 +1,36 @@
+//! Why a store does not open, and why it stops.
+
+use std::io;
+use std::path::PathBuf;
+
+/// The store has stopped, and acknowledges nothing more.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the store has stopped: {0}")]
+pub struct Fatal(pub(crate) String);
+
+impl From<io::Error> for Fatal {
+    fn from(error: io::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Why a store could not be formatted or opened.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("{0} holds no store, or one whose formatting was interrupted; format it")]
+    NotFormatted(PathBuf),
+    #[error("{0} already holds a store; open it, or empty it if its data is no longer wanted")]
+    AlreadyFormatted(PathBuf),
+    #[error("{path} holds foreign data ({found}); use an empty directory or a zeroed device")]
+    Foreign { path: PathBuf, found: String },
+    #[error("{path} has format {version}, which is newer than this program; upgrade Shoal")]
+    Newer { path: PathBuf, version: u8 },
+    #[error("{path} is damaged: {found}; replace this OSD")]
+    Damaged { path: PathBuf, found: String },
+    #[error("invalid store options: {0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Stopped(#[from] Fatal),
+}
