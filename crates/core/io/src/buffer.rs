@@ -4,7 +4,8 @@ use std::ops::{Deref, DerefMut};
 
 use bytes::Bytes;
 
-use crate::pool::Region;
+use crate::pool;
+use crate::region::Region;
 
 /// Pooled bytes that start on a block boundary. It may be dropped on any thread.
 pub struct Buffer {
@@ -15,7 +16,7 @@ pub struct Buffer {
 impl Buffer {
     /// The contents are arbitrary, often another request's data: overwrite all that you pass on.
     pub fn new(len: usize) -> Self {
-        Self { region: Region::take(len), len }
+        Self { region: pool::take(len), len }
     }
 
     pub fn zeroed(len: usize) -> Self {
@@ -38,6 +39,12 @@ impl Buffer {
     /// The memory returns to the pool when the last slice of it is dropped.
     pub fn freeze(self) -> Bytes {
         Bytes::from_owner(self)
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        pool::give(std::mem::replace(&mut self.region, Region::EMPTY));
     }
 }
 

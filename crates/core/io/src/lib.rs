@@ -13,6 +13,7 @@ mod host;
 mod net;
 mod pool;
 mod real;
+mod region;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod task;
@@ -47,4 +48,9 @@ fn done<T: 'static>(result: std::io::Result<T>) -> Completion<T> {
 fn failed(attempt: impl std::fmt::Display, cause: impl Into<std::io::Error>) -> std::io::Error {
     let cause = cause.into();
     std::io::Error::new(cause.kind(), format!("cannot {attempt}: {cause}"))
+}
+
+/// No lock here guards state that a panic could leave half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -5,7 +5,7 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -63,7 +63,7 @@ pub struct Process(Arc<Mutex<Vec<Arc<dyn Any + Send + Sync>>>>);
 impl Process {
     /// The process's one value of type `T`, made on first use.
     pub fn slot<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slots = crate::lock(&self.0);
         slots.iter().find_map(|slot| slot.clone().downcast().ok()).unwrap_or_else(|| {
             let slot = Arc::new(T::default());
             slots.push(slot.clone());

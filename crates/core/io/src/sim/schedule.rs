@@ -8,9 +8,10 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Poll, Wake, Waker};
 
+use crate::lock;
 use crate::task::Supervisor;
 
 #[derive(Default)]
@@ -26,10 +27,6 @@ struct Queue {
 pub(super) struct Schedule {
     queue: Arc<Mutex<Queue>>,
     tasks_spawned: Rc<Cell<u64>>,
-}
-
-fn lock(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
-    queue.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Schedule {
