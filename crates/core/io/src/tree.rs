@@ -36,6 +36,25 @@ impl KeyRange {
         RangeBounds::<[u8]>::contains(&self.bounds(), key)
     }
 
+    /// The same keys between bounds that could be keys themselves, or `None` if there can be none.
+    fn tightened(self) -> Option<Self> {
+        let start = match self.start {
+            Bound::Included(key) | Bound::Excluded(key) if key.is_empty() => Bound::Unbounded,
+            Bound::Included(key) | Bound::Excluded(key) if key.len() > Tree::KEY_BYTES_MAX => {
+                Bound::Excluded(key.slice(..Tree::KEY_BYTES_MAX))
+            }
+            start => start,
+        };
+        let end = match self.end {
+            Bound::Included(key) | Bound::Excluded(key) if key.is_empty() => return None,
+            Bound::Included(key) | Bound::Excluded(key) if key.len() > Tree::KEY_BYTES_MAX => {
+                Bound::Included(key.slice(..Tree::KEY_BYTES_MAX))
+            }
+            end => end,
+        };
+        Some(Self { start, end }).filter(|range| !range.is_empty())
+    }
+
     fn is_empty(&self) -> bool {
         match self.bounds() {
             (Bound::Unbounded, _) | (_, Bound::Unbounded) => false,
@@ -152,10 +171,7 @@ impl Batch {
 
     /// Costs time and memory for each key in the range.
     pub fn delete_range(&mut self, range: impl Into<KeyRange>) {
-        let range = range.into();
-        if !range.is_empty() {
-            self.0.push(Change::DeleteRange(range));
-        }
+        self.0.extend(range.into().tightened().map(Change::DeleteRange));
     }
 
     pub fn len(&self) -> usize {
@@ -253,10 +269,10 @@ impl Tree {
     }
 
     fn scan_in(&self, range: KeyRange, order: Order, limit: Limit) -> Completion<Page> {
-        if range.is_empty() {
-            return done(Ok(Page::default()));
+        match range.tightened() {
+            Some(range) => self.0.scan(range, order, limit),
+            None => done(Ok(Page::default())),
         }
-        self.0.scan(range, order, limit)
     }
 
     fn is_key(key: &[u8]) -> bool {

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use bytes::Bytes;
 use redb::{ReadOnlyTable, ReadableDatabase, TableDefinition};
 
-use super::lsm::damaged;
+use super::damage::damaged;
 use super::volume::{VolumeLock, create_private, install, patiently};
 use super::workers::Serial;
 use crate::tree::{Change, Order, SortedMap, earlier_commit_failed};

@@ -4,7 +4,7 @@
 //! manifest makes current. No memtable is used, so readers never see what is not yet durable.
 //! They always read the newest version, so compaction may drop every older one.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -17,6 +17,7 @@ use lsm_tree::{
     AbstractTree, AnyTree, Cache, Config, DescriptorTable, Guard, InternalValue, SeqNo, ValueType,
 };
 
+use super::damage::{damaged, verify_tree};
 use super::resident::{Lookup, Resident};
 use super::volume::{VolumeLock, create_directory, install, lock_directory};
 use super::workers::COMPACTION;
@@ -54,7 +55,7 @@ impl Lsm {
             })?;
         }
         let directory = lock_directory(&path)?;
-        verify_manifest(&path)?;
+        verify_tree(&path)?;
         let tree = open_library(&path, cache_bytes)?;
         // This can be lower than before a compaction, but need only exceed what the tables hold now.
         let newest =
@@ -202,32 +203,14 @@ fn open_library(path: &Path, cache_bytes: u64) -> io::Result<lsm_tree::Tree> {
     }
 }
 
-/// The library checks every block of a table, but not its manifest, whose checksum it only writes.
-/// It would start afresh without `current`, and delete the tables that a damaged manifest omits.
-fn verify_manifest(path: &Path) -> io::Result<()> {
-    let read = |name: &str| match fs::read(path.join(name)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Err(damaged(format_args!("{name} is missing")))
-        }
-        contents => contents,
-    };
-    let current = read("current")?;
-    let (id, checksum) =
-        current.split_first_chunk().ok_or_else(|| damaged("current is cut short"))?;
-    let name = format!("v{}", u64::from_le_bytes(*id));
-    if !checksum.starts_with(&xxhash_rust::xxh3::xxh3_128(&read(&name)?).to_le_bytes()) {
-        return Err(damaged(format_args!("{name} fails its checksum")));
-    }
-    Ok(())
-}
-
-pub(super) fn damaged(detail: impl std::fmt::Display) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("it is damaged ({detail})"))
-}
-
 fn translate(error: lsm_tree::Error) -> io::Error {
     match error {
-        lsm_tree::Error::Io(error) if error.raw_os_error().is_some() => error,
+        // `EINVAL` is a seek to a position that was read from the file.
+        lsm_tree::Error::Io(error)
+            if error.raw_os_error().is_some_and(|code| code != libc::EINVAL) =>
+        {
+            error
+        }
         lsm_tree::Error::InvalidVersion(version) => io::Error::new(
             io::ErrorKind::InvalidData,
             format!("its format is version {version}, which this build does not know"),

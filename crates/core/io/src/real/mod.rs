@@ -1,5 +1,6 @@
 //! The real world: Linux.
 
+mod damage;
 mod disk;
 mod ledger;
 mod lsm;
