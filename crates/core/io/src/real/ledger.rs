@@ -3,6 +3,7 @@
 //! `redb` checks its checksums only when asked to check the whole file. So that is done on opening,
 //! and each value ends in a CRC32C of its key and itself.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -39,8 +40,17 @@ impl Database {
                 write(&fresh, Vec::new()).map_err(translate)
             })?;
         }
-        let mut redb = patiently(|| builder.open(&path).map_err(translate))?;
-        redb.check_integrity().map_err(translate)?;
+        let file = File::options().read(true).write(true).open(&path)?;
+        if file.metadata()?.len() == 0 {
+            return Err(damaged("it is empty"));
+        }
+        let mut redb = patiently(|| builder.create_file(file.try_clone()?).map_err(translate))?;
+        if let Err(error) = redb.check_integrity() {
+            // Dropping it would try to commit, and panic.
+            std::mem::forget(redb);
+            let _ = file.unlock();
+            return Err(translate(error));
+        }
         let disk_bytes = AtomicU64::new(path.metadata()?.len());
         let database =
             Self { path, redb, has_failed: AtomicBool::new(false), disk_bytes, _volume: volume };

@@ -21,10 +21,12 @@ use crate::{Address, Completion, Listener, Stream, failed};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(127);
 const FREE_PORTS: std::ops::Range<u16> = 32768..61000;
 
+/// Those of one port. The next to take a plain connection is first.
+type Listeners = VecDeque<Weak<Backlog>>;
+
 #[derive(Default)]
 pub(super) struct Fabric {
-    /// The listeners of each port; the next to take a plain connection is first.
-    ports: RefCell<BTreeMap<(IpAddr, u16), VecDeque<Weak<Backlog>>>>,
+    ports: RefCell<BTreeMap<(IpAddr, u16), Listeners>>,
     pipes: RefCell<Vec<Weak<RefCell<Pipe>>>>,
     blocked: RefCell<BTreeMap<Link, Instant>>,
     healed: Notify,

@@ -104,10 +104,9 @@ fn a_flipped_byte_in_a_ledgers_last_commit_is_an_error_and_no_rollback() {
                     damaged.windows(needle.len()).position(|found| found == needle).unwrap();
                 damaged[offset] ^= 0xff;
                 volume.replace("map", damaged).await.unwrap();
-                assert_eq!(
-                    read_all(volume.open_ledger("map")).await.unwrap_err().kind(),
-                    ErrorKind::InvalidData
-                );
+                let error = read_all(volume.open_ledger("map")).await.unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::InvalidData);
+                assert!(error.to_string().contains("damaged"), "{error}");
             }
             volume.replace("map", contents.clone()).await.unwrap();
             read_all(volume.open_ledger("map")).await.unwrap();
