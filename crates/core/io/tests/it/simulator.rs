@@ -81,7 +81,11 @@ fn a_power_cut_keeps_what_is_durable_and_does_anything_to_the_rest() {
             let host = world.host("a");
             let old = disk(&host).await;
             write(&old, 0, 1, Durability::Buffered).await.unwrap();
-            let (overlapping, sync) = (write(&old, 2, 1, Durability::Buffered), old.sync());
+            // This write ends before the sync does, but after it was called.
+            let overlapping = write(&old, 2, 1, Durability::Buffered);
+            host.yield_now().await;
+            world.stall_disks(&host, SECOND);
+            let sync = old.sync();
             overlapping.await.and(sync.await).unwrap();
             write(&old, 3, 1, Durability::Buffered).await.unwrap();
             write(&old, 1, 9, Durability::Buffered).await.unwrap();
