@@ -1,12 +1,12 @@
 //! One [`Caller`] for each address, made on demand and made again after a break.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
 use shoal_io::{Address, Task};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use crate::{Body, Caller, Endpoint, Error, Message, Service};
 
@@ -20,22 +20,34 @@ pub struct Callers {
     attempts: Rc<RefCell<BTreeMap<Address, Attempt>>>,
 }
 
-/// Empty while the connection is being made.
-type Outcome = Option<Result<Caller, Error>>;
-
 /// A task makes the connection, so that it goes ahead whichever of those waiting give up.
 #[derive(Debug)]
 struct Attempt {
-    outcome: watch::Receiver<Outcome>,
+    outcome: Rc<Outcome>,
     _task: Task<()>,
 }
 
-impl Attempt {
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.outcome.settle(Err(Error::Closed));
+    }
+}
+
+/// Not a `watch` channel, which wakes its waiters in an order that no seed decides.
+#[derive(Debug, Default)]
+struct Outcome {
+    made: OnceCell<Result<Caller, Error>>,
+    settled: Notify,
+}
+
+impl Outcome {
+    fn settle(&self, made: Result<Caller, Error>) {
+        let _ = self.made.set(made);
+        self.settled.notify_waiters();
+    }
+
     fn has_failed(&self) -> bool {
-        self.outcome
-            .borrow()
-            .as_ref()
-            .is_some_and(|made| made.as_ref().map_or(true, Caller::is_closed))
+        self.made.get().is_some_and(|made| made.as_ref().map_or(true, Caller::is_closed))
     }
 }
 
@@ -47,15 +59,15 @@ impl Callers {
 
     /// The caller for `address`. All who ask while it is being made share one attempt.
     pub async fn get(&self, address: Address) -> Result<Caller, Error> {
-        let known = self
-            .attempts
-            .borrow()
-            .get(&address)
-            .filter(|known| !known.has_failed())
-            .map(|known| known.outcome.clone());
-        let mut outcome = known.unwrap_or_else(|| self.attempt(address));
-        let made = outcome.wait_for(Option::is_some).await.ok().and_then(|made| made.clone());
-        made.unwrap_or(Err(Error::Closed))
+        let known = self.attempts.borrow().get(&address).map(|known| known.outcome.clone());
+        let outcome =
+            known.filter(|known| !known.has_failed()).unwrap_or_else(|| self.attempt(address));
+        loop {
+            match outcome.made.get() {
+                Some(made) => return made.clone(),
+                None => outcome.settled.notified().await,
+            }
+        }
     }
 
     /// [`get`](Self::get), then [`Caller::call`].
@@ -73,20 +85,21 @@ impl Callers {
     /// For a peer that has gone silent, or is known to be down.
     pub fn close(&self, address: Address) {
         let attempt = self.attempts.borrow_mut().remove(&address);
-        if let Some(Ok(caller)) = attempt.and_then(|attempt| attempt.outcome.borrow().clone()) {
+        if let Some(Ok(caller)) = attempt.and_then(|attempt| attempt.outcome.made.get().cloned()) {
             caller.close();
         }
     }
 
-    fn attempt(&self, address: Address) -> watch::Receiver<Outcome> {
+    fn attempt(&self, address: Address) -> Rc<Outcome> {
         let (endpoint, service) = (self.endpoint.clone(), self.service);
-        let (report, outcome) = watch::channel(None);
+        let outcome = Rc::<Outcome>::default();
+        let report = outcome.clone();
         let task = self.endpoint.host().spawn(async move {
             let connection = endpoint.connect(address, service).await;
-            let _ = report.send(Some(connection.map(|made| Caller::new(endpoint.host(), made))));
+            report.settle(connection.map(|made| Caller::new(endpoint.host(), made)));
         });
         let mut attempts = self.attempts.borrow_mut();
-        attempts.retain(|_, attempt| !attempt.has_failed());
+        attempts.retain(|_, attempt| !attempt.outcome.has_failed());
         attempts.insert(address, Attempt { outcome: outcome.clone(), _task: task });
         outcome
     }

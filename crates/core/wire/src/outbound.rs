@@ -82,3 +82,88 @@ impl Outbound {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::io::{self, IoSlice};
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use bytes::Bytes;
+    use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
+
+    use super::*;
+    use crate::Message;
+    use crate::inbound::Inbound;
+
+    /// Counts the reads and writes that move bytes.
+    struct Counted(DuplexStream, Rc<Cell<usize>>);
+
+    impl Counted {
+        fn count<T>(&self, poll: Poll<T>) -> Poll<T> {
+            self.1.update(|count| count + usize::from(poll.is_ready()));
+            poll
+        }
+    }
+
+    type Polled<T> = Poll<io::Result<T>>;
+
+    impl AsyncRead for Counted {
+        fn poll_read(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+            space: &mut ReadBuf<'_>,
+        ) -> Polled<()> {
+            let poll = Pin::new(&mut self.0).poll_read(cx, space);
+            self.count(poll)
+        }
+    }
+
+    impl AsyncWrite for Counted {
+        fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Polled<usize> {
+            self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+        }
+
+        fn poll_write_vectored(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+            slices: &[IoSlice<'_>],
+        ) -> Polled<usize> {
+            let poll = Pin::new(&mut self.0).poll_write_vectored(cx, slices);
+            self.count(poll)
+        }
+
+        fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Polled<()> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Polled<()> {
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    #[test]
+    fn what_many_tasks_send_in_one_turn_takes_one_write_and_one_read() {
+        shoal_io::block_on(|host| async move {
+            let (near, far) = tokio::io::duplex(1 << 20);
+            let (writes, reads) = (Rc::<Cell<usize>>::default(), Rc::<Cell<usize>>::default());
+            let [ours, theirs] = Taker::pair();
+            let socket = Rc::new(Socket::new(Counted(near, writes.clone())));
+            let _writer = host.spawn(Outbound { socket, sealer: None }.run(host.clone(), theirs));
+            let mut inbound = Inbound::new(Rc::new(Socket::new(Counted(far, reads.clone()))), None);
+            host.yield_now().await;
+
+            let message =
+                |id| Message { id, ..Message::default() }.with_body([Bytes::from(vec![7; 4096])]);
+            for id in 0..15 {
+                let side = ours.0.clone();
+                host.spawn(async move { side.send(message(id)) }).detach();
+            }
+            for id in 0..15 {
+                assert_eq!(poll_fn(|cx| inbound.poll_message(cx)).await, Ok(message(id)));
+            }
+            assert_eq!((writes.get(), reads.get()), (1, 1));
+        });
+    }
+}

@@ -6,18 +6,22 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use shoal_io::{Buffer, Stream};
+use shoal_io::Buffer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::Error;
 
 const DISCARD_BYTES: usize = 16 << 10;
 
-pub(crate) struct Socket(RefCell<Stream>);
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + 'static> Duplex for T {}
+
+pub(crate) struct Socket(RefCell<Box<dyn Duplex>>);
 
 impl Socket {
-    pub(crate) fn new(stream: Stream) -> Self {
-        Self(RefCell::new(stream))
+    pub(crate) fn new(stream: impl Duplex) -> Self {
+        Self(RefCell::new(Box::new(stream)))
     }
 
     /// Reads at least one byte. The end of the stream is [`Error::Closed`].

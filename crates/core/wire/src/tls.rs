@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustls::client::{Resumption, UnbufferedClientConnection};
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::{cipher_suite, default_provider, kx_group};
+use rustls::crypto::ring::{cipher_suite, kx_group};
 use rustls::pki_types::{ServerName, UnixTime};
 use rustls::server::{NoServerSessionStorage, UnbufferedServerConnection, WebPkiClientVerifier};
 use rustls::sign::SingleCertAndKey;
@@ -49,13 +49,15 @@ impl Tls {
     pub(crate) fn new(credential: &Credential) -> Self {
         let clock = Arc::<Clock>::default();
         let signer = Arc::new(SingleCertAndKey::from(credential.signer()));
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
+        let ring = rustls::crypto::ring::default_provider();
         let provider = Arc::new(CryptoProvider {
             cipher_suites: vec![
                 cipher_suite::TLS13_AES_128_GCM_SHA256,
                 cipher_suite::TLS13_AES_256_GCM_SHA384,
             ],
             kx_groups: vec![kx_group::X25519],
-            ..default_provider()
+            ..ring
         });
 
         let mut client = ClientConfig::builder_with_details(provider.clone(), clock.clone())
