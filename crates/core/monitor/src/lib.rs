@@ -1,1 +1,25 @@
-//! The Raft group that keeps the cluster map.
+//! The Raft group that keeps the cluster map, and the way to talk to it.
+//!
+//! [`Monitor::found`] writes a new cluster into a volume, and every node then runs
+//! [`Monitor::run`]. Everyone else uses [`Monitors`]. The bytes are in `docs/formats/monitor.md`.
+
+mod client;
+mod error;
+mod protocol;
+mod raft;
+mod report;
+mod server;
+mod spec;
+mod status;
+mod token;
+
+pub use client::{Joined, MapWatch, Monitors};
+pub use error::{Attempts, Error, MonitorError};
+pub use report::{OsdReport, PgState, PoolUsage, REPORT_INTERVAL};
+pub use server::{ADMIN, FOUNDER, Monitor};
+pub use spec::{Founding, MonitorCount, NodeSpec, OsdBoot, OsdSpec, PoolChange, PoolSpec};
+pub use status::{
+    Health, HealthMessage, Liveness, MonitorRole, MonitorStatus, OsdStatus, PgCounts, PoolStatus,
+    Status,
+};
+pub use token::{JoinToken, TokenError};

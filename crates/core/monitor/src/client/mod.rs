@@ -1,0 +1,161 @@
+//! The monitors as their callers see them: one method for each request.
+
+mod seeker;
+mod watch;
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use shoal_io::{Address, Host};
+use shoal_placement::{ClusterMap, Epoch, NodeId, OsdId, PoolId};
+use shoal_wire::{Credential, Endpoint};
+
+use self::seeker::Seeker;
+pub use self::watch::MapWatch;
+use crate::protocol::{BootOsds, Command, Outcome, Request, SetPool, kind};
+use crate::report::ReportsV1;
+use crate::{
+    Error, JoinToken, NodeSpec, OsdBoot, OsdReport, OsdSpec, PoolChange, PoolSpec, REPORT_INTERVAL,
+    Status,
+};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Finds the leader, and retries until its patience ends. One call takes effect at most once,
+/// however often it is sent. Clones share their connections and their subscription.
+#[derive(Clone, Debug)]
+pub struct Monitors {
+    seeker: Rc<Seeker>,
+    subscription: Rc<RefCell<Weak<watch::Subscription>>>,
+    patience: Duration,
+}
+
+/// What a node must keep after joining.
+#[derive(Clone, Debug)]
+pub struct Joined {
+    pub node: NodeId,
+    pub credential: Credential,
+    pub monitors: Vec<Address>,
+}
+
+fn malformed(cause: impl ToString) -> Error {
+    Error::Malformed(cause.to_string())
+}
+
+impl Monitors {
+    /// Connects to nothing yet. One live address is enough: the others are learnt.
+    pub fn new(
+        host: &Host,
+        endpoint: &Endpoint,
+        addresses: impl IntoIterator<Item = Address>,
+    ) -> Self {
+        let seeker = Rc::new(Seeker::new(host, endpoint, addresses));
+        Self { seeker, subscription: Rc::default(), patience: PATIENCE }
+    }
+
+    /// A clone that gives up after `patience`, in place of 30 s. `Duration::MAX` never does.
+    #[must_use]
+    pub fn with_patience(&self, patience: Duration) -> Self {
+        Self { patience, ..self.clone() }
+    }
+
+    /// Adds a node, or finds the one with this uuid. For a joiner or the admin.
+    pub async fn join(&self, node: &NodeSpec) -> Result<Joined, Error> {
+        let outcome = self.command(Command::Join(node.into())).await?;
+        let monitors = outcome.monitors.iter().map(|address| address.parse().map_err(malformed));
+        Ok(Joined {
+            node: NodeId(outcome.value),
+            credential: Credential::from_bytes(&outcome.credential).map_err(malformed)?,
+            monitors: monitors.collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// Adds an OSD to the calling node, or finds the one with this uuid.
+    pub async fn register_osd(&self, osd: &OsdSpec) -> Result<OsdId, Error> {
+        Ok(OsdId(self.command(Command::RegisterOsd(osd.into())).await?.value))
+    }
+
+    /// Marks OSDs of the calling node up, and raises the term of all their placement groups to
+    /// the epoch that is returned.
+    pub async fn boot_osds(&self, osds: &[OsdBoot]) -> Result<Epoch, Error> {
+        let boots = BootOsds { boots: osds.iter().map(Into::into).collect() };
+        Ok(Epoch(self.command(Command::BootOsds(boots)).await?.epoch))
+    }
+
+    /// Creates a pool, or finds one that is just as asked, and gives an epoch whose map has it.
+    /// For the admin.
+    pub async fn create_pool(&self, pool: &PoolSpec) -> Result<(PoolId, Epoch), Error> {
+        let outcome = self.command(Command::CreatePool(pool.into())).await?;
+        Ok((PoolId(outcome.value), Epoch(outcome.epoch)))
+    }
+
+    /// For the admin.
+    pub async fn set_pool(&self, pool: PoolId, change: &PoolChange) -> Result<Epoch, Error> {
+        let min_size = change.min_size.map(Into::into);
+        let set = SetPool { pool: pool.0, name: change.name.clone(), min_size };
+        Ok(Epoch(self.command(Command::SetPool(set)).await?.epoch))
+    }
+
+    /// Removes a pool with all that it holds. One that is already gone is no error. For the admin.
+    pub async fn remove_pool(&self, pool: PoolId) -> Result<Epoch, Error> {
+        Ok(Epoch(self.command(Command::RemovePool(pool.0)).await?.epoch))
+    }
+
+    /// For the admin.
+    pub async fn join_token(&self, lifetime: Duration) -> Result<JoinToken, Error> {
+        let token: String = self.ask(kind::JOIN_TOKEN, &lifetime.as_secs()).await?;
+        token.parse().map_err(malformed)
+    }
+
+    /// Tells the leader how OSDs of the calling node are. Call it every [`REPORT_INTERVAL`] and
+    /// at once on a change, one call at a time. It gives up after one interval, since the next
+    /// report is then due. The OSDs count as down once the last clone is dropped.
+    pub async fn report(&self, reports: Vec<OsdReport>) -> Result<(), Error> {
+        self.seeker.ask_leader(kind::REPORT, &ReportsV1::new(reports), REPORT_INTERVAL).await
+    }
+
+    pub async fn status(&self) -> Result<Status, Error> {
+        let json: String = self.ask(kind::STATUS, &()).await?;
+        serde_json::from_str(&json).map_err(malformed)
+    }
+
+    /// At least the epoch of every change that was acknowledged before this call.
+    pub async fn latest_epoch(&self) -> Result<Epoch, Error> {
+        self.ask(kind::LATEST_EPOCH, &()).await.map(Epoch)
+    }
+
+    /// A map of at least [`latest_epoch`](Self::latest_epoch). It becomes the subscription's.
+    pub async fn latest_map(&self) -> Result<Rc<ClusterMap>, Error> {
+        let watch = self.subscribe();
+        let epoch = self.latest_epoch().await?;
+        let arrival = self.seeker.host().timeout(self.patience, watch.at_least(epoch)).await;
+        arrival
+            .map_err(|_| Error::Unavailable { patience: self.patience, attempts: watch.attempts() })
+    }
+
+    /// Follows the map for as long as any watch is kept. Until a monitor has answered, the map is
+    /// the empty one of epoch zero: [`latest_map`](Self::latest_map) waits, or says what is wrong.
+    pub fn subscribe(&self) -> MapWatch {
+        MapWatch::shared(&self.seeker, &mut self.subscription.borrow_mut())
+    }
+
+    /// Offers the calling node as a monitor, and says whether it is one.
+    pub(crate) async fn volunteer(&self) -> Result<bool, Error> {
+        Ok(self.command(Command::Volunteer(())).await?.value == 1)
+    }
+
+    async fn command(&self, command: Command) -> Result<Outcome, Error> {
+        let mut id = vec![0; 16];
+        self.seeker.host().fill_random(&mut id);
+        self.ask(kind::COMMAND, &Request { id, command: Some(command) }).await
+    }
+
+    async fn ask<R: prost::Message + Default>(
+        &self,
+        kind: u16,
+        request: &impl prost::Message,
+    ) -> Result<R, Error> {
+        self.seeker.ask_leader(kind, request, self.patience).await
+    }
+}

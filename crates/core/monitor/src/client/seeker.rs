@@ -1,0 +1,189 @@
+//! Knows where the monitors are, and tries them in turn until the leader answers.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use shoal_io::{Address, Host, Instant};
+use shoal_wire::{Body, Callers, Endpoint, Service};
+
+use crate::protocol::{Failure, Refusal, kind};
+use crate::{Attempts, Error};
+
+const ADDRESSES_MAX: usize = 64;
+/// How long one monitor gets to answer. It doubles with each round in which one was silent.
+pub const ANSWER_TIME_MIN: Duration = Duration::from_millis(1500);
+pub const ANSWER_TIME_MAX: Duration = Duration::from_secs(12);
+const PAUSE_MIN: Duration = Duration::from_millis(10);
+const PAUSE_MAX: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct Seeker {
+    host: Host,
+    callers: Callers,
+    /// The likeliest leader first.
+    addresses: RefCell<Vec<Address>>,
+}
+
+/// Why one monitor did not give the answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Miss {
+    #[error(transparent)]
+    Verdict(Error),
+    #[error(transparent)]
+    NotAdmitted(shoal_wire::Error),
+    #[error("it follows {0}")]
+    Redirect(Address),
+    #[error("{0}")]
+    NotNow(String),
+    #[error(transparent)]
+    Unreachable(shoal_wire::Error),
+    #[error("no answer")]
+    Silent,
+}
+
+impl Seeker {
+    pub fn new(
+        host: &Host,
+        endpoint: &Endpoint,
+        addresses: impl IntoIterator<Item = Address>,
+    ) -> Self {
+        let callers = Callers::new(endpoint.clone(), Service::Monitor);
+        let seeker = Self { host: host.clone(), callers, addresses: RefCell::default() };
+        seeker.learn(addresses);
+        seeker
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn addresses(&self) -> Vec<Address> {
+        self.addresses.borrow().clone()
+    }
+
+    pub fn learn(&self, addresses: impl IntoIterator<Item = Address>) {
+        let mut known = self.addresses.borrow_mut();
+        for address in addresses {
+            if !known.contains(&address) {
+                known.truncate(ADDRESSES_MAX - 1);
+                known.push(address);
+            }
+        }
+    }
+
+    pub async fn ask_leader<R: Message + Default>(
+        &self,
+        kind: u16,
+        request: &impl Message,
+        patience: Duration,
+    ) -> Result<R, Error> {
+        let mut attempts = Attempts::default();
+        let rounds = self.rounds(kind, request.encode_to_vec().into(), &mut attempts);
+        let outcome = self.host.timeout(patience, rounds).await;
+        outcome.unwrap_or(Err(Error::Unavailable { patience, attempts }))
+    }
+
+    async fn rounds<R: Message + Default>(
+        &self,
+        kind: u16,
+        head: Bytes,
+        attempts: &mut Attempts,
+    ) -> Result<R, Error> {
+        let began = self.host.now();
+        let mut limit = ANSWER_TIME_MIN;
+        let mut admitted = false;
+        loop {
+            let mut tried = BTreeSet::new();
+            let (mut silence, mut rejection) = (false, None);
+            while let Some(address) = self.addresses().into_iter().find(|&next| tried.insert(next))
+            {
+                attempts.0.entry(address).or_insert_with(|| Miss::Silent.to_string());
+                let miss = match self.ask(address, kind, head.clone(), limit).await {
+                    Ok(reply) => {
+                        self.prefer(address);
+                        return Ok(reply);
+                    }
+                    Err(miss) => miss,
+                };
+                attempts.0.insert(address, miss.to_string());
+                match miss {
+                    Miss::Verdict(error) => return Err(error),
+                    Miss::NotAdmitted(cause) => {
+                        rejection = Some(Error::NotAdmitted { address, cause })
+                    }
+                    Miss::Redirect(leader) => {
+                        admitted = true;
+                        self.prefer(leader);
+                    }
+                    Miss::NotNow(_) => admitted = true,
+                    Miss::Unreachable(_) => {}
+                    Miss::Silent => silence = true,
+                }
+                self.demote(address);
+            }
+            // One refusal alone proves little: an old address may now be another cluster's.
+            if let Some(error) = rejection.filter(|_| !admitted) {
+                return Err(error);
+            }
+            if silence {
+                limit = ANSWER_TIME_MAX.min(limit * 2);
+            }
+            self.pause(began).await;
+        }
+    }
+
+    /// One try at one monitor.
+    pub async fn ask<R: Message + Default>(
+        &self,
+        address: Address,
+        kind: u16,
+        head: Bytes,
+        limit: Duration,
+    ) -> Result<R, Miss> {
+        use shoal_wire::Error::{NotAuthenticated, Rejected, TooLarge, Version};
+        let call = self.callers.call(address, kind, head, Body::new());
+        let Ok(reply) = self.host.timeout(limit, call).await else {
+            self.callers.close(address);
+            return Err(Miss::Silent);
+        };
+        let reply = reply.map_err(|error| match error {
+            NotAuthenticated(_) | Version { .. } => Miss::NotAdmitted(error),
+            Rejected(_) | TooLarge { .. } => Miss::Verdict(Error::Invalid(error.to_string())),
+            _ => Miss::Unreachable(error),
+        })?;
+        let malformed =
+            |cause: &dyn std::fmt::Display| Miss::Verdict(Error::Malformed(cause.to_string()));
+        if reply.kind == kind {
+            return reply.decode().map_err(|error| malformed(&error));
+        }
+        let failure = reply.decode::<Failure>().ok().filter(|_| reply.kind == kind::FAILURE);
+        Err(match failure.and_then(|failure| failure.refusal) {
+            Some(Refusal::Redirect(leader)) => {
+                leader.parse().map_or_else(|error| malformed(&error), Miss::Redirect)
+            }
+            Some(Refusal::NotNow(why)) => Miss::NotNow(why),
+            other => other
+                .and_then(Refusal::verdict)
+                .map_or_else(|| malformed(&"unknown kind"), Miss::Verdict),
+        })
+    }
+
+    /// Waits about an eighth of the time since trouble `began`, so an election adds little delay.
+    pub async fn pause(&self, began: Instant) {
+        let pause = ((self.host.now() - began) / 8).clamp(PAUSE_MIN, PAUSE_MAX);
+        let percent = 50 + (self.host.random_u64() % 50) as u32;
+        self.host.sleep(pause * percent / 100).await;
+    }
+
+    fn prefer(&self, address: Address) {
+        self.learn([address]);
+        self.addresses.borrow_mut().sort_by_key(|&known| known != address);
+    }
+
+    fn demote(&self, address: Address) {
+        self.addresses.borrow_mut().sort_by_key(|&known| known == address);
+    }
+}

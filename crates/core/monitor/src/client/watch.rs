@@ -1,0 +1,117 @@
+//! Follows the map. One request always waits at some monitor, which answers it with each change.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+
+use prost::Message;
+use shoal_io::{Address, Task};
+use shoal_placement::{ClusterMap, DecodeError, Delta, Epoch, Uuid};
+use tokio::sync::watch;
+
+use super::seeker::{ANSWER_TIME_MAX, ANSWER_TIME_MIN, Miss, Seeker};
+use crate::protocol::{MAPS_HOLD, Maps, kind, monitor_address};
+use crate::{Attempts, Error};
+
+/// The newest map that has arrived. It never goes back, and never stops trying. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct MapWatch(Rc<Subscription>);
+
+#[derive(Debug)]
+pub struct Subscription {
+    map: watch::Receiver<Rc<ClusterMap>>,
+    attempts: Rc<RefCell<Attempts>>,
+    _follower: Task<()>,
+}
+
+impl MapWatch {
+    /// The subscription in `slot`, started if there is none.
+    pub(super) fn shared(seeker: &Rc<Seeker>, slot: &mut Weak<Subscription>) -> Self {
+        Self(slot.upgrade().unwrap_or_else(|| {
+            let (sender, map) = watch::channel(Rc::new(ClusterMap::new(Uuid([0; 16]))));
+            let attempts = Rc::default();
+            let follower =
+                Follower { seeker: seeker.clone(), map: sender, attempts: Rc::clone(&attempts) };
+            let _follower = seeker.host().spawn(follower.run());
+            let subscription = Rc::new(Subscription { map, attempts, _follower });
+            *slot = Rc::downgrade(&subscription);
+            subscription
+        }))
+    }
+
+    pub fn current(&self) -> Rc<ClusterMap> {
+        self.0.map.borrow().clone()
+    }
+
+    /// Waits for a map newer than `since`. Epochs may be skipped. Safe to cancel.
+    pub async fn changed(&self, since: Epoch) -> Rc<ClusterMap> {
+        self.at_least(Epoch(since.0.saturating_add(1))).await
+    }
+
+    /// Waits for a map of `epoch` or later. Safe to cancel.
+    pub async fn at_least(&self, epoch: Epoch) -> Rc<ClusterMap> {
+        if self.0.map.clone().wait_for(|map| map.epoch() >= epoch).await.is_err() {
+            // The follower ends only with its reactor.
+            std::future::pending::<()>().await;
+        }
+        self.current()
+    }
+
+    pub(super) fn attempts(&self) -> Attempts {
+        self.0.attempts.borrow().clone()
+    }
+}
+
+struct Follower {
+    seeker: Rc<Seeker>,
+    map: watch::Sender<Rc<ClusterMap>>,
+    attempts: Rc<RefCell<Attempts>>,
+}
+
+impl Follower {
+    async fn run(self) {
+        let host = self.seeker.host();
+        let mut answered = host.now();
+        let mut limit = ANSWER_TIME_MIN;
+        loop {
+            let mut addresses = self.seeker.addresses();
+            // Subscribers spread over the monitors.
+            addresses.sort_by_cached_key(|_| host.random_u64());
+            for address in addresses {
+                let miss = loop {
+                    match self.fetch(address, MAPS_HOLD + limit).await {
+                        Ok(()) => (answered, limit) = (host.now(), ANSWER_TIME_MIN),
+                        Err(miss) => break miss,
+                    }
+                };
+                tracing::debug!(monitor = %address, cause = %miss, "no map from this monitor");
+                self.attempts.borrow_mut().0.insert(address, miss.to_string());
+            }
+            // A large map on a slow link must arrive in the end.
+            limit = ((host.now() - answered) / 8).clamp(ANSWER_TIME_MIN, ANSWER_TIME_MAX);
+            self.seeker.pause(answered).await;
+        }
+    }
+
+    async fn fetch(&self, address: Address, limit: std::time::Duration) -> Result<(), Miss> {
+        let current = self.map.borrow().clone();
+        let since = current.epoch().0.encode_to_vec().into();
+        let maps = self.seeker.ask(address, kind::MAPS, since, limit).await?;
+        let next = advance(&current, &maps).map_err(|error| {
+            tracing::warn!(monitor = %address, %error, "cannot follow the cluster map");
+            Miss::Verdict(Error::Malformed(error.to_string()))
+        })?;
+        if let Some(next) = next.filter(|next| next.epoch() > current.epoch()) {
+            self.seeker.learn(next.monitors().map(monitor_address));
+            self.map.send_replace(Rc::new(next));
+        }
+        Ok(())
+    }
+}
+
+fn advance(current: &ClusterMap, maps: &Maps) -> Result<Option<ClusterMap>, DecodeError> {
+    let mut next = maps.map.as_deref().map(ClusterMap::decode).transpose()?;
+    for delta in &maps.deltas {
+        next = Some(next.as_ref().unwrap_or(current).apply(&Delta::decode(delta)?)?);
+    }
+    Ok(next)
+}

@@ -1,0 +1,240 @@
+//! The messages of the monitor service. A reply has its request's kind, or is a [`Failure`].
+
+use bytes::Bytes;
+use prost::{Message, Oneof};
+use shoal_io::Address;
+use shoal_placement::{Candidacy, Node, Uuid};
+
+use crate::{Error, NodeSpec, OsdBoot, OsdSpec, PoolSpec};
+
+pub mod kind {
+    pub const FAILURE: u16 = 0;
+    /// [`Request`](super::Request), then [`Outcome`](super::Outcome).
+    pub const COMMAND: u16 = 1;
+    /// Nothing, then the epoch as a `u64` message.
+    pub const LATEST_EPOCH: u16 = 2;
+    /// The caller's epoch as a `u64` message, then [`Maps`](super::Maps).
+    pub const MAPS: u16 = 3;
+    /// [`ReportsV1`](crate::report::ReportsV1), then nothing.
+    pub const REPORT: u16 = 4;
+    /// Nothing, then JSON in a `String` message.
+    pub const STATUS: u16 = 5;
+    /// Seconds of life as a `u64` message, then the token in a `String` message.
+    pub const JOIN_TOKEN: u16 = 6;
+}
+
+/// How long a monitor keeps a request for maps waiting when it has nothing newer.
+pub const MAPS_HOLD: std::time::Duration = std::time::Duration::from_secs(1);
+
+pub fn monitor_address(node: &Node) -> Address {
+    Address::new(node.address, 0)
+}
+
+#[derive(Clone, Message)]
+pub struct Request {
+    /// Sixteen random bytes, the same in every retry.
+    #[prost(bytes, tag = "1")]
+    pub id: Vec<u8>,
+    #[prost(oneof = "Command", tags = "2, 3, 4, 5, 6, 7, 8")]
+    pub command: Option<Command>,
+}
+
+#[derive(Clone, Oneof)]
+pub enum Command {
+    #[prost(message, tag = "2")]
+    Join(Join),
+    /// The calling node offers to run a monitor. The outcome is 1 if it is to, else 0.
+    #[prost(message, tag = "3")]
+    Volunteer(()),
+    #[prost(message, tag = "4")]
+    RegisterOsd(RegisterOsd),
+    #[prost(message, tag = "5")]
+    BootOsds(BootOsds),
+    #[prost(message, tag = "6")]
+    CreatePool(CreatePool),
+    #[prost(message, tag = "7")]
+    SetPool(SetPool),
+    #[prost(uint32, tag = "8")]
+    RemovePool(u32),
+}
+
+#[derive(Clone, Message)]
+pub struct Join {
+    #[prost(bytes, tag = "1")]
+    pub uuid: Vec<u8>,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub host: String,
+    #[prost(string, tag = "4")]
+    pub rack: String,
+    #[prost(string, tag = "5")]
+    pub address: String,
+    #[prost(bool, tag = "6")]
+    pub monitor_candidate: bool,
+}
+
+#[derive(Clone, Message)]
+pub struct RegisterOsd {
+    #[prost(bytes, tag = "1")]
+    pub uuid: Vec<u8>,
+    #[prost(uint32, tag = "2")]
+    pub class: u32,
+    #[prost(uint64, tag = "3")]
+    pub capacity_bytes: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct BootOsds {
+    #[prost(message, repeated, tag = "1")]
+    pub boots: Vec<Boot>,
+}
+
+#[derive(Clone, Message)]
+pub struct Boot {
+    #[prost(uint32, tag = "1")]
+    pub osd: u32,
+    #[prost(bytes, tag = "2")]
+    pub uuid: Vec<u8>,
+    #[prost(string, tag = "3")]
+    pub address: String,
+}
+
+#[derive(Clone, Message)]
+pub struct CreatePool {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint32, tag = "2")]
+    pub k: u32,
+    #[prost(uint32, tag = "3")]
+    pub m: u32,
+    #[prost(uint32, optional, tag = "4")]
+    pub min_size: Option<u32>,
+    #[prost(uint32, optional, tag = "5")]
+    pub failure_domain: Option<u32>,
+    #[prost(uint32, optional, tag = "6")]
+    pub class: Option<u32>,
+}
+
+#[derive(Clone, Message)]
+pub struct SetPool {
+    #[prost(uint32, tag = "1")]
+    pub pool: u32,
+    #[prost(string, optional, tag = "2")]
+    pub name: Option<String>,
+    #[prost(uint32, optional, tag = "3")]
+    pub min_size: Option<u32>,
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+pub struct Outcome {
+    /// The first epoch that shows the command's effect.
+    #[prost(uint64, tag = "1")]
+    pub epoch: u64,
+    /// The id of the node, OSD or pool that was made.
+    #[prost(uint32, tag = "2")]
+    pub value: u32,
+    /// After a join: the node's credential.
+    #[prost(bytes, tag = "3")]
+    pub credential: Vec<u8>,
+    /// After a join: the monitors' addresses.
+    #[prost(string, repeated, tag = "4")]
+    pub monitors: Vec<String>,
+}
+
+/// A whole map, or the deltas after the caller's epoch, or neither if nothing is new.
+#[derive(Message)]
+pub struct Maps {
+    #[prost(bytes = "bytes", optional, tag = "1")]
+    pub map: Option<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub deltas: Vec<Bytes>,
+}
+
+#[derive(Message)]
+pub struct Failure {
+    #[prost(oneof = "Refusal", tags = "1, 2, 3, 4, 5, 6")]
+    pub refusal: Option<Refusal>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Refusal {
+    #[prost(string, tag = "1")]
+    Denied(String),
+    #[prost(string, tag = "2")]
+    Invalid(String),
+    #[prost(string, tag = "3")]
+    NotFound(String),
+    #[prost(string, tag = "4")]
+    Conflict(String),
+    /// Ask the leader, at this address.
+    #[prost(string, tag = "5")]
+    Redirect(String),
+    /// Ask another monitor, for this reason.
+    #[prost(string, tag = "6")]
+    NotNow(String),
+}
+
+impl Refusal {
+    /// `None` if the request is worth trying elsewhere.
+    pub fn verdict(self) -> Option<Error> {
+        match self {
+            Self::Denied(text) => Some(Error::Denied(text)),
+            Self::Invalid(text) => Some(Error::Invalid(text)),
+            Self::NotFound(text) => Some(Error::NotFound(text)),
+            Self::Conflict(text) => Some(Error::Conflict(text)),
+            Self::Redirect(_) | Self::NotNow(_) => None,
+        }
+    }
+
+    pub fn malformed(field: &str) -> Self {
+        Self::Invalid(format!("the request has a malformed {field}"))
+    }
+}
+
+pub fn uuid(bytes: &[u8]) -> Result<Uuid, Refusal> {
+    bytes.try_into().map(Uuid).map_err(|_| Refusal::malformed("uuid"))
+}
+
+impl From<&NodeSpec> for Join {
+    fn from(node: &NodeSpec) -> Self {
+        Self {
+            uuid: node.uuid.0.into(),
+            name: node.name.clone(),
+            host: node.host.clone(),
+            rack: node.rack.clone(),
+            address: node.address.to_string(),
+            monitor_candidate: node.candidacy == Candidacy::Candidate,
+        }
+    }
+}
+
+impl From<&OsdSpec> for RegisterOsd {
+    fn from(osd: &OsdSpec) -> Self {
+        Self {
+            uuid: osd.uuid.0.into(),
+            class: osd.class as u32,
+            capacity_bytes: osd.capacity_bytes,
+        }
+    }
+}
+
+impl From<&OsdBoot> for Boot {
+    fn from(boot: &OsdBoot) -> Self {
+        Self { osd: boot.osd.0, uuid: boot.uuid.0.into(), address: boot.address.to_string() }
+    }
+}
+
+impl From<&PoolSpec> for CreatePool {
+    fn from(pool: &PoolSpec) -> Self {
+        Self {
+            name: pool.name.clone(),
+            k: pool.layout.k.into(),
+            m: pool.layout.m.into(),
+            min_size: pool.min_size.map(Into::into),
+            failure_domain: pool.failure_domain.map(|domain| domain as u32),
+            class: pool.class.map(|class| class as u32),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Applies the log to the state, in memory. Only snapshots of it are stored.
+
+use std::cell::{Ref, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::StoredMembershipOf;
+use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use shoal_placement::{Epoch, Uuid};
+use tokio::sync::watch;
+
+use super::codec::SnapshotV1;
+use super::store::{SNAPSHOT, Store};
+use super::{Entry, LogId, Settings, Snapshot, SnapshotMeta, State, Types};
+use crate::protocol::Maps;
+
+/// A subscriber that is further behind than these allow gets the whole map.
+const HISTORY_DELTAS_MAX: usize = 256;
+const HISTORY_BYTES_MAX: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Applied {
+    Done,
+    /// Another update came first, and this one did nothing.
+    Overtaken,
+}
+
+/// Clones are the same machine.
+#[derive(Clone)]
+pub struct Machine {
+    store: Store,
+    memory: Rc<RefCell<Memory>>,
+    epoch: watch::Sender<Epoch>,
+}
+
+struct Memory {
+    /// Empty, at epoch zero, until a new monitor gets its first snapshot.
+    state: State,
+    applied: SnapshotMeta,
+    snapshot: Option<Snapshot>,
+    /// The deltas that led to the current map, encoded.
+    history: VecDeque<Bytes>,
+    /// The current map, encoded, once someone has asked for it.
+    whole_map: Option<Bytes>,
+}
+
+impl Machine {
+    pub(super) async fn open(store: Store) -> io::Result<Self> {
+        let snapshot = store.snapshot().await?;
+        let state = store.state().await?;
+        let state =
+            state.unwrap_or_else(|| State::new(Uuid([0; 16]), String::new(), Settings::default()));
+        let epoch = watch::Sender::new(state.map.epoch());
+        let applied = snapshot.as_ref().map(|it| it.meta.clone()).unwrap_or_default();
+        let memory = Memory { state, applied, snapshot, history: VecDeque::new(), whole_map: None };
+        Ok(Self { store, memory: Rc::new(RefCell::new(memory)), epoch })
+    }
+
+    /// Not to be held across an `await`.
+    pub fn state(&self) -> Ref<'_, State> {
+        Ref::map(self.memory.borrow(), |memory| &memory.state)
+    }
+
+    pub fn epochs(&self) -> watch::Receiver<Epoch> {
+        self.epoch.subscribe()
+    }
+
+    /// What brings a map of epoch `since` up to date.
+    pub fn maps_after(&self, since: Epoch) -> Maps {
+        let Memory { state, history, whole_map, .. } = &mut *self.memory.borrow_mut();
+        let behind = state.map.epoch().0.saturating_sub(since.0);
+        match (history.len() as u64).checked_sub(behind) {
+            Some(first) => {
+                Maps { map: None, deltas: history.range(first as usize..).cloned().collect() }
+            }
+            None => {
+                let map = whole_map.get_or_insert_with(|| state.map.encode().into());
+                Maps { map: Some(map.clone()), deltas: Vec::new() }
+            }
+        }
+    }
+
+    fn apply_entry(&self, entry: Entry) -> io::Result<Applied> {
+        let memory = &mut *self.memory.borrow_mut();
+        memory.applied.last_log_id = Some(entry.log_id);
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Membership(membership) => {
+                memory.applied.last_membership =
+                    StoredMembership::new(Some(entry.log_id), membership);
+            }
+            EntryPayload::Normal(update) if update.base != memory.state.sequence => {
+                return Ok(Applied::Overtaken);
+            }
+            EntryPayload::Normal(update) => {
+                let delta = update.delta.clone();
+                memory.state.apply(update)?;
+                if let Some(delta) = delta {
+                    memory.remember(delta);
+                    self.epoch.send_replace(memory.state.map.epoch());
+                }
+            }
+        }
+        Ok(Applied::Done)
+    }
+
+    /// A snapshot that was built may be overtaken by one from the leader, and is then not kept.
+    async fn keep(&self, snapshot: &Snapshot) -> io::Result<()> {
+        let last = |snapshot: &Snapshot| snapshot.meta.last_log_id;
+        if self.memory.borrow().snapshot.as_ref().and_then(last) > last(snapshot) {
+            return Ok(());
+        }
+        self.memory.borrow_mut().snapshot = Some(snapshot.clone());
+        self.store.put(SNAPSHOT, &SnapshotV1::from(snapshot)).await
+    }
+}
+
+impl Memory {
+    fn remember(&mut self, delta: Bytes) {
+        self.whole_map = None;
+        self.history.push_back(delta);
+        while self.history.len() > HISTORY_DELTAS_MAX
+            || self.history.iter().map(Bytes::len).sum::<usize>() > HISTORY_BYTES_MAX
+        {
+            self.history.pop_front();
+        }
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Bytes;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        let applied = self.memory.borrow().applied.clone();
+        Ok((applied.last_log_id, applied.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let applied = self.apply_entry(entry)?;
+            if let Some(responder) = responder {
+                responder.send(applied);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        let memory = self.memory.borrow();
+        let snapshot = Snapshot { meta: memory.applied.clone(), snapshot: memory.state.encode() };
+        Builder { machine: self.clone(), snapshot }
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, snapshot: Bytes) -> io::Result<()> {
+        let state = State::decode(snapshot.clone())?;
+        self.keep(&Snapshot { meta: meta.clone(), snapshot }).await?;
+        let mut memory = self.memory.borrow_mut();
+        self.epoch.send_replace(state.map.epoch());
+        memory.state = state;
+        memory.applied = meta.clone();
+        memory.history.clear();
+        memory.whole_map = None;
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.memory.borrow().snapshot.clone())
+    }
+}
+
+pub struct Builder {
+    machine: Machine,
+    snapshot: Snapshot,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = Bytes;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        self.machine.keep(&self.snapshot).await?;
+        Ok(self.snapshot.clone())
+    }
+}

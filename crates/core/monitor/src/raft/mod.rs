@@ -1,0 +1,76 @@
+//! openraft, fitted to our host, ledger and wire. Nothing of its own encoding is stored or sent.
+
+mod channel;
+mod codec;
+mod log;
+mod machine;
+mod network;
+mod runtime;
+mod state;
+mod store;
+#[cfg(test)]
+mod suite;
+
+use openraft::{BasicNode, Config, SnapshotPolicy};
+use shoal_wire::Endpoint;
+
+pub use self::machine::{Applied, Machine};
+pub use self::network::{Contact, serve_peer};
+pub use self::runtime::{Moment, within};
+pub use self::state::{Counters, Receipt, Settings, State, Update};
+pub use self::store::Store;
+use crate::MonitorError;
+
+openraft::declare_raft_types!(
+    pub Types:
+        D = Update,
+        R = Applied,
+        AsyncRuntime = runtime::HostRuntime,
+);
+
+pub type Raft = openraft::Raft<Types, Machine>;
+pub type Metrics = openraft::RaftMetrics<Types>;
+type Leader = openraft::impls::leader_id_adv::LeaderId<u64, u64>;
+type Entry = openraft::Entry<Leader, openraft::EntryPayload<Update, u64, BasicNode>>;
+type LogId = openraft::LogId<Leader>;
+type Vote = openraft::Vote<Leader>;
+type Membership = openraft::Membership<u64, BasicNode>;
+type SnapshotMeta = openraft::SnapshotMeta<Leader, u64, BasicNode>;
+type Snapshot = openraft::Snapshot<Leader, u64, BasicNode, bytes::Bytes>;
+
+/// A follower stands for election after the leader's lease (the longest election timeout) and one
+/// election timeout: 0.85 to 1 s of silence. openraft ticks five times for each heartbeat, and
+/// that is all that an idle monitor does.
+fn config() -> Config {
+    Config {
+        cluster_name: "shoal".into(),
+        heartbeat_interval: 200,
+        election_timeout_min: 350,
+        election_timeout_max: 500,
+        enable_pre_vote: Some(true),
+        // A leader that hears no quorum falls silent, so that its followers look elsewhere.
+        quorum_loss_probe_interval: Some(2000),
+        // The commit index is not stored, so a restarted leader must win it back.
+        enable_leader_restore: Some(false),
+        backoff: "20ms 40ms ...400ms".into(),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(256),
+        max_in_snapshot_log_to_keep: 64,
+        api_channel_size: Some(1024),
+        notification_channel_size: Some(1024),
+        ..Config::default()
+    }
+}
+
+/// Starts this node's member of the group from what its store holds. Call it [`within`] a host.
+pub async fn start(
+    node: u32,
+    endpoint: &Endpoint,
+    store: Store,
+) -> Result<(Raft, Machine), MonitorError> {
+    let config = config().validate().expect("the constants are in order");
+    let log = log::Log::open(endpoint.host(), store.clone()).await?;
+    let machine = Machine::open(store).await?;
+    let network = network::Network::new(endpoint);
+    let raft = Raft::new(node.into(), config.into(), network, log, machine.clone()).await;
+    Ok((raft.map_err(|fatal| MonitorError::Stopped(fatal.to_string()))?, machine))
+}

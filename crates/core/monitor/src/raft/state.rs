@@ -1,0 +1,153 @@
+//! What the monitors replicate, and the log entry that changes it.
+//!
+//! The log holds effects, not commands: the leader works a command out against one version of the
+//! state, and the result applies only to that version. So monitors of different releases never
+//! disagree over what a command means.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use prost::Message;
+use shoal_placement::{ClusterMap, Delta, Uuid};
+
+use super::store::{damaged, seal, unseal};
+
+/// A retry is recognised until this many other commands have followed it.
+const RECEIPTS_MAX: usize = 1024;
+
+#[derive(Clone)]
+pub struct State {
+    /// How many updates have been applied.
+    pub sequence: u64,
+    pub map: Rc<ClusterMap>,
+    /// The cluster's certificate authority, with its secret key.
+    pub authority_pem: String,
+    pub settings: Settings,
+    pub counters: Counters,
+    receipts: VecDeque<Receipt>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Settings {
+    #[prost(uint32, tag = "1")]
+    pub monitors_wanted: u32,
+    #[prost(uint32, tag = "2")]
+    pub failure_domain: u32,
+    #[prost(string, tag = "3")]
+    pub wire_mode: String,
+}
+
+/// The last id of each kind that was given out.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Counters {
+    #[prost(uint32, tag = "1")]
+    pub node: u32,
+    #[prost(uint32, tag = "2")]
+    pub osd: u32,
+    #[prost(uint32, tag = "3")]
+    pub pool: u32,
+}
+
+/// What a request was answered.
+#[derive(Clone, PartialEq, Message)]
+pub struct Receipt {
+    #[prost(bytes, tag = "1")]
+    pub request: Vec<u8>,
+    #[prost(uint64, tag = "2")]
+    pub epoch: u64,
+    #[prost(uint32, tag = "3")]
+    pub value: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Update {
+    /// The state's sequence when this was worked out. At any other, it does nothing.
+    #[prost(uint64, tag = "1")]
+    pub base: u64,
+    #[prost(bytes = "bytes", optional, tag = "2")]
+    pub delta: Option<Bytes>,
+    #[prost(message, required, tag = "3")]
+    pub counters: Counters,
+    #[prost(message, required, tag = "4")]
+    pub receipt: Receipt,
+}
+
+impl fmt::Display for Update {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "update of state {}", self.base)
+    }
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+struct StateV1 {
+    #[prost(uint64, tag = "1")]
+    sequence: u64,
+    #[prost(bytes, tag = "2")]
+    map: Vec<u8>,
+    #[prost(string, tag = "3")]
+    authority_pem: String,
+    #[prost(message, required, tag = "4")]
+    settings: Settings,
+    #[prost(message, required, tag = "5")]
+    counters: Counters,
+    #[prost(message, repeated, tag = "6")]
+    receipts: Vec<Receipt>,
+}
+
+impl State {
+    pub fn new(cluster: Uuid, authority_pem: String, settings: Settings) -> Self {
+        Self {
+            sequence: 0,
+            map: Rc::new(ClusterMap::new(cluster)),
+            authority_pem,
+            settings,
+            counters: Counters::default(),
+            receipts: VecDeque::new(),
+        }
+    }
+
+    pub fn receipt(&self, request: &[u8]) -> Option<&Receipt> {
+        self.receipts.iter().find(|receipt| receipt.request == request)
+    }
+
+    pub fn apply(&mut self, update: Update) -> io::Result<()> {
+        assert_eq!(update.base, self.sequence, "an update applies only to its base");
+        if let Some(delta) = &update.delta {
+            let delta = Delta::decode(delta).map_err(damaged)?;
+            self.map = Rc::new(self.map.apply(&delta).map_err(damaged)?);
+        }
+        self.sequence += 1;
+        self.counters = update.counters;
+        if self.receipts.len() >= RECEIPTS_MAX {
+            self.receipts.pop_front();
+        }
+        self.receipts.push_back(update.receipt);
+        Ok(())
+    }
+
+    pub fn encode(&self) -> Bytes {
+        seal(&StateV1 {
+            sequence: self.sequence,
+            map: self.map.encode(),
+            authority_pem: self.authority_pem.clone(),
+            settings: self.settings.clone(),
+            counters: self.counters,
+            receipts: self.receipts.iter().cloned().collect(),
+        })
+    }
+
+    pub fn decode(bytes: Bytes) -> io::Result<Self> {
+        let state: StateV1 = unseal(bytes)?;
+        Ok(Self {
+            sequence: state.sequence,
+            map: Rc::new(ClusterMap::decode(&state.map).map_err(damaged)?),
+            authority_pem: state.authority_pem,
+            settings: state.settings,
+            counters: state.counters,
+            receipts: state.receipts.into(),
+        })
+    }
+}

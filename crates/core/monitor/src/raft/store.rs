@@ -1,0 +1,135 @@
+//! The monitor's ledger: its keys, and the envelope around every value.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use openraft::impls::leader_id_adv::LeaderId;
+use openraft::{BasicNode, StoredMembership};
+use prost::Message;
+use shoal_io::{Address, Batch, Completion, KeyRange, Ledger, Limit, Volume, crc32c};
+
+use super::codec::{EntryV1, LogIdV1, SnapshotV1};
+use super::{Entry, LogId, Membership, Snapshot, SnapshotMeta, State};
+
+const LEDGER: &str = "monitor.ledger";
+const VERSION: u8 = 1;
+
+const OWNER: &[u8] = b"owner";
+pub const VOTE: &[u8] = b"vote";
+pub const PURGED: &[u8] = b"purged";
+pub const SNAPSHOT: &[u8] = b"snapshot";
+const ENTRIES: &[u8] = b"log/";
+
+pub fn entry_key(index: u64) -> Vec<u8> {
+    [ENTRIES, &index.to_be_bytes()].concat()
+}
+
+pub fn damaged(cause: impl fmt::Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}
+
+/// The version, the message, and the checksum of both.
+pub fn seal(message: &impl Message) -> Bytes {
+    let mut bytes = vec![VERSION];
+    message.encode(&mut bytes).expect("a vector grows");
+    bytes.extend(crc32c(&bytes).to_le_bytes());
+    bytes.into()
+}
+
+pub fn unseal<M: Message + Default>(bytes: Bytes) -> io::Result<M> {
+    match bytes.split_last_chunk() {
+        Some((sealed @ [version, message @ ..], sum)) if crc32c(sealed).to_le_bytes() == *sum => {
+            if *version != VERSION {
+                let what =
+                    format!("a record has format {version}, and this release reads {VERSION}");
+                return Err(damaged(format!("{what}: upgrade it")));
+            }
+            M::decode(bytes.slice_ref(message)).map_err(damaged)
+        }
+        _ => Err(damaged("a record fails its checksum")),
+    }
+}
+
+#[derive(Clone)]
+pub struct Store {
+    ledger: Ledger,
+    path: PathBuf,
+}
+
+impl Store {
+    pub async fn exists(volume: &Volume) -> io::Result<bool> {
+        Ok(volume.list().await?.iter().any(|name| name == LEDGER))
+    }
+
+    pub async fn open(volume: &Volume) -> io::Result<Self> {
+        Ok(Self { ledger: volume.open_ledger(LEDGER).await?, path: volume.path().join(LEDGER) })
+    }
+
+    /// The node that has claimed this store.
+    pub async fn owner(&self) -> io::Result<Option<u32>> {
+        self.get(OWNER).await
+    }
+
+    pub async fn claim(&self, node: u32) -> io::Result<()> {
+        self.put(OWNER, &node).await
+    }
+
+    /// The state in the last snapshot. Every monitor that has taken part has one.
+    pub async fn state(&self) -> io::Result<Option<State>> {
+        let snapshot = self.snapshot().await?;
+        snapshot
+            .map(|it| State::decode(it.snapshot).map_err(|error| self.locate(error)))
+            .transpose()
+    }
+
+    /// Makes a group of one, in one step. Its first state is a snapshot at index zero.
+    pub async fn found(&self, node: u32, address: Address, state: &State) -> io::Result<()> {
+        let node_id = u64::from(node);
+        let first = LogId::new(LeaderId { term: 0, node_id }, 0);
+        let nodes = BTreeMap::from([(node_id, BasicNode::new(address))]);
+        let membership =
+            Membership::new(vec![BTreeSet::from([node_id])], nodes).map_err(damaged)?;
+        let meta = SnapshotMeta {
+            last_log_id: Some(first),
+            last_membership: StoredMembership::new(Some(first), membership),
+        };
+        let mut batch = Batch::new();
+        batch.put(OWNER, seal(&node));
+        batch.put(PURGED, seal(&LogIdV1::from(first)));
+        batch.put(SNAPSHOT, seal(&SnapshotV1::from(&Snapshot { meta, snapshot: state.encode() })));
+        self.commit(batch).await
+    }
+
+    pub(super) async fn snapshot(&self) -> io::Result<Option<Snapshot>> {
+        let snapshot: Option<SnapshotV1> = self.get(SNAPSHOT).await?;
+        snapshot.map(|it| it.try_into().map_err(|error| self.locate(error))).transpose()
+    }
+
+    pub(super) async fn entries(&self) -> io::Result<Vec<Entry>> {
+        let page = self.ledger.scan(KeyRange::prefix(ENTRIES), Limit::NONE).await?;
+        let entries =
+            page.entries.into_iter().map(|(_, value)| unseal::<EntryV1>(value)?.try_into());
+        entries.collect::<io::Result<_>>().map_err(|error| self.locate(error))
+    }
+
+    pub(super) async fn get<M: Message + Default>(&self, key: &[u8]) -> io::Result<Option<M>> {
+        self.ledger.get(key).await?.map(unseal).transpose().map_err(|error| self.locate(error))
+    }
+
+    pub(super) fn put(&self, key: &'static [u8], message: &impl Message) -> Completion<()> {
+        let mut batch = Batch::new();
+        batch.put(key, seal(message));
+        self.commit(batch)
+    }
+
+    /// Commits become durable in the order of their calls.
+    pub(super) fn commit(&self, batch: Batch) -> Completion<()> {
+        self.ledger.commit(batch)
+    }
+
+    pub(super) fn locate(&self, error: io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("in {}, {error}", self.path.display()))
+    }
+}

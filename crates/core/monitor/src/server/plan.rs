@@ -1,0 +1,376 @@
+//! Works out what a command does to the state, or why it is refused. No I/O.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use shoal_io::Address;
+use shoal_placement::{
+    Candidacy, Change, ClusterMap, Crush, Delta, DeviceClass, FailureDomain, Generation, Layout,
+    Node, NodeId, Osd, OsdAddress, OsdId, Pool, PoolId, Rule, Term,
+};
+use shoal_wire::Identity;
+
+use crate::protocol::Refusal::{self, Conflict, Denied, Invalid, NotFound};
+use crate::protocol::{BootOsds, Command, CreatePool, Join, RegisterOsd, SetPool, uuid};
+use crate::raft::{Counters, Receipt, State, Update};
+use crate::{ADMIN, Error, FOUNDER, NodeSpec};
+
+// Together these keep the whole map, and so a snapshot, within one message.
+const NODES_MAX: usize = 4096;
+const OSDS_MAX: usize = 32_768;
+const POOLS_MAX: usize = 1024;
+const PGS_MAX: usize = 1 << 19;
+
+const POOL_NAME_BYTES_MAX: usize = 64;
+const HOST_NAME_BYTES_MAX: usize = 253;
+
+pub fn require_admin(caller: &Identity, action: &str) -> Result<(), Refusal> {
+    match caller {
+        Identity::Client(name) if name == ADMIN => Ok(()),
+        _ => Err(Denied(format!("{caller} may not {action}: use the admin's credential"))),
+    }
+}
+
+pub fn require_node(caller: &Identity, action: &str) -> Result<NodeId, Refusal> {
+    match caller {
+        Identity::Node(node) => Ok(NodeId(*node)),
+        _ => Err(Denied(format!("{caller} may not {action}: only a node does"))),
+    }
+}
+
+/// Whether `caller` may give this kind of command at all.
+pub fn authorise(caller: &Identity, command: &Command) -> Result<(), Refusal> {
+    match command {
+        Command::Join(_) if *caller == Identity::Joiner => Ok(()),
+        Command::Join(_) => require_admin(caller, "add a node without a join token"),
+        Command::Volunteer(()) => require_node(caller, "run a monitor").map(drop),
+        Command::RegisterOsd(_) | Command::BootOsds(_) => {
+            require_node(caller, "run OSDs").map(drop)
+        }
+        Command::CreatePool(_) | Command::SetPool(_) | Command::RemovePool(_) => {
+            require_admin(caller, "change pools")
+        }
+    }
+}
+
+/// The update that carries out an authorised command.
+pub fn update(
+    state: &State,
+    caller: &Identity,
+    request: &[u8],
+    command: &Command,
+) -> Result<Update, Refusal> {
+    let mut plan = Plan { state, map: &state.map, counters: state.counters, changes: Vec::new() };
+    let node = || {
+        let node = require_node(caller, "do this")?;
+        state
+            .map
+            .node(node)
+            .ok_or_else(|| NotFound(format!("node {node} has not joined this cluster")))
+    };
+    let value = match command {
+        Command::Join(join) => plan.join(join)?.0,
+        Command::Volunteer(()) => plan.volunteer(node()?).into(),
+        Command::RegisterOsd(osd) => plan.register_osd(node()?, osd)?.0,
+        Command::BootOsds(osds) => plan.boot_osds(node()?, osds).map(|()| 0)?,
+        Command::CreatePool(pool) => plan.create_pool(pool)?.0,
+        Command::SetPool(pool) => plan.set_pool(pool).map(|()| 0)?,
+        Command::RemovePool(pool) => plan.remove_pool(PoolId(*pool)).map(|()| 0)?,
+    };
+    let Plan { counters, changes, .. } = plan;
+    let delta = (!changes.is_empty()).then(|| Delta { epoch: state.map.next_epoch(), changes });
+    if let Some(delta) = &delta {
+        // An entry that cannot be applied would stop every monitor, at every start.
+        state.map.apply(delta).map_err(|error| Invalid(error.to_string()))?;
+    }
+    let epoch = delta.as_ref().map_or(state.map.epoch(), |delta| delta.epoch);
+    Ok(Update {
+        base: state.sequence,
+        delta: delta.map(|delta| delta.encode().into()),
+        counters,
+        receipt: Receipt { request: request.into(), epoch: epoch.0, value },
+    })
+}
+
+/// Makes `node` the first node and monitor of an empty state.
+pub fn found(state: &mut State, node: &NodeSpec) -> Result<(), Error> {
+    if node.candidacy == Candidacy::Never {
+        return Err(Error::Invalid("the first node of a cluster must run a monitor".into()));
+    }
+    for command in [Command::Join(node.into()), Command::Volunteer(())] {
+        let update = update(state, &Identity::Node(FOUNDER.0), &[], &command);
+        let update =
+            update.map_err(|refusal| refusal.verdict().expect("plans give only verdicts"))?;
+        state.apply(update).expect("the update was checked against this state");
+    }
+    Ok(())
+}
+
+struct Plan<'a> {
+    state: &'a State,
+    map: &'a ClusterMap,
+    counters: Counters,
+    changes: Vec<Change>,
+}
+
+impl Plan<'_> {
+    fn join(&mut self, join: &Join) -> Result<NodeId, Refusal> {
+        check_name("node", &join.name, HOST_NAME_BYTES_MAX)?;
+        check_name("host", &join.host, HOST_NAME_BYTES_MAX)?;
+        check_name("rack", &join.rack, HOST_NAME_BYTES_MAX)?;
+        let uuid = uuid(&join.uuid)?;
+        let known = self.map.nodes().find(|node| node.uuid == uuid);
+        let id = match known {
+            Some(known) => known.id,
+            None => NodeId(next_id(
+                &mut self.counters.node,
+                self.map.nodes().len(),
+                NODES_MAX,
+                "nodes",
+            )?),
+        };
+        let node = Node {
+            id,
+            uuid,
+            name: join.name.clone(),
+            host: join.host.clone(),
+            rack: join.rack.clone(),
+            address: join.address.parse().map_err(|_| Refusal::malformed("address"))?,
+            candidacy: if join.monitor_candidate { Candidacy::Candidate } else { Candidacy::Never },
+        };
+        if known == Some(&node) {
+            return Ok(id);
+        }
+        if self.map.is_monitor(id) || self.map.osds().any(|osd| osd.node == id) {
+            return Err(Conflict(format!(
+                "this is node {id}, which has joined with another name, host, rack or address \
+                 and is in use: start it as it was"
+            )));
+        }
+        if node.candidacy == Candidacy::Candidate {
+            check_reachable(node.address)?;
+        }
+        self.map
+            .nodes()
+            .filter(|other| other.id != id)
+            .try_for_each(|other| check_apart(&node, other))?;
+        self.changes.push(Change::SetNode(node));
+        Ok(id)
+    }
+
+    fn volunteer(&mut self, node: &Node) -> bool {
+        let mut monitors: BTreeSet<NodeId> = self.map.monitors().map(|node| node.id).collect();
+        let wanted = monitors.len() < self.state.settings.monitors_wanted as usize;
+        if wanted && node.candidacy == Candidacy::Candidate && monitors.insert(node.id) {
+            self.changes.push(Change::SetMonitors(monitors));
+            return true;
+        }
+        self.map.is_monitor(node.id)
+    }
+
+    fn register_osd(&mut self, node: &Node, register: &RegisterOsd) -> Result<OsdId, Refusal> {
+        let uuid = uuid(&register.uuid)?;
+        if let Some(known) = self.map.osds().find(|osd| osd.uuid == uuid) {
+            return check_owner(node, known).map(|()| known.id);
+        }
+        let class = device_class(register.class)?;
+        if register.capacity_bytes == 0 {
+            return Err(Invalid("an OSD cannot have a capacity of zero".into()));
+        }
+        let id = OsdId(next_id(&mut self.counters.osd, self.map.osds().len(), OSDS_MAX, "OSDs")?);
+        self.changes.push(Change::SetOsd(Osd::new(
+            id,
+            uuid,
+            node.id,
+            class,
+            register.capacity_bytes,
+        )));
+        Ok(id)
+    }
+
+    fn boot_osds(&mut self, node: &Node, request: &BootOsds) -> Result<(), Refusal> {
+        let mut boots = Vec::new();
+        let mut seen = BTreeSet::new();
+        for boot in &request.boots {
+            let id = OsdId(boot.osd);
+            let osd = self
+                .map
+                .osd(id)
+                .ok_or_else(|| NotFound(format!("this cluster has no osd.{id}")))?;
+            check_owner(node, osd)?;
+            if osd.uuid != uuid(&boot.uuid)? {
+                return Err(Conflict(format!(
+                    "this disk is not osd.{id}, whose uuid is {}: put that disk back, or add this \
+                     one as a new OSD",
+                    osd.uuid
+                )));
+            }
+            if !seen.insert(id) {
+                return Err(Invalid(format!(
+                    "osd.{id} is booted twice: is one disk a copy of another?"
+                )));
+            }
+            let Address { socket, lane } =
+                boot.address.parse().map_err(|_| Refusal::malformed("address"))?;
+            check_reachable(socket)?;
+            boots.push((id, OsdAddress { socket, lane }));
+        }
+        if !boots.is_empty() {
+            self.changes.push(Change::BootOsds(boots));
+        }
+        Ok(())
+    }
+
+    fn create_pool(&mut self, create: &CreatePool) -> Result<PoolId, Refusal> {
+        check_name("pool", &create.name, POOL_NAME_BYTES_MAX)?;
+        let layout = layout(create.k, create.m)?;
+        let min_size = create.min_size.map(|size| min_size(layout, size)).transpose()?;
+        let domain = create.failure_domain.unwrap_or(self.state.settings.failure_domain);
+        let rule = Rule {
+            failure_domain: FailureDomain::from_code(domain)
+                .ok_or(Refusal::malformed("failure domain"))?,
+            class: create.class.map(device_class).transpose()?,
+        };
+        if let Some(pool) = self.map.pool_by_name(&create.name) {
+            if (pool.layout, pool.rule) == (layout, rule)
+                && min_size.is_none_or(|size| size == pool.min_size)
+            {
+                return Ok(pool.id);
+            }
+            let class = pool.rule.class.map_or("any".into(), |class| class.to_string());
+            return Err(Conflict(format!(
+                "pool {:?} already exists, with layout {}, min_size {}, failure domain {} and \
+                 {class} devices: choose another name",
+                pool.name, pool.layout, pool.min_size, pool.rule.failure_domain,
+            )));
+        }
+        let crush = Crush::new(self.map, layout, rule)
+            .map_err(|error| Conflict(format!("cannot create pool {:?}: {error}", create.name)))?;
+        let id =
+            PoolId(next_id(&mut self.counters.pool, self.map.pools().len(), POOLS_MAX, "pools")?);
+        let generation = Generation(0);
+        let groups = crush.spread(id, generation, Term(self.map.next_epoch().0));
+        if self.map.pools().map(|pool| pool.groups.count()).sum::<usize>() + groups.count()
+            > PGS_MAX
+        {
+            return Err(Conflict(format!(
+                "a cluster has at most {PGS_MAX} placement groups: remove a pool"
+            )));
+        }
+        let (name, min_size) = (create.name.clone(), min_size.unwrap_or(layout.default_min_size()));
+        self.changes.push(Change::CreatePool(Pool {
+            id,
+            name,
+            layout,
+            generation,
+            min_size,
+            rule,
+            groups,
+        }));
+        Ok(id)
+    }
+
+    fn set_pool(&mut self, set: &SetPool) -> Result<(), Refusal> {
+        let pool = self.map.pool(PoolId(set.pool)).ok_or_else(|| no_pool(PoolId(set.pool)))?;
+        let name = set.name.as_ref().unwrap_or(&pool.name);
+        check_name("pool", name, POOL_NAME_BYTES_MAX)?;
+        if self.map.pool_by_name(name).is_some_and(|other| other.id != pool.id) {
+            return Err(Conflict(format!("pool {name:?} already exists: choose another name")));
+        }
+        let min_size =
+            set.min_size.map_or(Ok(pool.min_size), |size| min_size(pool.layout, size))?;
+        if (name, min_size) != (&pool.name, pool.min_size) {
+            self.changes.push(Change::SetPool { pool: pool.id, name: name.clone(), min_size });
+        }
+        Ok(())
+    }
+
+    fn remove_pool(&mut self, pool: PoolId) -> Result<(), Refusal> {
+        if !(1..=self.counters.pool).contains(&pool.0) {
+            return Err(no_pool(pool));
+        }
+        self.changes.extend(self.map.pool(pool).map(|_| Change::RemovePool(pool)));
+        Ok(())
+    }
+}
+
+fn no_pool(pool: PoolId) -> Refusal {
+    NotFound(format!("there is no pool {pool}: `shoal pool ls` lists those there are"))
+}
+
+fn next_id(counter: &mut u32, count: usize, count_max: usize, what: &str) -> Result<u32, Refusal> {
+    let next = counter.checked_add(1).filter(|_| count < count_max);
+    *counter = next.ok_or_else(|| Conflict(format!("a cluster has at most {count_max} {what}")))?;
+    Ok(*counter)
+}
+
+fn check_name(what: &str, name: &str, bytes_max: usize) -> Result<(), Refusal> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if name.len() <= bytes_max
+        && name.starts_with(char::is_alphanumeric)
+        && name.chars().all(allowed)
+    {
+        return Ok(());
+    }
+    let shown: String = name.chars().take(bytes_max + 1).collect();
+    Err(Invalid(format!(
+        "{shown:?} cannot name a {what}: use 1 to {bytes_max} ASCII letters, digits, '.', '_' or \
+         '-', beginning with a letter or a digit"
+    )))
+}
+
+fn check_reachable(address: SocketAddr) -> Result<(), Refusal> {
+    if address.ip().is_unspecified() || address.port() == 0 {
+        return Err(Invalid(format!(
+            "other nodes cannot connect to {address}: give this host's own address and port"
+        )));
+    }
+    Ok(())
+}
+
+fn check_apart(node: &Node, other: &Node) -> Result<(), Refusal> {
+    let Node { name, host, rack, address, .. } = other;
+    let candidates = [node, other].iter().all(|it| it.candidacy == Candidacy::Candidate);
+    Err(Conflict(if node.name == *name {
+        format!("the cluster already has a node named {name:?}: choose another name")
+    } else if node.host == *host && node.rack != *rack {
+        format!("host {host:?} is in rack {rack:?}, not {:?}: give that rack", node.rack)
+    } else if candidates && node.address == *address {
+        format!("{address} is the address of node {name:?}: choose another port")
+    } else {
+        return Ok(());
+    }))
+}
+
+pub fn check_owner(node: &Node, osd: &Osd) -> Result<(), Refusal> {
+    if osd.node != node.id {
+        return Err(Denied(format!(
+            "osd.{} belongs to node {}, not to node {}",
+            osd.id, osd.node, node.id
+        )));
+    }
+    Ok(())
+}
+
+fn device_class(code: u32) -> Result<DeviceClass, Refusal> {
+    DeviceClass::from_code(code).ok_or_else(|| Refusal::malformed("device class"))
+}
+
+fn layout(k: u32, m: u32) -> Result<Layout, Refusal> {
+    let layout = u8::try_from(k).ok().zip(u8::try_from(m).ok()).map(|(k, m)| Layout { k, m });
+    match layout.filter(|layout| layout.is_valid()) {
+        Some(layout) if layout.k == 1 => Ok(layout),
+        Some(layout) => Err(Invalid(format!(
+            "erasure-coded pools such as {layout} are not supported yet: use copies, such as 3x"
+        ))),
+        None => Err(Invalid(format!("{k}+{m} is not a layout: use 1x to {}x", Layout::COPIES_MAX))),
+    }
+}
+
+fn min_size(layout: Layout, size: u32) -> Result<u8, Refusal> {
+    let (least, most) = (layout.k, layout.k + layout.m);
+    let size = u8::try_from(size).ok().filter(|size| (least..=most).contains(size));
+    size.ok_or_else(|| {
+        Invalid(format!("the min_size of a {layout} pool is from {least} to {most}"))
+    })
+}

@@ -1,0 +1,331 @@
+//! Accepts connections, and answers clients' requests and other monitors'.
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use openraft::{ReadPolicy, ServerState};
+use openraft_rt::WatchReceiver;
+use shoal_io::{Host, Task};
+use shoal_placement::Epoch;
+use shoal_wire::{Authority, Connection, Endpoint, Identity, Message, Service, Validity};
+
+use super::census::{Census, Channel};
+use super::{plan, survey};
+use crate::JoinToken;
+use crate::protocol::{
+    Command, Failure, MAPS_HOLD, Maps, Outcome, Refusal, Request, kind, monitor_address,
+};
+use crate::raft::{Applied, Contact, Machine, Metrics, Moment, Raft, Receipt, serve_peer, within};
+use crate::report::ReportsV1;
+
+/// Further requests on a connection wait to be read.
+const REQUESTS_MAX: usize = 64;
+/// Further connections are closed at once.
+const CONNECTIONS_MAX: usize = 1 << 16;
+/// A monitor that has not heard its leader, or its quorum, for this long is out of touch.
+const CONTACT_AGE_MAX: Duration = Duration::from_millis(1200);
+
+pub struct Server {
+    pub host: Host,
+    pub raft: Raft,
+    pub machine: Machine,
+    contact: Contact,
+    /// It has applied all that it had before it last started.
+    recovered: Cell<bool>,
+    /// Commands are worked out one at a time, each against the state that the last one left.
+    planning: tokio::sync::Mutex<()>,
+    census: RefCell<Census>,
+}
+
+impl Server {
+    pub fn new(host: &Host, raft: Raft, machine: Machine) -> Self {
+        Self {
+            host: host.clone(),
+            raft,
+            machine,
+            contact: Contact::default(),
+            recovered: Cell::new(false),
+            planning: tokio::sync::Mutex::new(()),
+            census: RefCell::default(),
+        }
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        self.raft.metrics().borrow_watched().clone()
+    }
+
+    pub fn is_recent(&self, moment: Moment) -> bool {
+        self.host.now() - moment.0 <= CONTACT_AGE_MAX
+    }
+
+    /// Offers both services at once, and serves them while the future is polled.
+    pub fn serve(self: Rc<Self>, endpoint: &Endpoint) -> impl Future<Output = Infallible> + use<> {
+        let mut clients = endpoint.accept(Service::Monitor);
+        let mut peers = endpoint.accept(Service::Raft);
+        async move {
+            let mut connections = FuturesUnordered::<Task<()>>::new();
+            let mut accepted = 0;
+            let mut recovery = std::pin::pin!(self.raft.wait_for_recovery(None));
+            loop {
+                let server = self.clone();
+                tokio::select! {
+                    biased;
+                    _ = &mut recovery, if !self.recovered.get() => self.recovered.set(true),
+                    Some(()) = connections.next() => {}
+                    peer = peers.next() => {
+                        connections.push(self.host.spawn(within(&self.host, server.serve_raft(peer))));
+                    }
+                    client = clients.next() => if connections.len() < CONNECTIONS_MAX {
+                        accepted += 1;
+                        let serving = server.serve_client(client, Channel(accepted));
+                        connections.push(self.host.spawn(within(&self.host, serving)));
+                    },
+                }
+            }
+        }
+    }
+
+    async fn serve_raft(self: Rc<Self>, connection: Connection) {
+        if !matches!(connection.peer(), Identity::Node(_)) {
+            return;
+        }
+        answer_each(connection, async |request| {
+            let reply = serve_peer(&self.host, &self.raft, &self.contact, &request).await;
+            reply.unwrap_or_else(|error| Message::rejection(request.id, error))
+        })
+        .await;
+    }
+
+    async fn serve_client(self: Rc<Self>, connection: Connection, channel: Channel) {
+        let caller = connection.peer().clone();
+        answer_each(connection, async |request| {
+            self.answer(&caller, channel, &request).await.unwrap_or_else(|refusal| {
+                Message::new(kind::FAILURE, request.id, &Failure { refusal: Some(refusal) })
+            })
+        })
+        .await;
+        self.census.borrow_mut().hang_up(channel);
+    }
+
+    async fn answer(
+        &self,
+        caller: &Identity,
+        channel: Channel,
+        request: &Message,
+    ) -> Result<Message, Refusal> {
+        let Message { kind, id, .. } = *request;
+        if *caller == Identity::Joiner && kind != kind::COMMAND {
+            return Err(Refusal::Denied("a join token is good only for joining".into()));
+        }
+        Ok(match kind {
+            kind::COMMAND => Message::new(kind, id, &self.command(caller, decode(request)?).await?),
+            kind::LATEST_EPOCH => {
+                self.catch_up().await?;
+                Message::new(kind, id, &self.machine.state().map.epoch().0)
+            }
+            kind::MAPS => Message::new(kind, id, &self.maps(Epoch(decode(request)?)).await?),
+            kind::REPORT => {
+                Message::new(kind, id, &self.report(caller, channel, decode(request)?)?)
+            }
+            kind::STATUS => {
+                self.catch_up().await?;
+                let metrics = self.metrics();
+                let mut census = self.census.borrow_mut();
+                census.begin_term(metrics.current_term, self.host.now());
+                let status = survey::status(self, &metrics, &census);
+                Message::new(kind, id, &serde_json::to_string(&status).expect("plain data"))
+            }
+            kind::JOIN_TOKEN => {
+                let lifetime = Duration::from_secs(decode(request)?);
+                Message::new(kind, id, &self.join_token(caller, lifetime).await?.to_string())
+            }
+            _ => Message::rejection(id, format!("unknown kind of request {kind}")),
+        })
+    }
+
+    async fn command(&self, caller: &Identity, request: Request) -> Result<Outcome, Refusal> {
+        let unknown =
+            || Refusal::Invalid("the monitors do not know this command: upgrade them".into());
+        let command = request.command.ok_or_else(unknown)?;
+        plan::authorise(caller, &command)?;
+        if request.id.len() != 16 {
+            return Err(Refusal::malformed("id"));
+        }
+        // A receipt answers only the caller and the command that it was made for.
+        let (identity, mut content) = (caller.to_string(), Vec::new());
+        command.encode(&mut content);
+        let key =
+            xxhash_rust::xxh3::xxh3_128(&[&request.id, identity.as_bytes(), &content].concat());
+        let receipt = self.carry_out(caller, &key.to_le_bytes(), &command).await?;
+
+        let mut outcome =
+            Outcome { epoch: receipt.epoch, value: receipt.value, ..Outcome::default() };
+        if let Command::Join(_) = command {
+            outcome.credential =
+                self.issue(Identity::Node(receipt.value), Validity::Forever)?.to_bytes();
+            let state = self.machine.state();
+            outcome.monitors =
+                state.map.monitors().map(|node| monitor_address(node).to_string()).collect();
+        }
+        Ok(outcome)
+    }
+
+    async fn carry_out(
+        &self,
+        caller: &Identity,
+        key: &[u8],
+        command: &Command,
+    ) -> Result<Receipt, Refusal> {
+        let _turn = self.planning.lock().await;
+        loop {
+            self.catch_up().await?;
+            let update = {
+                let state = self.machine.state();
+                if let Some(receipt) = state.receipt(key) {
+                    return Ok(receipt.clone());
+                }
+                plan::update(&state, caller, key, command)?
+            };
+            let receipt = update.receipt.clone();
+            match self.raft.client_write(update).await.map_err(|_| self.elsewhere())?.data {
+                Applied::Done => return Ok(receipt),
+                // By an update that was still on its way when its caller hung up.
+                Applied::Overtaken => {}
+            }
+        }
+    }
+
+    async fn join_token(
+        &self,
+        caller: &Identity,
+        lifetime: Duration,
+    ) -> Result<JoinToken, Refusal> {
+        plan::require_admin(caller, "make join tokens")?;
+        if lifetime.is_zero() || lifetime > JoinToken::LIFETIME_MAX {
+            return Err(Refusal::Invalid("a join token lasts from one second to one year".into()));
+        }
+        self.catch_up().await?;
+        let expires = self.host.wall() + lifetime;
+        let credential = self.issue(Identity::Joiner, Validity::Until(expires))?;
+        let state = self.machine.state();
+        let monitors = state.map.monitors().map(monitor_address).collect();
+        Ok(JoinToken {
+            credential,
+            monitors,
+            mode: state.settings.wire_mode.parse().unwrap_or_default(),
+            expires,
+        })
+    }
+
+    fn issue(
+        &self,
+        identity: Identity,
+        validity: Validity,
+    ) -> Result<shoal_wire::Credential, Refusal> {
+        Authority::from_pem(&self.machine.state().authority_pem)
+            .and_then(|authority| authority.issue(identity, validity))
+            .map_err(|error| Refusal::NotNow(format!("it cannot issue a credential: {error}")))
+    }
+
+    async fn maps(&self, since: Epoch) -> Result<Maps, Refusal> {
+        self.check_in_touch()?;
+        let mut epochs = self.machine.epochs();
+        let newer = async { epochs.wait_for(|&epoch| epoch > since).await.map(drop) };
+        if self.host.timeout(MAPS_HOLD, newer).await.is_err() {
+            self.check_in_touch()?;
+        }
+        Ok(self.machine.maps_after(since))
+    }
+
+    fn report(
+        &self,
+        caller: &Identity,
+        channel: Channel,
+        reports: ReportsV1,
+    ) -> Result<(), Refusal> {
+        let node = plan::require_node(caller, "report on OSDs")?;
+        let reports = reports.parse().ok_or_else(|| Refusal::malformed("report"))?;
+        let metrics = self.metrics();
+        if metrics.state != ServerState::Leader {
+            return Err(self.elsewhere());
+        }
+        self.check_in_touch()?;
+        let map = self.machine.state().map.clone();
+        for report in &reports {
+            // A leader that has only just been elected may not have applied the OSD's entry yet.
+            let unknown =
+                || Refusal::NotNow(format!("it knows no osd.{} of node {node}", report.osd));
+            let (node, osd) = map.node(node).zip(map.osd(report.osd)).ok_or_else(unknown)?;
+            plan::check_owner(node, osd)?;
+        }
+        let mut census = self.census.borrow_mut();
+        census.begin_term(metrics.current_term, self.host.now());
+        reports.into_iter().for_each(|report| census.record(report, channel, self.host.now()));
+        Ok(())
+    }
+
+    /// Proves that this monitor leads, and waits until it has applied all that is committed.
+    async fn catch_up(&self) -> Result<(), Refusal> {
+        let read = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
+        read.map(drop).map_err(|_| self.elsewhere())
+    }
+
+    fn check_in_touch(&self) -> Result<(), Refusal> {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let in_touch = match metrics.state {
+            ServerState::Leader if metrics.membership_config.voter_ids().count() == 1 => true,
+            ServerState::Leader => metrics.last_quorum_acked.is_some_and(|at| self.is_recent(*at)),
+            _ => self.contact.get().is_some_and(|at| self.is_recent(Moment(at))),
+        };
+        if in_touch && self.recovered.get() {
+            return Ok(());
+        }
+        Err(no_quorum())
+    }
+
+    fn elsewhere(&self) -> Refusal {
+        let metrics = self.metrics();
+        let leader = metrics.current_leader.filter(|&leader| leader != metrics.id);
+        let heard = self.contact.get().is_some_and(|at| self.is_recent(Moment(at)));
+        match leader
+            .filter(|_| heard)
+            .and_then(|leader| metrics.membership_config.get_node(&leader))
+        {
+            Some(leader) => Refusal::Redirect(leader.addr.clone()),
+            None => no_quorum(),
+        }
+    }
+}
+
+fn no_quorum() -> Refusal {
+    Refusal::NotNow("it runs, but is not part of a quorum".into())
+}
+
+fn decode<T: prost::Message + Default>(request: &Message) -> Result<T, Refusal> {
+    request.decode().map_err(|error| Refusal::Invalid(error.to_string()))
+}
+
+/// Answers requests, several at a time, until the connection ends.
+async fn answer_each(connection: Connection, answer: impl AsyncFn(Message) -> Message) {
+    let (sender, mut receiver) = connection.split();
+    let mut pending = FuturesUnordered::new();
+    loop {
+        let next = async {
+            sender.ready().await;
+            receiver.recv().await
+        };
+        tokio::select! {
+            biased;
+            Some(reply) = pending.next() => sender.send(reply),
+            request = next, if pending.len() < REQUESTS_MAX => match request {
+                Ok(request) => pending.push(answer(request)),
+                Err(_) => return,
+            },
+        }
+    }
+}
