@@ -33,7 +33,7 @@ impl Drop for Attempt {
     }
 }
 
-/// Not a `watch` channel, which wakes its waiters in an order that no seed decides.
+/// What came of an attempt, for all who wait on it.
 #[derive(Debug, Default)]
 struct Outcome {
     made: OnceCell<Result<Caller, Error>>,
