@@ -133,3 +133,43 @@ impl Store {
         io::Error::new(error.kind(), format!("in {}, {error}", self.path.display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use openraft::EntryPayload;
+
+    use super::*;
+    use crate::raft::{Counters, Receipt, Update};
+
+    fn with_checksum(bytes: &[u8]) -> Bytes {
+        [bytes, &crc32c(bytes).to_le_bytes()].concat().into()
+    }
+
+    #[test]
+    fn an_entry_of_version_one_opens_forever() {
+        let bytes = b"\x01\x0a\x06\x08\x05\x10\x02\x18\x09\x1a\x16\x08\x07\x12\x01d\
+                      \x1a\x06\x08\x01\x10\x02\x18\x03\x22\x07\x0a\x01r\x10\x04\x18\x06";
+        let entry = Entry::try_from(unseal::<EntryV1>(with_checksum(bytes)).unwrap()).unwrap();
+        let update = Update {
+            base: 7,
+            delta: Some("d".into()),
+            counters: Counters { node: 1, osd: 2, pool: 3 },
+            receipt: Receipt { request: "r".into(), epoch: 4, value: 6 },
+        };
+        assert_eq!(entry.log_id, LogId::new(LeaderId { term: 5, node_id: 2 }, 9));
+        assert_eq!(entry.payload, EntryPayload::Normal(update));
+    }
+
+    #[test]
+    fn a_damaged_or_newer_record_is_refused() {
+        let sealed = seal(&7u32);
+        for at in 0..sealed.len() {
+            let mut bytes = sealed.to_vec();
+            bytes[at] ^= 2;
+            assert!(unseal::<u32>(bytes.into()).is_err());
+            assert!(unseal::<u32>(sealed.slice(..at)).is_err());
+        }
+        let newer = unseal::<u32>(with_checksum(&[2])).unwrap_err();
+        assert!(newer.to_string().contains("format 2"), "{newer}");
+    }
+}

@@ -1,0 +1,150 @@
+use std::time::Duration;
+
+use shoal_io::sim::{self, World};
+use shoal_monitor::{
+    Health, MonitorCount, Monitors, OsdBoot, OsdReport, PgState, PoolUsage, Status,
+};
+use shoal_placement::OsdId;
+
+use crate::cluster::{Cluster, GIB, pool};
+
+/// Three monitors, and six OSDs whose reports have made the cluster healthy.
+struct Healthy {
+    cluster: Cluster,
+    node: Monitors,
+    boots: Vec<OsdBoot>,
+    reports: Vec<OsdReport>,
+}
+
+impl Healthy {
+    async fn new(world: World) -> Self {
+        let cluster = Cluster::grown(world, MonitorCount::Three).await;
+        let (boots, node) = (cluster.add_osds(6).await, cluster.as_node(1));
+        let (pool, epoch) = cluster.admin.create_pool(&pool("data", "3x")).await.unwrap();
+        let report = |boot: &OsdBoot| OsdReport {
+            osd: boot.osd,
+            epoch,
+            total_bytes: GIB,
+            used_bytes: GIB / 2,
+            pools: [(pool, PoolUsage { objects: 10, stored_bytes: 1000 })].into(),
+            ..OsdReport::default()
+        };
+        let healthy = Self { reports: boots.iter().map(report).collect(), cluster, node, boots };
+        healthy.check(Health::Warn, "pg_unknown osd_unknown").await;
+        healthy.report(|_| {}).await;
+        healthy.check(Health::Ok, "").await;
+        healthy
+    }
+
+    async fn report(&self, change: impl FnOnce(&mut Vec<OsdReport>)) {
+        let mut reports = self.reports.clone();
+        change(&mut reports);
+        self.node.report(reports).await.unwrap();
+    }
+
+    async fn check(&self, health: Health, codes: &str) -> Status {
+        let status = self.cluster.admin.status().await.unwrap();
+        let found: Vec<&str> =
+            status.messages.iter().map(|message| message.code.as_str()).collect();
+        assert_eq!((status.health, found.join(" ").as_str()), (health, codes));
+        assert!(status.messages.iter().all(|message| !message.remedy.is_empty()));
+        status
+    }
+}
+
+#[test]
+fn status_adds_up_what_the_osds_report() {
+    sim::run(0, async |world| {
+        let status = Healthy::new(world).await.check(Health::Ok, "").await;
+        let pool = &status.pools[0];
+        assert_eq!((pool.objects, pool.stored_bytes, pool.available_bytes), (60, 6000, GIB));
+        assert_eq!((status.pgs.active, status.pgs.total, status.osds[0].pgs), (64, 64, 32));
+        let json = serde_json::to_value(&status).unwrap();
+        assert_eq!(json["health"], "ok");
+        assert_eq!(json["raw_used_bytes"], 3 * GIB);
+        assert_eq!(json["raw_total_bytes"], 6 * GIB);
+    });
+}
+
+#[test]
+fn one_member_is_enough_to_say_that_something_is_wrong() {
+    sim::run(0, async |world| {
+        let healthy = Healthy::new(world).await;
+        let map = healthy.node.latest_map().await.unwrap();
+        let (pg, _) =
+            map.pgs_of(OsdId(1)).find(|(_, record)| record.primary_osd() != OsdId(1)).unwrap();
+        let states = [
+            (PgState::Peering, Health::Warn, "pg_peering", "1 of 64"),
+            (PgState::WaitingFor(OsdId(4)), Health::Error, "pg_waiting", "osd.4"),
+            (PgState::Halted("a\nreason".into()), Health::Error, "pg_halted", "a reason"),
+        ];
+        for (state, health, code, words) in states {
+            healthy.report(|reports| reports[0].inactive = [(pg, state)].into()).await;
+            let status = healthy.check(health, code).await;
+            assert!(format!("{:?}", status.messages).contains(words));
+            assert_eq!(status.pgs.active, 63);
+        }
+        healthy.report(|reports| reports[0].used_bytes = GIB / 10 * 9).await;
+        healthy.check(Health::Warn, "osd_nearly_full").await;
+        healthy.report(|reports| reports[0].full = true).await;
+        assert_eq!(healthy.check(Health::Error, "osd_full").await.pools[0].available_bytes, 0);
+    });
+}
+
+#[test]
+fn reports_from_before_a_boot_do_not_count_for_the_new_term() {
+    sim::run(0, async |world| {
+        let healthy = Healthy::new(world).await;
+        let epoch = healthy.node.boot_osds(&healthy.boots[..1]).await.unwrap();
+        healthy.report(|reports| reports[0].epoch = epoch).await;
+        assert_eq!(healthy.check(Health::Warn, "pg_peering").await.pgs.peering, 32);
+        healthy.report(|reports| reports.iter_mut().for_each(|report| report.epoch = epoch)).await;
+        healthy.check(Health::Ok, "").await;
+    });
+}
+
+#[test]
+fn an_osd_is_down_when_it_falls_silent_and_at_once_when_it_hangs_up() {
+    sim::run(0, async |world| {
+        let healthy = Healthy::new(world.clone()).await;
+        world.sleep(Duration::from_secs(7)).await;
+        healthy.report(|reports| reports.truncate(5)).await;
+        let status = healthy.check(Health::Error, "pg_waiting osd_down").await;
+        assert_eq!(
+            (status.pgs.waiting, status.messages[1].summary.as_str()),
+            (32, "down: osd.6 on node-1")
+        );
+
+        healthy.report(|_| {}).await;
+        healthy.check(Health::Ok, "").await;
+        world.kill(&world.host("osds"));
+        world.sleep(Duration::from_millis(100)).await;
+        healthy.check(Health::Error, "pg_waiting osd_down").await;
+    });
+}
+
+#[test]
+fn a_new_leader_vouches_only_for_what_it_has_heard_itself() {
+    sim::run(0, async |world| {
+        let healthy = Healthy::new(world.clone()).await;
+        let leader = healthy.cluster.leader().await;
+        world.crash(&healthy.cluster.host(leader));
+        healthy.check(Health::Warn, "pg_unknown osd_unknown monitor_down").await;
+        healthy.cluster.start(leader);
+        healthy.report(|_| {}).await;
+        healthy.cluster.until(|status| status.health == Health::Ok).await;
+    });
+}
+
+#[test]
+fn a_cluster_that_is_still_being_built_says_what_it_lacks() {
+    sim::run(0, async |world| {
+        let status = Cluster::found(world, MonitorCount::Three).await.admin.status().await.unwrap();
+        let remedies: Vec<&str> =
+            status.messages.iter().map(|message| message.remedy.as_str()).collect();
+        assert_eq!(
+            remedies,
+            ["join a node that has disks", "add 2 more with `shoal node join` on other hosts"]
+        );
+    });
+}
