@@ -1,0 +1,163 @@
+//! What the members of a group say to each other.
+//!
+//! Messages may be lost, repeated or late. Each belongs to one term, and is ignored in any other.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use prost::Message as _;
+use shoal_ops::codec::{EncodedPg, Malformed};
+use shoal_ops::request::position;
+use shoal_placement::{OsdId, PgId, Position, Term};
+
+use crate::{EncodedEntry, Entry, EntryId, Index};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// From the primary: make this term durable, then report.
+    Fence,
+    Report(Report),
+    /// From the primary: send your shard of this entry.
+    Fetch(Index),
+    Piece(Rc<Entry>),
+    /// From the primary: drop what follows `keep`; the term starts after `cut`. A repeat asks
+    /// whether everything up to `sent` has arrived.
+    Adopt {
+        keep: Index,
+        cut: Index,
+        sent: Index,
+    },
+    /// The answer to an [`Adopt`](Self::Adopt) when the log ends early, at this index.
+    Missing(Index),
+    Prepare {
+        entry: Rc<Entry>,
+        committed: Index,
+    },
+    /// The adopted log is durable up to this index.
+    Prepared(Index),
+    Commit(Index),
+}
+
+/// A member's durable log at the start of a term.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub committed: EntryId,
+    /// The term of each entry after the committed one.
+    pub prepared: Vec<Term>,
+}
+
+/// A message with its addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    pub pg: PgId,
+    pub term: Term,
+    pub from: (OsdId, Position),
+    pub to: (OsdId, Position),
+    pub message: Message,
+}
+
+#[derive(prost::Message)]
+struct Head {
+    #[prost(uint32, tag = "1")]
+    kind: u32,
+    #[prost(message, required, tag = "2")]
+    pg: EncodedPg,
+    #[prost(uint64, tag = "3")]
+    term: u64,
+    #[prost(uint32, tag = "4")]
+    from_osd: u32,
+    #[prost(uint32, tag = "5")]
+    from_position: u32,
+    #[prost(uint32, tag = "6")]
+    to_osd: u32,
+    #[prost(uint32, tag = "7")]
+    to_position: u32,
+    #[prost(uint64, tag = "8")]
+    index: u64,
+    #[prost(message, optional, tag = "9")]
+    entry: Option<EncodedEntry>,
+    /// The committed entry's term, then those of the prepared ones.
+    #[prost(uint64, repeated, tag = "10")]
+    terms: Vec<u64>,
+    #[prost(uint64, tag = "11")]
+    cut: u64,
+    #[prost(uint64, tag = "12")]
+    sent: u64,
+}
+
+impl Envelope {
+    /// Returns the header, and adds an entry's data to `pieces`.
+    pub fn encode(&self, pieces: &mut impl Extend<Bytes>) -> Bytes {
+        let mut head = Head {
+            pg: self.pg.into(),
+            term: self.term.0,
+            from_osd: self.from.0.0,
+            from_position: self.from.1.0.into(),
+            to_osd: self.to.0.0,
+            to_position: self.to.1.0.into(),
+            ..Head::default()
+        };
+        (head.kind, Index(head.index)) = match &self.message {
+            Message::Fence => (1, Index(0)),
+            Message::Report(Report { committed, prepared }) => {
+                head.terms = [committed.term].iter().chain(prepared).map(|term| term.0).collect();
+                (2, committed.index)
+            }
+            Message::Fetch(index) => (3, *index),
+            Message::Piece(entry) => {
+                head.entry = Some(entry.encode(pieces));
+                (4, Index(0))
+            }
+            Message::Adopt { keep, cut, sent } => {
+                (head.cut, head.sent) = (cut.0, sent.0);
+                (5, *keep)
+            }
+            Message::Missing(index) => (6, *index),
+            Message::Prepare { entry, committed } => {
+                head.entry = Some(entry.encode(pieces));
+                (7, *committed)
+            }
+            Message::Prepared(index) => (8, *index),
+            Message::Commit(index) => (9, *index),
+        };
+        head.encode_to_vec().into()
+    }
+
+    pub fn decode(head: Bytes, pieces: impl IntoIterator<Item = Bytes>) -> Result<Self, Malformed> {
+        let head = Head::decode(head)?;
+        let index = Index(head.index);
+        let entry = || {
+            let entry = head.entry.ok_or_else(|| Malformed::missing("the entry"))?;
+            Entry::decode(entry, &mut pieces.into_iter()).map(Rc::new)
+        };
+        let message = match head.kind {
+            1 => Message::Fence,
+            2 if index.0 > u64::MAX / 2 => {
+                return Err(Malformed(format!("no log reaches {index}")));
+            }
+            2 => {
+                let mut terms = head.terms.into_iter().map(Term);
+                let term = terms.next().ok_or_else(|| Malformed::missing("the committed term"))?;
+                Message::Report(Report {
+                    committed: EntryId { term, index },
+                    prepared: terms.collect(),
+                })
+            }
+            3 => Message::Fetch(index),
+            4 => Message::Piece(entry()?),
+            5 => Message::Adopt { keep: index, cut: Index(head.cut), sent: Index(head.sent) },
+            6 => Message::Missing(index),
+            7 => Message::Prepare { entry: entry()?, committed: index },
+            8 => Message::Prepared(index),
+            9 => Message::Commit(index),
+            kind => return Err(Malformed::unknown("a group's message", kind)),
+        };
+        Ok(Self {
+            pg: head.pg.try_into()?,
+            term: Term(head.term),
+            from: (OsdId(head.from_osd), position(head.from_position)?),
+            to: (OsdId(head.to_osd), position(head.to_position)?),
+            message,
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! Deciding, from every member's report, where the log stands at the start of a term.
+
+use std::fmt;
+
+use shoal_placement::{Position, Term};
+
+use crate::{EntryId, Index, Report};
+
+/// Why a group cannot go on with these members. Nothing has been changed or dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Halt {
+    /// This member has lost entries that others have already applied.
+    Behind(Position),
+    /// This member has committed entries that the newest log does not hold.
+    Diverged(Position),
+    /// Fewer than k members hold an entry that one of them has committed.
+    CutBelowCommit { cut: Index, committed: Index },
+    /// The disk has promised a later term than the map knows.
+    StaleMap { promised: Term },
+}
+
+impl fmt::Display for Halt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Behind(position) => write!(f, "shard {position} has lost committed writes"),
+            Self::Diverged(position) => {
+                write!(f, "shard {position} has another history than the rest")
+            }
+            Self::CutBelowCommit { cut, committed } => {
+                write!(
+                    f,
+                    "write {committed} is committed, but too few shards hold those after {cut}"
+                )
+            }
+            Self::StaleMap { promised } => {
+                write!(f, "the disk has seen epoch {promised}, which the monitors have lost")
+            }
+        }
+    }
+}
+
+pub(crate) struct Plan {
+    /// The end of the longest prefix that k members hold. It is committed; the rest is dropped.
+    pub cut: Index,
+    /// How much of its own log each member keeps, in the order of the reports.
+    pub keep: Vec<Index>,
+    /// Each entry that some member lacks, with k members that can supply it.
+    pub sources: Vec<(EntryId, Vec<Position>)>,
+}
+
+impl Report {
+    fn last(&self) -> EntryId {
+        let index = Index(self.committed.index.0 + self.prepared.len() as u64);
+        EntryId { term: self.prepared.last().copied().unwrap_or(self.committed.term), index }
+    }
+
+    fn term_at(&self, index: Index) -> Option<Term> {
+        match index.0.checked_sub(self.committed.index.0)? {
+            0 => Some(self.committed.term),
+            after => self.prepared.get(after as usize - 1).copied(),
+        }
+    }
+
+    /// The last index that both logs hold alike. Logs that agree on an entry agree on all before it.
+    fn agreement(&self, other: &Self) -> Option<Index> {
+        let mut own = (self.committed.index.0..=self.last().index.0).rev().map(Index);
+        own.find(|index| self.term_at(*index) == other.term_at(*index))
+    }
+}
+
+/// Sources are taken in the order of `reports`, so the primary's own should come first.
+pub(crate) fn plan(k: usize, reports: &[(Position, &Report)]) -> Result<Plan, Halt> {
+    let newest = reports.iter().map(|(_, report)| *report).max_by_key(|report| report.last());
+    let newest = newest.expect("the primary is a member");
+    let agreement = |(position, report): &(Position, &Report)| {
+        report.agreement(newest).ok_or(match report.last().index < newest.committed.index {
+            true => Halt::Behind(*position),
+            false => Halt::Diverged(*position),
+        })
+    };
+    let held = reports.iter().map(agreement).collect::<Result<Vec<_>, _>>()?;
+
+    // Not the prefix that all hold: one rotten tail would then erase an acknowledged write everywhere.
+    let mut longest_first = held.clone();
+    longest_first.sort_by(|a, b| b.cmp(a));
+    let (cut, shortest) = (longest_first[k - 1], longest_first[held.len() - 1]);
+    let committed =
+        reports.iter().map(|(_, report)| report.committed.index).max().unwrap_or_default();
+    if cut < committed {
+        return Err(Halt::CutBelowCommit { cut, committed });
+    }
+
+    let members = || reports.iter().zip(&held);
+    let mut sources = Vec::new();
+    for index in (shortest.0 + 1..=cut.0).map(Index) {
+        let holders = members()
+            .filter(|((_, report), held)| report.committed.index < index && index <= **held);
+        let holders: Vec<Position> = holders.map(|((position, _), _)| *position).take(k).collect();
+        if holders.len() < k {
+            let ((behind, _), _) =
+                members().find(|(_, held)| **held == shortest).expect("it is one of them");
+            return Err(Halt::Behind(*behind));
+        }
+        let term = newest.term_at(index).expect("the newest log holds all that others agree with");
+        sources.push((EntryId { term, index }, holders));
+    }
+    Ok(Plan { cut, keep: held.iter().map(|held| cut.min(*held)).collect(), sources })
+}
