@@ -1,12 +1,17 @@
 //! The handle on a cluster.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use shoal_io::Host;
+use shoal_monitor::Monitors;
 use shoal_placement::PoolId;
+use shoal_wire::Endpoint;
 
 use crate::backend::Backend;
-use crate::{Error, Namespace};
+use crate::cluster::Cluster;
+use crate::{Config, Error, Namespace};
 
 /// A connection to a cluster. Clones share it. It belongs to the reactor that made it.
 #[derive(Clone)]
@@ -14,8 +19,45 @@ pub struct Client {
     pub(crate) backend: Rc<dyn Backend>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// How long a call keeps trying. A group remembers a write for ten minutes, so a longer time
+    /// does not always spare a write from [`Error::OutcomeUnknown`].
+    pub timeout: Duration,
+    pub read_from: ReadFrom,
+}
+
+/// Where reads go. They are linearizable either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadFrom {
+    /// Each object is then cached once, and a read never meets a write in flight.
+    Primary,
+    /// Spreads the reads of a hot object over its copies.
+    AnyMember,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(60), read_from: ReadFrom::Primary }
+    }
+}
+
 impl Client {
-    /// Finds a pool by its name.
+    /// Fetches the map from the monitors. Connections to OSDs are made as they are needed.
+    pub async fn connect(host: &Host, config: &Config, options: Options) -> Result<Self, Error> {
+        let endpoint = Endpoint::new(host, config.credential.clone(), config.wire);
+        let monitors = Monitors::new(host, &endpoint, config.monitors.iter().copied());
+        let cluster = Cluster::new(endpoint, monitors, options);
+        cluster.latest_map().await?;
+        Ok(Self { backend: Rc::new(cluster) })
+    }
+
+    /// For a program that already talks to the monitors. It waits for nothing.
+    pub fn attach(endpoint: Endpoint, monitors: Monitors, options: Options) -> Self {
+        Self { backend: Rc::new(Cluster::new(endpoint, monitors, options)) }
+    }
+
+    /// Finds a pool by its name, asking the monitors.
     pub async fn pool_id(&self, name: &str) -> Result<PoolId, Error> {
         self.backend.pool_id(name).await
     }

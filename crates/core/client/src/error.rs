@@ -10,6 +10,9 @@ pub enum Error {
     Refused(#[from] Refusal),
     #[error("there is no pool {0}; `shoal pool ls` lists the pools")]
     NoSuchPool(String),
+    /// The cluster refuses the credential, or speaks no version of the protocol that we do.
+    #[error("{0}")]
+    NotAdmitted(String),
     /// The request found nobody to serve it in time. A write changed nothing, and never will.
     #[error("the cluster is unavailable: {0}; `shoal status` shows what is down")]
     Unavailable(String),

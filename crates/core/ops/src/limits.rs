@@ -41,11 +41,15 @@ pub fn check_extent(offset: u64, length: u64) -> Result<(), Refusal> {
     Ok(())
 }
 
+pub fn check_namespace(namespace: &[u8]) -> Result<(), Refusal> {
+    at_most("the namespace's length", namespace.len(), NAMESPACE_BYTES_MAX)
+}
+
 pub fn check_name(object: &ObjectName) -> Result<(), Refusal> {
     if object.name.is_empty() {
         return Err(Refusal::Invalid("the object's name is empty".into()));
     }
-    at_most("the namespace's length", object.namespace.len(), NAMESPACE_BYTES_MAX)?;
+    check_namespace(&object.namespace)?;
     at_most("the name's length", object.name.len(), NAME_BYTES_MAX)
 }
 

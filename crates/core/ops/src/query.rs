@@ -50,6 +50,19 @@ pub enum Answer {
     Page(Page),
 }
 
+impl Answer {
+    /// Whether this is the kind of answer that `query` gets.
+    pub fn fits(&self, query: &Query) -> bool {
+        match (self, query) {
+            (Self::Data(data), Query::Data { length, .. }) => data.len() as u64 <= *length,
+            (Self::Stat(_), Query::Stat)
+            | (Self::Value(_), Query::Attribute(_) | Query::Pair(_))
+            | (Self::Page(_), Query::Attributes | Query::Pairs { .. }) => true,
+            _ => false,
+        }
+    }
+}
+
 /// Keys and values in key order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Page {

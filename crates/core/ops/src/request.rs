@@ -63,10 +63,14 @@ pub enum Reply {
         more: bool,
     },
     Refused(Refusal),
-    /// Not served here and now: ask the primary, by a map of at least this epoch.
+    /// Not served here and now, and nothing was done: ask the primary, by a map of this epoch.
     Retry {
         epoch: Epoch,
         reason: String,
+    },
+    /// The term ended with the write undecided: ask again, by a map of this epoch.
+    Interrupted {
+        epoch: Epoch,
     },
     /// The group no longer knows whether it applied requests stamped up to here.
     Forgotten {
@@ -227,6 +231,7 @@ impl Reply {
             Self::Retry { epoch, reason } => {
                 (head.kind, head.number, head.reason) = (5, epoch.0, reason)
             }
+            Self::Interrupted { epoch } => (head.kind, head.number) = (7, epoch.0),
             Self::Forgotten { stamp } => (head.kind, head.number) = (6, stamp),
         }
         head.encode_to_vec().into()
@@ -243,6 +248,7 @@ impl Reply {
             }
             5 => Self::Retry { epoch: Epoch(head.number), reason: head.reason },
             6 => Self::Forgotten { stamp: head.number },
+            7 => Self::Interrupted { epoch: Epoch(head.number) },
             kind => return Err(Malformed::unknown("a reply", kind)),
         })
     }

@@ -1,0 +1,316 @@
+//! Talking to a real cluster: finding the OSD, and trying again until there is an answer.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use shoal_io::{Address, Host, Instant};
+use shoal_monitor::{MapWatch, Monitors};
+use shoal_ops::request::{Action, ClientId, KIND, Reply, Request, RequestId};
+use shoal_ops::{Answer, ObjectName, Query, Refusal, SnapshotId, Stat, Transaction};
+use shoal_placement::{ClusterMap, Epoch, NameHash, PgRecord, PoolId, Position};
+use shoal_wire::{Body, Callers, Endpoint, Service};
+
+use crate::backend::{Backend, Call};
+use crate::{Error, Options, ReadFrom};
+
+const BACKOFF_MIN: Duration = Duration::from_millis(5);
+const BACKOFF_MAX: Duration = Duration::from_millis(250);
+const LIST_PAGE_NAMES: u32 = 1000;
+
+pub(crate) struct Cluster {
+    host: Host,
+    monitors: Monitors,
+    watch: MapWatch,
+    callers: Callers,
+    options: Options,
+    id: ClientId,
+    sequence: Cell<u64>,
+    /// The writes that are still waited for.
+    unsettled: RefCell<BTreeSet<u64>>,
+    /// Added to the wall clock, to keep stamps above what groups have forgotten.
+    stamp_lead_ms: Cell<u64>,
+}
+
+/// One request, through all its attempts.
+struct Errand {
+    pool: PoolId,
+    hash: NameHash,
+    request: Request,
+    deadline: Instant,
+    /// Whether an attempt went out and was not answered, so that it may have taken effect.
+    in_doubt: bool,
+    /// The member to ask first, in place of the primary.
+    preferred: Option<Position>,
+    /// The members whose copy is damaged.
+    damaged: Vec<Position>,
+}
+
+/// Why an attempt must be made again, and the map that it needs.
+struct Setback(String, Epoch);
+
+/// Settles a write however its future ends.
+struct Unsettled<'a>(&'a Cluster, u64);
+
+impl Drop for Unsettled<'_> {
+    fn drop(&mut self) {
+        self.0.unsettled.borrow_mut().remove(&self.1);
+    }
+}
+
+impl Cluster {
+    pub fn new(endpoint: Endpoint, monitors: Monitors, options: Options) -> Self {
+        let host = endpoint.host().clone();
+        let id = ClientId(u128::from(host.random_u64()) << 64 | u128::from(host.random_u64()));
+        let (watch, callers) = (monitors.subscribe(), Callers::new(endpoint, Service::Object));
+        let monitors = monitors.with_patience(options.timeout);
+        let (sequence, unsettled, stamp_lead_ms) = Default::default();
+        Self { host, monitors, watch, callers, options, id, sequence, unsettled, stamp_lead_ms }
+    }
+
+    /// A map that is no older than this call.
+    pub async fn latest_map(&self) -> Result<Rc<ClusterMap>, Error> {
+        self.monitors.latest_map().await.map_err(|error| match error {
+            shoal_monitor::Error::NotAdmitted { .. } => Error::NotAdmitted(error.to_string()),
+            error => Error::Unavailable(error.to_string()),
+        })
+    }
+
+    /// The map, fetched anew if it lacks the pool, which may be new.
+    async fn map_with(&self, pool: PoolId) -> Result<Rc<ClusterMap>, Error> {
+        let mut map = self.watch.current();
+        if map.pool(pool).is_none() {
+            map = Box::pin(self.latest_map()).await?;
+        }
+        map.pool(pool).ok_or_else(|| Error::NoSuchPool(pool.to_string()))?;
+        Ok(map)
+    }
+
+    fn stamp(&self) -> u64 {
+        let now = self.host.wall().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        (now.as_millis() as u64).saturating_add(self.stamp_lead_ms.get())
+    }
+
+    async fn errand(
+        &self,
+        pool: PoolId,
+        hash: NameHash,
+        object: ObjectName,
+        action: Action,
+    ) -> Result<Errand, Error> {
+        let map = self.map_with(pool).await?;
+        let (pg, record) = map.locate(pool, hash).expect("the map has the pool");
+        let anywhere =
+            self.options.read_from == ReadFrom::AnyMember && matches!(action, Action::Read(_));
+        let preferred = anywhere
+            .then(|| Position((self.host.random_u64() % record.members.len() as u64) as u8));
+        let (osd, position, epoch) = (record.primary_osd(), record.primary, map.epoch());
+        let request =
+            Request { osd, pg, position, epoch, snapshot: SnapshotId::NONE, object, action };
+        let deadline = self.host.now() + self.options.timeout;
+        Ok(Errand {
+            pool,
+            hash,
+            request,
+            deadline,
+            in_doubt: false,
+            preferred,
+            damaged: Vec::new(),
+        })
+    }
+
+    /// Makes attempts until one gets a final reply.
+    async fn run(&self, errand: &mut Errand) -> Result<Reply, Error> {
+        let mut backoff = BACKOFF_MIN;
+        loop {
+            let map = self.map_with(errand.pool).await?;
+            let Setback(reason, epoch) = match self.attempt(&map, errand).await {
+                Ok(Reply::Refused(refusal)) => return Err(refusal.into()),
+                Ok(reply) => return Ok(reply),
+                Err(setback) => setback,
+            };
+            if self.host.now() >= errand.deadline {
+                return Err(errand.give_up(reason));
+            }
+            // A member that turned a read away leaves the primary to ask at once.
+            if errand.preferred.take().is_none() {
+                let newer = self.watch.at_least(epoch.max(map.next_epoch()));
+                let jitter = backoff.mul_f32((self.host.random_u64() % 256) as f32 / 256.0);
+                drop(self.host.timeout(backoff + jitter, newer).await);
+                backoff = BACKOFF_MAX.min(backoff * 2);
+            }
+        }
+    }
+
+    async fn attempt(&self, map: &ClusterMap, errand: &mut Errand) -> Result<Reply, Setback> {
+        let (pg, record) = map.locate(errand.pool, errand.hash).expect("the map has the pool");
+        let position = errand.choose(record).unwrap_or(record.primary);
+        let osd = record.member(position).expect("a member was chosen");
+        let setback =
+            |why: &dyn std::fmt::Display| Setback(format!("osd.{osd} {why}"), map.epoch());
+        let address =
+            map.osd(osd).and_then(|osd| osd.address).ok_or_else(|| setback(&"has never run"))?;
+        let request = &mut errand.request;
+        (request.osd, request.pg, request.position, request.epoch) =
+            (osd, pg, position, map.epoch());
+
+        let was_in_doubt = errand.in_doubt;
+        let exchange = async {
+            let caller = self.callers.get(Address::new(address.socket, address.lane)).await?;
+            let mut body = Body::new();
+            let head = errand.request.encode(&mut body);
+            errand.in_doubt = true;
+            caller.call(KIND, head, body).await
+        };
+        let superseded = async {
+            let mut epoch = map.epoch();
+            loop {
+                let newer = self.watch.changed(epoch).await;
+                if newer.record(pg) != Some(record) {
+                    return;
+                }
+                epoch = newer.epoch();
+            }
+        };
+        let message = tokio::select! {
+            biased;
+            message = exchange => message.map_err(|error| setback(&format_args!("cannot be reached: {error}")))?,
+            () = superseded => return Err(setback(&"began a new term before it answered")),
+            () = self.host.sleep_until(errand.deadline) => return Err(setback(&"did not answer in time")),
+        };
+        match Reply::decode(message.head, message.body)
+            .map_err(|error| setback(&format_args!("sent a {error}")))?
+        {
+            Reply::Retry { epoch, reason } => {
+                errand.in_doubt = was_in_doubt;
+                Err(Setback(reason, epoch))
+            }
+            Reply::Interrupted { epoch } => {
+                Err(Setback(format!("group {pg} began a new term"), epoch))
+            }
+            Reply::Forgotten { stamp } if !was_in_doubt => {
+                // No attempt can have taken effect, so the request may start afresh.
+                errand.in_doubt = false;
+                self.restamp(&mut errand.request, stamp);
+                Err(setback(&"took the request for an old one"))
+            }
+            Reply::Refused(Refusal::Damaged(damage))
+                if errand.may_read_elsewhere(record, position) =>
+            {
+                tracing::warn!("osd.{osd} holds damaged data, so another copy is read: {damage}");
+                Err(setback(&format_args!("holds damaged data: {damage}")))
+            }
+            reply => Ok(reply),
+        }
+    }
+
+    fn restamp(&self, request: &mut Request, forgotten: u64) {
+        let behind_ms = forgotten.saturating_add(1).saturating_sub(self.stamp());
+        self.stamp_lead_ms.set(self.stamp_lead_ms.get().saturating_add(behind_ms));
+        if let Action::Write(id, _) = &mut request.action {
+            id.stamp = self.stamp();
+        }
+    }
+}
+
+impl Errand {
+    fn choose(&self, record: &PgRecord) -> Option<Position> {
+        let all = record.osds().map(|(position, _)| position);
+        let mut ranked = self.preferred.into_iter().chain([record.primary]).chain(all);
+        ranked
+            .find(|position| record.member(*position).is_some() && !self.damaged.contains(position))
+    }
+
+    /// Notes a damaged copy, if this is a read and another copy is left to try.
+    fn may_read_elsewhere(&mut self, record: &PgRecord, damaged: Position) -> bool {
+        self.damaged.push(damaged);
+        matches!(self.request.action, Action::Read(_)) && self.choose(record).is_some()
+    }
+
+    fn give_up(&self, reason: String) -> Error {
+        match self.request.action {
+            Action::Write(..) if self.in_doubt => Error::OutcomeUnknown(reason),
+            _ => Error::Unavailable(reason),
+        }
+    }
+
+    fn misanswered(&self) -> Error {
+        self.give_up(format!("the reply of osd.{} does not fit the request", self.request.osd))
+    }
+}
+
+impl Backend for Cluster {
+    fn pool_id<'a>(&'a self, name: &'a str) -> Call<'a, PoolId> {
+        Box::pin(async move {
+            let id = self.latest_map().await?.pool_by_name(name).map(|pool| pool.id);
+            id.ok_or_else(|| Error::NoSuchPool(format!("{name:?}")))
+        })
+    }
+
+    fn read(&self, pool: PoolId, object: ObjectName, queries: Vec<Query>) -> Call<'_, Vec<Answer>> {
+        Box::pin(async move {
+            let mut errand =
+                self.errand(pool, object.name_hash(), object, Action::Read(queries)).await?;
+            match (self.run(&mut errand).await?, &errand.request.action) {
+                (Reply::Read(answers), Action::Read(queries))
+                    if answers.len() == queries.len()
+                        && answers
+                            .iter()
+                            .zip(queries)
+                            .all(|(answer, query)| answer.fits(query)) =>
+                {
+                    Ok(answers)
+                }
+                _ => Err(errand.misanswered()),
+            }
+        })
+    }
+
+    fn write(
+        &self,
+        pool: PoolId,
+        object: ObjectName,
+        transaction: Transaction,
+    ) -> Call<'_, Option<Stat>> {
+        Box::pin(async move {
+            let sequence = self.sequence.replace(self.sequence.get() + 1);
+            self.unsettled.borrow_mut().insert(sequence);
+            let _unsettled = Unsettled(self, sequence);
+            let settled_below = self.unsettled.borrow().first().copied().unwrap_or(sequence);
+            let id = RequestId { client: self.id, sequence, stamp: self.stamp(), settled_below };
+            let deletes = transaction.deletes();
+            let mut errand = self
+                .errand(pool, object.name_hash(), object, Action::Write(id, transaction))
+                .await?;
+            match self.run(&mut errand).await? {
+                Reply::Written(stat) if stat.is_none() == deletes => Ok(stat),
+                Reply::Forgotten { .. } => {
+                    Err(errand.give_up("its group no longer remembers it".into()))
+                }
+                _ => Err(errand.misanswered()),
+            }
+        })
+    }
+
+    fn list(&self, pool: PoolId, mut after: ObjectName) -> Call<'_, Vec<Bytes>> {
+        Box::pin(async move {
+            let mut hash = if after.name.is_empty() { NameHash(0) } else { after.name_hash() };
+            loop {
+                let mut errand = self
+                    .errand(pool, hash, after.clone(), Action::List { limit: LIST_PAGE_NAMES })
+                    .await?;
+                match self.run(&mut errand).await? {
+                    Reply::Listed { names, .. } if !names.is_empty() => return Ok(names),
+                    Reply::Listed { more: false, .. } => {}
+                    _ => return Err(errand.misanswered()),
+                }
+                let Some(next) = errand.request.pg.hashes().end().0.checked_add(1) else {
+                    return Ok(Vec::new());
+                };
+                (hash, after.name) = (NameHash(next), Bytes::new());
+            }
+        })
+    }
+}

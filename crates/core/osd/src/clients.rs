@@ -1,0 +1,172 @@
+//! The connections of clients: admitting requests, checking them, and answering.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use shoal_ops::request::{Action, KIND, Reply, Request};
+use shoal_ops::{Query, Refusal, SnapshotId, limits};
+use shoal_pg::State;
+use shoal_store::Shard;
+use shoal_wire::{Body, Connection, Message, Sender};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::osd::Osd;
+use crate::replica::Replica;
+use crate::service::Service;
+use crate::{read, write};
+
+/// The memory that a reactor gives to requests in progress and the answers that they are reading.
+/// Beyond it, connections are not read.
+const REQUEST_BYTES_MAX: usize = 64 << 20;
+/// What a request is taken to cost beyond its own bytes and its answer's data.
+const REQUEST_OVERHEAD_BYTES: usize = 4096;
+
+/// The right to answer one request.
+pub(crate) struct Responder {
+    sender: Sender,
+    id: u64,
+    _memory: OwnedSemaphorePermit,
+}
+
+impl Responder {
+    pub fn reply(self, reply: Reply) {
+        let mut body = Body::new();
+        self.sender.send(Message { kind: KIND, id: self.id, head: reply.encode(&mut body), body });
+    }
+}
+
+pub(crate) async fn serve(service: Rc<Service>) {
+    let mut acceptor = service.endpoint.accept(shoal_wire::Service::Object);
+    let memory = Arc::new(Semaphore::new(REQUEST_BYTES_MAX));
+    loop {
+        let connection = acceptor.next().await;
+        service.host.spawn(converse(service.clone(), memory.clone(), connection)).detach();
+    }
+}
+
+async fn converse(service: Rc<Service>, memory: Arc<Semaphore>, connection: Connection) {
+    let (sender, mut receiver) = connection.split();
+    while let Ok(message) = receiver.recv().await {
+        let (id, bytes) = (message.id, message.head.len() + message.body_len());
+        let request = match message.kind {
+            KIND => Request::decode(message.head, message.body).map_err(|error| error.to_string()),
+            kind => Err(format!("requests of kind {kind} are unknown to this version")),
+        };
+        match request {
+            Ok(request) => {
+                let cost = (REQUEST_OVERHEAD_BYTES + bytes).saturating_add(answer_bytes(&request));
+                let permit =
+                    memory.clone().acquire_many_owned(cost.min(REQUEST_BYTES_MAX / 2) as u32).await;
+                let client = Responder {
+                    sender: sender.clone(),
+                    id,
+                    _memory: permit.expect("it is never closed"),
+                };
+                service.host.spawn(handle(service.clone(), request, client)).detach();
+            }
+            Err(error) => sender.send(Message::rejection(id, error)),
+        }
+        sender.ready().await;
+    }
+}
+
+/// About how large the answer can be.
+fn answer_bytes(request: &Request) -> usize {
+    let of_query = |query: &Query| match query {
+        Query::Data { length, .. } => *length as usize,
+        Query::Pairs { limit, .. } => limits::PAGE_BYTES_MAX.min(*limit as usize * 1024),
+        _ => 0,
+    };
+    match &request.action {
+        Action::Read(queries) => queries.iter().map(of_query).fold(0, usize::saturating_add),
+        Action::Write(..) => 0,
+        Action::List { .. } => limits::PAGE_BYTES_MAX,
+    }
+}
+
+async fn handle(service: Rc<Service>, request: Request, client: Responder) {
+    let arrived = service.host.now();
+    let target = match locate(&service, &request).await {
+        Ok(target) => target,
+        Err(reply) => return client.reply(reply),
+    };
+    let Request { object, action, .. } = request;
+    let reply = match action {
+        Action::Write(id, transaction) => {
+            return write::write(&target, object, id, transaction, client).await;
+        }
+        Action::Read(queries) => read::read(&target, arrived, &object, &queries).await,
+        Action::List { limit } => read::list(&target, arrived, &object, limit).await,
+    };
+    client.reply(reply.unwrap_or_else(|reply| reply));
+}
+
+/// The replica that a request is for.
+pub(crate) struct Target<'a> {
+    pub service: &'a Rc<Service>,
+    pub osd: Rc<Osd>,
+    pub shard: Shard,
+}
+
+fn retry(service: &Service, reason: String) -> Reply {
+    Reply::Retry { epoch: service.epoch(), reason }
+}
+
+impl Target<'_> {
+    /// Turns the request away, having done nothing.
+    pub fn retry(&self, why: impl std::fmt::Display) -> Reply {
+        retry(self.service, format!("group {} on osd.{} {why}", self.shard.pg, self.osd.id))
+    }
+
+    /// Looks at the replica, if it is active at this moment.
+    pub fn if_active<T>(
+        &self,
+        look: impl FnOnce(&Replica) -> Result<T, Reply>,
+    ) -> Result<T, Reply> {
+        let found = self.osd.inspect(self.shard.pg, |replica| match replica.group.state() {
+            _ if replica.shard != self.shard => Err(self.retry("holds another shard")),
+            State::Active => look(replica),
+            State::Peering => Err(self.retry("is waiting for its members")),
+            State::Halted(halt) => Err(self.retry(format_args!("has halted: {halt}"))),
+        });
+        found.unwrap_or_else(|| Err(self.retry("is not served there")))
+    }
+}
+
+/// Checks a request, and gives its group a moment to become active.
+async fn locate<'a>(service: &'a Rc<Service>, request: &Request) -> Result<Target<'a>, Reply> {
+    validate(request).map_err(Reply::Refused)?;
+    if !service.reach(request.epoch).await {
+        return Err(retry(
+            service,
+            format!("osd.{} has not seen epoch {}", request.osd, request.epoch),
+        ));
+    }
+    let osd = service
+        .osd(request.osd)
+        .ok_or_else(|| retry(service, format!("osd.{} has stopped", request.osd)))?;
+    service
+        .wait_for(|| (osd.inspect(request.pg, Replica::is_peering) != Some(true)).then_some(()))
+        .await;
+    Ok(Target { service, osd, shard: Shard { pg: request.pg, position: request.position } })
+}
+
+/// These refusals depend on the request alone, so every repeat of it gets the same one.
+fn validate(Request { pg, snapshot, object, action, .. }: &Request) -> Result<(), Refusal> {
+    if *snapshot != SnapshotId::NONE {
+        return Err(Refusal::Unsupported("this version keeps no snapshots".into()));
+    }
+    match action {
+        Action::List { .. } if object.name.is_empty() => {
+            return limits::check_namespace(&object.namespace);
+        }
+        Action::List { .. } => {}
+        Action::Read(queries) => limits::check_queries(queries)?,
+        Action::Write(_, transaction) => limits::check_transaction(transaction)?,
+    }
+    limits::check_name(object)?;
+    if !pg.hashes().contains(&object.name_hash()) {
+        return Err(Refusal::Invalid(format!("{object} does not belong to group {pg}")));
+    }
+    Ok(())
+}

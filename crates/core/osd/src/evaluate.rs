@@ -1,0 +1,234 @@
+//! Turns a transaction into absolute edits and the object's new summary, against prepared state.
+//!
+//! Only the primary does this. The other members apply the edits without looking anything up.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use shoal_ops::{Answer, Change, Check, Edit, KeyRange, ObjectName, Page, Query, Refusal, Stat};
+use shoal_ops::{Transaction, limits};
+use shoal_store::{Shard, Store, View};
+
+pub(crate) struct Evaluated {
+    /// Its version and time are still the old ones.
+    pub stat: Option<Stat>,
+    pub edits: Vec<Edit>,
+}
+
+/// The caller keeps other transactions off the object until the result is prepared.
+pub(crate) async fn evaluate(
+    store: &Store,
+    shard: Shard,
+    object: &ObjectName,
+    transaction: Transaction,
+) -> Result<Evaluated, Refusal> {
+    let mut stored = Stored { store, shard, object, exists: true };
+    let stat = match stored.ask(&[Query::Stat]).await {
+        Ok(answers) => answers
+            .into_iter()
+            .find_map(|answer| if let Answer::Stat(stat) = answer { Some(stat) } else { None }),
+        Err(Refusal::NotFound) => None,
+        Err(refusal) => return Err(refusal),
+    };
+    stored.exists = stat.is_some();
+    for (place, check) in transaction.checks.iter().enumerate() {
+        if !stored.holds(stat.as_ref(), check).await? {
+            return Err(Refusal::CheckFailed(place as u32));
+        }
+    }
+
+    let deletes = transaction.deletes();
+    let edits = Vec::with_capacity(transaction.changes.len());
+    let mut draft = Draft {
+        stored,
+        stat: stat.unwrap_or_default(),
+        edits,
+        pairs: BTreeMap::new(),
+        attributes: None,
+        removed: (0, 0),
+    };
+    draft.look_up_pairs(&transaction.changes).await?;
+    for change in transaction.changes {
+        match change {
+            Change::Edit(edit) => draft.edit(edit).await?,
+            Change::Append(data) => {
+                draft.edit(Edit::Write { offset: draft.stat.size, data }).await?
+            }
+            Change::RemovePairs(range) => draft.remove_pairs(range).await?,
+        }
+    }
+    let attribute_bytes =
+        draft.attributes.iter().flatten().map(|(name, length)| name.len() + length).sum();
+    limits::at_most(
+        "the size of the object's attributes",
+        attribute_bytes,
+        limits::ATTRIBUTES_BYTES_MAX,
+    )?;
+    Ok(Evaluated { stat: (!deletes).then_some(draft.stat), edits: draft.edits })
+}
+
+/// The object as the transaction finds it.
+struct Stored<'a> {
+    store: &'a Store,
+    shard: Shard,
+    object: &'a ObjectName,
+    exists: bool,
+}
+
+impl Stored<'_> {
+    async fn ask(&self, queries: &[Query]) -> Result<Vec<Answer>, Refusal> {
+        self.store.read(self.shard, self.object, View::Prepared, queries).await
+    }
+
+    /// `None` if the object is absent.
+    async fn answer(&self, query: Query) -> Result<Option<Answer>, Refusal> {
+        Ok(if self.exists { self.ask(&[query]).await?.pop() } else { None })
+    }
+
+    async fn value(&self, query: Query) -> Result<Option<Bytes>, Refusal> {
+        Ok(if let Some(Answer::Value(value)) = self.answer(query).await? { value } else { None })
+    }
+
+    async fn page(&self, query: Query) -> Result<Page, Refusal> {
+        Ok(if let Some(Answer::Page(page)) = self.answer(query).await? {
+            page
+        } else {
+            Page::default()
+        })
+    }
+
+    async fn holds(&self, stat: Option<&Stat>, check: &Check) -> Result<bool, Refusal> {
+        Ok(match check {
+            Check::Exists => stat.is_some(),
+            Check::Absent => stat.is_none(),
+            Check::Version(version) => stat.is_some_and(|stat| stat.version == *version),
+            Check::Attribute { name, value } => {
+                self.value(Query::Attribute(name.clone())).await? == *value
+            }
+            Check::Pair { key, value } => self.value(Query::Pair(key.clone())).await? == *value,
+            Check::NoPairs(range) => {
+                self.page(Query::Pairs { range: range.clone(), limit: 1 }).await?.pairs.is_empty()
+            }
+            Check::Data { offset, data } => {
+                let query = Query::Data { offset: *offset, length: data.len() as u64 };
+                let found = if let Some(Answer::Data(found)) = self.answer(query).await? {
+                    found
+                } else {
+                    Bytes::new()
+                };
+                let (within, beyond) = data.split_at(found.len());
+                *within == *found && beyond.iter().all(|byte| *byte == 0)
+            }
+        })
+    }
+}
+
+/// The object part-way through the transaction.
+struct Draft<'a> {
+    stored: Stored<'a>,
+    stat: Stat,
+    edits: Vec<Edit>,
+    /// The length of the value of each key that the transaction touches, or `None` while unset.
+    pairs: BTreeMap<Bytes, Option<usize>>,
+    /// The length of each attribute, once the transaction touches one.
+    attributes: Option<BTreeMap<Bytes, usize>>,
+    /// The number of keys that ranges have removed, and their length.
+    removed: (usize, usize),
+}
+
+impl Draft<'_> {
+    /// Learns the present length of every pair that is set or removed by name.
+    async fn look_up_pairs(&mut self, changes: &[Change]) -> Result<(), Refusal> {
+        if self.stat.pair_count == 0 {
+            return Ok(());
+        }
+        for change in changes {
+            if let Change::Edit(Edit::SetPair { key, .. } | Edit::RemovePair(key)) = change {
+                let value = self.stored.value(Query::Pair(key.clone())).await?;
+                self.pairs.insert(key.clone(), value.map(|value| value.len()));
+            }
+        }
+        Ok(())
+    }
+
+    async fn edit(&mut self, edit: Edit) -> Result<(), Refusal> {
+        match &edit {
+            Edit::Write { data, .. } if data.is_empty() => return Ok(()),
+            Edit::Write { offset, data } => {
+                limits::check_extent(*offset, data.len() as u64)?;
+                self.stat.size = self.stat.size.max(offset + data.len() as u64);
+            }
+            Edit::Zero { .. } => {}
+            Edit::Truncate(size) if *size == self.stat.size => return Ok(()),
+            Edit::Truncate(size) => self.stat.size = *size,
+            Edit::SetAttribute { name, value } => {
+                drop(self.attributes().await?.insert(name.clone(), value.len()))
+            }
+            Edit::RemoveAttribute(name) => drop(self.attributes().await?.remove(name)),
+            Edit::SetPair { key, value } => self.resize_pair(key, Some(value.len())),
+            Edit::RemovePair(key) => self.resize_pair(key, None),
+            Edit::Delete => {
+                (self.stat, self.attributes, self.stored.exists) = (Stat::default(), None, false);
+                self.pairs.clear();
+            }
+        }
+        self.edits.push(edit);
+        Ok(())
+    }
+
+    async fn attributes(&mut self) -> Result<&mut BTreeMap<Bytes, usize>, Refusal> {
+        if self.attributes.is_none() {
+            let stored = self.stored.page(Query::Attributes).await?.pairs;
+            self.attributes =
+                Some(stored.into_iter().map(|(name, value)| (name, value.len())).collect());
+        }
+        Ok(self.attributes.get_or_insert_default())
+    }
+
+    fn resize_pair(&mut self, key: &Bytes, length: Option<usize>) {
+        if let Some(old) = self.pairs.insert(key.clone(), length).flatten() {
+            self.stat.pair_count -= 1;
+            self.stat.pair_bytes -= (key.len() + old) as u64;
+        }
+        if let Some(new) = length {
+            self.stat.pair_count += 1;
+            self.stat.pair_bytes += (key.len() + new) as u64;
+        }
+    }
+
+    async fn remove_pairs(&mut self, range: KeyRange) -> Result<(), Refusal> {
+        let mut rest = Some(range.clone()).filter(|range| !range.is_empty());
+        while let Some(range) = rest {
+            let page = self
+                .stored
+                .page(Query::Pairs { range: range.clone(), limit: limits::PAGE_ITEMS_MAX })
+                .await?;
+            rest = page.pairs.last().filter(|_| page.more).map(|(key, _)| range.after(key));
+            for (key, value) in page.pairs {
+                // The key is copied so that it does not keep the whole page alive.
+                let key = Bytes::copy_from_slice(&key);
+                if self.pairs.entry(key.clone()).or_insert(Some(value.len())).is_some() {
+                    self.remove_ranged(key)?;
+                }
+            }
+        }
+        let touched =
+            self.pairs.range(range.start.clone()..).take_while(|(key, _)| range.contains(key));
+        let added: Vec<Bytes> =
+            touched.filter(|(_, length)| length.is_some()).map(|(key, _)| key.clone()).collect();
+        added.into_iter().try_for_each(|key| self.remove_ranged(key))
+    }
+
+    fn remove_ranged(&mut self, key: Bytes) -> Result<(), Refusal> {
+        self.removed = (self.removed.0 + 1, self.removed.1 + key.len());
+        limits::at_most("the number of pairs removed", self.removed.0, limits::REMOVED_PAIRS_MAX)?;
+        limits::at_most(
+            "the size of the keys removed",
+            self.removed.1,
+            limits::METADATA_BYTES_MAX,
+        )?;
+        self.resize_pair(&key, None);
+        self.edits.push(Edit::RemovePair(key));
+        Ok(())
+    }
+}

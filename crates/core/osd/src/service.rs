@@ -1,0 +1,199 @@
+//! The state that a reactor's OSDs share, and their life: boot, following the map, and stopping.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use shoal_io::{Address, Host};
+use shoal_monitor::{MapWatch, Monitors, OsdBoot};
+use shoal_placement::{ClusterMap, Epoch, OsdId, Uuid};
+use shoal_store::{Fatal, Store};
+use shoal_wire::{Endpoint, Identity};
+use tokio::sync::Notify;
+
+use crate::leases::Leases;
+use crate::osd::Osd;
+use crate::peers::Peers;
+use crate::{clients, leases, peers, report};
+
+/// How long a message waits for a map, a term or a lease before its sender must try again.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
+
+/// An open store, with the names under which the monitors know it.
+pub struct Disk {
+    pub id: OsdId,
+    pub uuid: Uuid,
+    pub store: Store,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the monitors refuse to boot the OSDs: {0}")]
+    Boot(#[from] shoal_monitor::Error),
+    #[error("osd.{0} has stopped: {1}")]
+    Stopped(OsdId, Fatal),
+}
+
+pub(crate) struct Service {
+    pub host: Host,
+    pub endpoint: Endpoint,
+    /// The map that every OSD here has acted on.
+    map: RefCell<Rc<ClusterMap>>,
+    osds: RefCell<BTreeMap<OsdId, Rc<Osd>>>,
+    pub peers: Peers,
+    pub leases: Leases,
+    /// Signals a new map, or a group that changed its state.
+    pub changed: Notify,
+    /// Set when the monitors should hear of a change without waiting for the next report.
+    pub report_due: Cell<bool>,
+}
+
+/// Runs these OSDs on this reactor, whose `endpoint` listens at `address`.
+///
+/// It waits for the monitors for as long as it takes. An OSD whose disk fails stops alone, and
+/// this returns when none is left.
+pub async fn serve(
+    endpoint: Endpoint,
+    address: Address,
+    monitors: Monitors,
+    disks: Vec<Disk>,
+) -> Error {
+    assert!(!disks.is_empty());
+    let host = endpoint.host().clone();
+    let leases = Leases::new(&endpoint);
+    let watch = monitors.subscribe();
+    let map = match boot(&host, &monitors, &watch, address, &disks).await {
+        Ok(map) => map,
+        Err(error) => return error.into(),
+    };
+    let osds = join_all(disks.into_iter().map(Osd::recover)).await;
+    let service = Rc::new(Service {
+        host: host.clone(),
+        endpoint,
+        map: RefCell::new(map.clone()),
+        osds: RefCell::new(osds.iter().map(|osd| (osd.id, osd.clone())).collect()),
+        peers: Peers::default(),
+        leases,
+        changed: Notify::new(),
+        report_due: Cell::new(true),
+    });
+    service.adopt(map);
+
+    let _tasks = [
+        host.spawn(service.clone().follow(watch)),
+        host.spawn(clients::serve(service.clone())),
+        host.spawn(peers::serve(service.clone())),
+        host.spawn(leases::serve(service.clone())),
+        host.spawn(report::run(service.clone(), monitors)),
+    ];
+    let running = osds.into_iter().map(|osd| host.spawn(service.clone().run(osd)));
+    let mut failures = join_all(running.collect::<Vec<_>>()).await;
+    service.peers.close();
+    failures.swap_remove(0)
+}
+
+/// Returns a map in which every group of these OSDs has a term that they have never acted in.
+async fn boot(
+    host: &Host,
+    monitors: &Monitors,
+    watch: &MapWatch,
+    address: Address,
+    disks: &[Disk],
+) -> Result<Rc<ClusterMap>, shoal_monitor::Error> {
+    let osds: Vec<_> =
+        disks.iter().map(|disk| OsdBoot { osd: disk.id, uuid: disk.uuid, address }).collect();
+    loop {
+        match monitors.boot_osds(&osds).await {
+            Ok(epoch) => return Ok(watch.at_least(epoch).await),
+            Err(error @ shoal_monitor::Error::Unavailable { .. }) => {
+                tracing::warn!("waiting for the monitors: {error}")
+            }
+            Err(error) => return Err(error),
+        }
+        host.sleep(PATIENCE).await;
+    }
+}
+
+impl Service {
+    pub fn map(&self) -> Rc<ClusterMap> {
+        self.map.borrow().clone()
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.map.borrow().epoch()
+    }
+
+    pub fn osd(&self, id: OsdId) -> Option<Rc<Osd>> {
+        self.osds.borrow().get(&id).cloned()
+    }
+
+    pub fn osds(&self) -> Vec<Rc<Osd>> {
+        self.osds.borrow().values().cloned().collect()
+    }
+
+    /// Where an OSD last booted.
+    pub fn address_of(&self, osd: OsdId) -> Option<Address> {
+        let address = self.map.borrow().osd(osd)?.address?;
+        Some(Address::new(address.socket, address.lane))
+    }
+
+    /// Whether `peer` is the node that holds `osd`, and so may speak for it.
+    pub fn speaks_for(&self, peer: &Identity, osd: OsdId) -> bool {
+        self.map.borrow().osd(osd).is_some_and(|osd| *peer == Identity::Node(osd.node.0))
+    }
+
+    /// Looks again after each change until `find` finds something, for [`PATIENCE`] at most.
+    pub async fn wait_for<T>(&self, mut find: impl FnMut() -> Option<T>) -> Option<T> {
+        if let Some(found) = find() {
+            return Some(found);
+        }
+        let search = async {
+            loop {
+                self.changed.notified().await;
+                if let Some(found) = find() {
+                    return found;
+                }
+            }
+        };
+        self.host.timeout(PATIENCE, pin!(search)).await.ok()
+    }
+
+    /// Whether the map reached `epoch` in time.
+    pub async fn reach(&self, epoch: Epoch) -> bool {
+        self.wait_for(|| (self.epoch() >= epoch).then_some(())).await.is_some()
+    }
+
+    pub fn note_change(&self) {
+        self.report_due.set(true);
+        self.changed.notify_waiters();
+    }
+
+    async fn follow(self: Rc<Self>, watch: MapWatch) {
+        loop {
+            let map = watch.changed(self.epoch()).await;
+            self.adopt(map);
+        }
+    }
+
+    /// Never waits, so no request sees a map that the groups have not acted on.
+    fn adopt(self: &Rc<Self>, map: Rc<ClusterMap>) {
+        self.map.replace(map.clone());
+        for osd in self.osds() {
+            osd.adopt(self, &map);
+        }
+        peers::relink(self);
+        self.note_change();
+    }
+
+    async fn run(self: Rc<Self>, osd: Rc<Osd>) -> Error {
+        let error = Error::Stopped(osd.id, osd.run(&self).await);
+        tracing::error!("{error}");
+        self.osds.borrow_mut().remove(&osd.id);
+        osd.abandon(&self);
+        self.note_change();
+        error
+    }
+}

@@ -1,0 +1,147 @@
+//! The primary's handling of a transaction, up to the point where the protocol takes over.
+
+use std::rc::Rc;
+use std::time::SystemTime;
+
+use shoal_ops::request::{Reply, RequestId};
+use shoal_ops::{Change, Edit, ObjectName, Refusal, SnapshotId, Transaction, Version};
+use shoal_pg::{Entry, EntryId, Index, Receipt, Seen, Update};
+use shoal_placement::OsdId;
+use tokio::sync::Mutex;
+
+use crate::clients::{Responder, Target};
+use crate::evaluate::{Evaluated, evaluate};
+use crate::replica::Replica;
+
+/// How many undecided entries a group may have. A new term must send them all again.
+const PREPARED_ENTRIES_MAX: usize = 1024;
+/// No clock is this far ahead. A stamp near the top of the range would leave no higher one to use.
+const STAMP_LEAD_MS_MAX: u64 = 1000 * 365 * 24 * 3600 * 1000;
+
+/// Lets one transaction at a time look at an object and be prepared. They commit side by side.
+pub(crate) struct Admission(Vec<Mutex<()>>);
+
+impl Admission {
+    pub fn new() -> Self {
+        Self((0..1024).map(|_| Mutex::new(())).collect())
+    }
+
+    fn turn(&self, object: &ObjectName) -> &Mutex<()> {
+        &self.0[object.name_hash().0 as usize % self.0.len()]
+    }
+}
+
+pub(crate) async fn write(
+    target: &Target<'_>,
+    object: ObjectName,
+    id: RequestId,
+    transaction: Transaction,
+    client: Responder,
+) {
+    match prepare(target, object, id, transaction).await {
+        Ok(index) => {
+            let replied = target
+                .osd
+                .update(target.service, target.shard.pg, |replica| replica.reply_at(index, client));
+            replied.expect("nothing has waited since the entry was prepared");
+        }
+        Err(reply) => client.reply(reply),
+    }
+}
+
+/// Returns the place of the request's entry, which is prepared and not yet committed.
+async fn prepare(
+    target: &Target<'_>,
+    object: ObjectName,
+    id: RequestId,
+    transaction: Transaction,
+) -> Result<Index, Reply> {
+    let Target { service, osd, shard } = target;
+    osd.store.ready().await;
+    let _turn = osd.admission.turn(&object).lock().await;
+
+    let (term, earlier, full) = target.if_active(|replica| {
+        Ok((
+            next_id(target, replica)?.term,
+            replica.find_prepared(&id),
+            full_member(target, replica),
+        ))
+    })?;
+    if let Some(index) = earlier {
+        return Ok(index);
+    }
+    match osd.store.receipt(*shard, &id) {
+        Seen::Never => {}
+        Seen::Done(outcome) => return Err(outcome.into()),
+        Seen::Forgotten { stamp } => return Err(Reply::Forgotten { stamp }),
+    }
+    let now = service.host.wall().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    if id.stamp > now.as_millis() as u64 + STAMP_LEAD_MS_MAX {
+        return Err(Reply::Refused(Refusal::Invalid(
+            "the request is stamped a thousand years from now".into(),
+        )));
+    }
+
+    let evaluated = match full.filter(|_| grows(&transaction)) {
+        Some(member) => {
+            Err(Refusal::Full(format!("osd.{member} is full; delete data or add disks")))
+        }
+        None => evaluate(&osd.store, *shard, &object, transaction).await,
+    };
+    // A new term may have dropped prepared entries that the evaluation saw.
+    let entry_id = target.if_active(|replica| next_id(target, replica))?;
+    if entry_id.term != term {
+        return Err(target.retry("has begun a new term"));
+    }
+
+    // A refusal is logged like a change. So it is answered only once all that it rests on is
+    // committed, and a late copy of the request cannot succeed after its client was told no.
+    let (outcome, update) = match evaluated {
+        Err(refusal) => (Err(refusal), None),
+        Ok(Evaluated { mut stat, edits }) => {
+            if let Some(stat) = &mut stat {
+                (stat.version, stat.modified_ns) =
+                    (Version(entry_id.index.0), now.as_nanos() as u64);
+            }
+            (Ok(stat), Some(Update { object, snapshot: SnapshotId::NONE, stat, edits }))
+        }
+    };
+    let receipt = Receipt { request: id, outcome, written_ms: now.as_millis() as u64 };
+    let entry = Rc::new(Entry { id: entry_id, receipt: Some(receipt), update });
+    osd.update(service, shard.pg, |replica| replica.group.propose(|_| entry.clone()));
+    Ok(entry_id.index)
+}
+
+/// A write that could not commit soon is turned away, so that it ties up no memory meanwhile.
+fn next_id(target: &Target<'_>, replica: &Replica) -> Result<EntryId, Reply> {
+    let id = replica.group.next_id().ok_or_else(|| target.retry("is not the primary"))?;
+    let peers = &target.service.peers;
+    if let Some(member) =
+        replica.others().find(|member| peers.link_to(target.service, *member).is_none())
+    {
+        return Err(target.retry(format_args!("cannot reach osd.{member}")));
+    }
+    if replica.group.prepared().len() >= PREPARED_ENTRIES_MAX {
+        return Err(target.retry("has too many writes in flight"));
+    }
+    Ok(id)
+}
+
+fn full_member(target: &Target<'_>, replica: &Replica) -> Option<OsdId> {
+    let own = target.osd.store.usage().full.then_some(target.osd.id);
+    own.or_else(|| replica.others().find(|member| target.service.peers.is_full(*member)))
+}
+
+/// Whether a full OSD must refuse this. Deleting through an index rewrites a few pairs, so a
+/// transaction that removes something may also set keys; only object data is refused outright.
+fn grows(transaction: &Transaction) -> bool {
+    let (mut data, mut removes) = (false, false);
+    for change in &transaction.changes {
+        match change {
+            Change::Append(_) | Change::Edit(Edit::Write { .. }) => data = true,
+            Change::Edit(Edit::SetAttribute { .. } | Edit::SetPair { .. }) => {}
+            _ => removes = true,
+        }
+    }
+    data || !removes
+}
