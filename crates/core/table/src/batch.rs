@@ -1,0 +1,133 @@
+//! Atomic, conditional writes within one group.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use shoal_client::{Change, Check, Edit, KeyRange, Transaction};
+
+use crate::cache::Shard;
+use crate::{Column, Error, Table};
+
+/// How long a write waits for a frozen range before it gives up.
+const FROZEN_WAIT_MAX: Duration = Duration::from_secs(120);
+const POLL_MIN: Duration = Duration::from_millis(2);
+const POLL_MAX: Duration = Duration::from_millis(100);
+
+/// Checks and changes to the rows of one group, applied all or not at all.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    keys: Vec<Bytes>,
+    checks: Vec<Check>,
+    changes: Vec<Change>,
+    grows: bool,
+    marks: bool,
+}
+
+impl Batch {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Requires a row to have this value; `None` means that it is absent.
+    pub fn check(mut self, column: Column, key: &Bytes, value: Option<Bytes>) -> Self {
+        self.keys.push(key.clone());
+        self.checks.push(Check::Pair { key: column.pair_key(key), value });
+        self
+    }
+
+    pub fn put(mut self, column: Column, key: &Bytes, value: impl Into<Bytes>) -> Self {
+        self.grows = true;
+        self.keys.push(key.clone());
+        let edit = Edit::SetPair { key: column.pair_key(key), value: value.into() };
+        self.changes.push(Change::Edit(edit));
+        self
+    }
+
+    pub fn remove(mut self, column: Column, key: &Bytes) -> Self {
+        self.keys.push(key.clone());
+        self.changes.push(Change::Edit(Edit::RemovePair(column.pair_key(key))));
+        self
+    }
+
+    /// Removes the rows whose keys start with `prefix`, which must lie within the group.
+    pub fn remove_prefix(mut self, column: Column, prefix: &Bytes) -> Self {
+        self.keys.extend([prefix.clone(), [prefix, &[u8::MAX][..]].concat().into()]);
+        self.changes.push(Change::RemovePairs(column.pair_range(&KeyRange::prefix(prefix))));
+        self
+    }
+
+    /// Makes sure that whichever shard holds these rows is among the [`marks`](crate::Tables::marks).
+    /// It costs nothing while the shard stays marked.
+    pub fn mark(mut self) -> Self {
+        self.marks = true;
+        self
+    }
+}
+
+impl Table {
+    /// Applies a batch, at most once. It conflicts with others only through its own checks.
+    pub async fn apply(&self, batch: &Batch) -> Result<(), Error> {
+        let group = self.common_group(batch.keys.iter())?;
+        let started = self.shared.host.now();
+        loop {
+            let shard = self.locate(&group).await?;
+            let header = &shard.header;
+            if header.parent.is_some() {
+                self.activate(shard).await?;
+            } else if header.generation < self.generation.0 {
+                self.raise(shard).await?;
+            } else if header.generation > self.generation.0 || header.sealed {
+                return Err(Error::Stale);
+            } else if header.is_frozen(&group) {
+                self.wait_for_split(&shard, self.shared.host.now() - started).await?;
+            } else if batch.marks && !header.marked {
+                self.mark(&shard).await?;
+            } else if self.try_apply(&shard, batch, &group).await? {
+                return Ok(());
+            } else {
+                self.load(shard.id).await?;
+            }
+        }
+    }
+
+    /// False if the header has changed.
+    async fn try_apply(&self, shard: &Shard, batch: &Batch, group: &Bytes) -> Result<bool, Error> {
+        let checks = [shard.unchanged()].into_iter().chain(batch.checks.iter().cloned()).collect();
+        let transaction = Transaction { checks, changes: batch.changes.clone() };
+        let stat = match self.shared.objects.transact(self.object(shard.id), transaction).await {
+            Ok(stat) => stat.unwrap_or_default(),
+            Err(error) => {
+                return match error.failed_check() {
+                    Some(0) => Ok(false),
+                    Some(place) => Err(Error::CheckFailed(place - 1)),
+                    None => Err(error.into()),
+                };
+            }
+        };
+        let shape = &self.shared.shape;
+        if shard.header.split.is_some() {
+            self.help_if_overdue(shard);
+        } else if batch.grows
+            && (stat.pair_count > shape.shard_rows_max || stat.pair_bytes > shape.shard_bytes_max)
+        {
+            self.start_split(shard, group);
+        }
+        Ok(true)
+    }
+
+    async fn wait_for_split(&self, shard: &Shard, waited: Duration) -> Result<(), Error> {
+        if waited > FROZEN_WAIT_MAX {
+            return Err(Error::Stalled);
+        }
+        self.help_if_overdue(shard);
+        let host = &self.shared.host;
+        let pause = (waited / 4).clamp(POLL_MIN, POLL_MAX);
+        host.sleep(pause).await;
+        // A split that runs in this process keeps the cache up to date.
+        if !shard.notes.splitting.get() && host.now() - shard.notes.polled.get() >= pause {
+            shard.notes.polled.set(host.now());
+            self.load(shard.id).await?;
+        }
+        Ok(())
+    }
+}

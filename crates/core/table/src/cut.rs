@@ -1,0 +1,72 @@
+//! Choosing where a shard splits.
+
+use bytes::Bytes;
+use shoal_client::limits::PAGE_ITEMS_MAX;
+use shoal_client::{Answer, KeyRange, Query};
+
+use crate::cache::Shard;
+use crate::names::ShardId;
+use crate::row::row_key;
+use crate::{Column, Error, Table};
+
+/// Keys that are read to choose a point. Only a shard far above its cap has more.
+const SAMPLED_KEYS_MAX: usize = 100_000;
+
+impl Table {
+    /// The start of the range to move, or `None` if the shard holds a single group.
+    pub(crate) async fn choose_cut(
+        &self,
+        shard: &Shard,
+        inserted: Option<&Bytes>,
+    ) -> Result<Option<Bytes>, Error> {
+        let range = shard.header.range();
+        let (columns, row_count) = self.columns_in_use(shard.id, &range).await?;
+        let mut groups = Vec::new();
+        for column in columns {
+            let mut rest = Some(column.pair_range(&range));
+            while let Some(range) = rest.take().filter(|_| groups.len() < SAMPLED_KEYS_MAX) {
+                let objects = &self.shared.objects;
+                let page = objects.pairs(self.object(shard.id), range.clone(), PAGE_ITEMS_MAX).await;
+                let page = page.map_err(Error::of_shard)?;
+                let group = |key| Bytes::copy_from_slice(&self.shared.shape.group(&row_key(key)));
+                groups.extend(page.pairs.iter().map(|(key, _)| group(key)));
+                rest = page.pairs.last().filter(|_| page.more).map(|(key, _)| range.after(key));
+            }
+            groups.sort_unstable();
+            // A fair share of the keys is enough, and spares reading the columns with large values.
+            if groups.len() as u64 >= row_count / 4 && groups.first() != groups.last() {
+                break;
+            }
+        }
+        Ok(cut(&groups, inserted).cloned())
+    }
+
+    /// The columns that have rows in `range`, and the number of rows in the whole shard.
+    pub(crate) async fn columns_in_use(
+        &self,
+        id: ShardId,
+        range: &KeyRange,
+    ) -> Result<(Vec<Column>, u64), Error> {
+        let probe = |column: Column| Query::Pairs { range: column.pair_range(range), limit: 0 };
+        let queries = Column::all().map(probe).chain([Query::Stat]).collect();
+        let answers = self.shared.objects.query(self.object(id), queries).await;
+        let answers = answers.map_err(Error::of_shard)?;
+        let Some(Answer::Stat(stat)) = answers.last() else {
+            unreachable!("the client checks the kind of each answer")
+        };
+        let in_use = |(column, answer): (Column, &Answer)| {
+            matches!(answer, Answer::Page(page) if page.more).then_some(column)
+        };
+        Ok((Column::all().zip(&answers).filter_map(in_use).collect(), stat.pair_count))
+    }
+}
+
+/// Picks from the sorted groups of a shard's rows: the middle, or near the end if that is where keys
+/// arrive. The last sixteenth moves too, which leaves room for keys that come a little out of order.
+fn cut<'a>(groups: &'a [Bytes], inserted: Option<&Bytes>) -> Option<&'a Bytes> {
+    let count = groups.len();
+    let ascending = inserted.is_some_and(|key| groups.get(count * 7 / 8).is_some_and(|g| key >= g));
+    let aim = if ascending { count * 15 / 16 } else { count / 2 };
+    let starts_group = |place: &usize| *place > 0 && groups[*place] != groups[place - 1];
+    (aim..count).chain((0..aim).rev()).find(starts_group).map(|place| &groups[place])
+}

@@ -1,0 +1,78 @@
+//! The directory: which shard starts at which key.
+//!
+//! A shard's start never changes, so a hint may be missing but is never wrong. Pairs can only be read
+//! forwards, so the starts are stored in reverse order: the first pair from a key on is the shard
+//! that starts last at or before it.
+
+use bytes::Bytes;
+use shoal_client::{KeyRange, Refusal, Transaction};
+
+use crate::header::Next;
+use crate::names::{self, ShardId};
+use crate::{Error, KEY_BYTES_MAX, Table};
+
+const FORMAT: u8 = 1;
+const CHUNK_BYTES: usize = 8;
+
+impl Table {
+    /// The start and id of the last listed shard that starts at or before `key`.
+    pub(crate) async fn find_hint(&self, key: &[u8]) -> Result<Option<(Bytes, ShardId)>, Error> {
+        let range = KeyRange { start: reversed(&key[..key.len().min(KEY_BYTES_MAX)]), end: None };
+        let page = match self.shared.objects.pairs(names::directory(&self.name), range, 1).await {
+            Ok(page) => page,
+            Err(shoal_client::Error::Refused(Refusal::NotFound | Refusal::Damaged(_))) => {
+                return Ok(None);
+            }
+            Err(error) => return Err(error.into()),
+        };
+        Ok(page.pairs.first().and_then(|(start, value)| {
+            let id = value.strip_prefix(&[FORMAT])?.try_into().ok()?;
+            Some((restored(start)?, ShardId(u64::from_be_bytes(id))))
+        }))
+    }
+
+    pub(crate) async fn add_hint(&self, next: &Next) -> Result<(), Error> {
+        let value = [&[FORMAT][..], &next.shard.to_be_bytes()].concat();
+        let add = Transaction::new().set_pair(reversed(&next.start), value);
+        self.shared.objects.transact(names::directory(&self.name), add).await?;
+        Ok(())
+    }
+}
+
+/// Chunks of eight bytes, padded with zeros, each followed by its length; the last is not full. That
+/// keeps the order and makes no key the prefix of another, so inverting every bit reverses the order.
+fn reversed(key: &[u8]) -> Bytes {
+    let (full, last) = key.as_chunks::<CHUNK_BYTES>();
+    let mut encoded = Vec::with_capacity((full.len() + 1) * (CHUNK_BYTES + 1));
+    for chunk in full.iter().map(|chunk| &chunk[..]).chain([last]) {
+        encoded.extend(chunk);
+        encoded.resize(encoded.len() + CHUNK_BYTES - chunk.len(), 0);
+        encoded.push(chunk.len() as u8);
+    }
+    encoded.into_iter().map(|byte| !byte).collect()
+}
+
+fn restored(encoded: &[u8]) -> Option<Bytes> {
+    let mut key = Vec::new();
+    for chunk in encoded.chunks(CHUNK_BYTES + 1) {
+        let (length, bytes) = chunk.split_last()?;
+        key.extend(bytes.get(..usize::from(!length))?.iter().map(|byte| !byte));
+    }
+    Some(key.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_encoding_reverses_the_order_of_keys_and_can_be_undone() {
+        let runs = [0, 1, 255].into_iter().flat_map(|byte| (0..18).map(move |n| vec![byte; n]));
+        let keys: Vec<_> = runs.flat_map(|run| [[&run, &[7][..]].concat(), run]).collect();
+        for a in &keys {
+            assert_eq!(restored(&reversed(a)).unwrap(), a);
+            keys.iter().for_each(|b| assert_eq!(a.cmp(b), reversed(b).cmp(&reversed(a))));
+        }
+        assert!(reversed(&[0; KEY_BYTES_MAX]).len() <= shoal_client::limits::KEY_BYTES_MAX);
+    }
+}

@@ -1,0 +1,32 @@
+//! Why a table did not do what was asked.
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the table does not exist")]
+    Gone,
+    /// The table has a later generation than the handle, or is sealed. Nothing was changed.
+    #[error("the table is sealed, or has a later generation")]
+    Stale,
+    /// Holds the place of the first such check among the batch's checks. Nothing was changed.
+    #[error("check {0} of the batch does not hold")]
+    CheckFailed(usize),
+    #[error("the table is not empty")]
+    NotEmpty,
+    #[error("a split of the table cannot finish; `shoal status` shows what is down or full")]
+    Stalled,
+    #[error("invalid request: {0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Damaged(String),
+    #[error("a table has format {0}, which is newer than this version of Shoal reads")]
+    NewerFormat(u8),
+    #[error(transparent)]
+    Cluster(#[from] shoal_client::Error),
+}
+
+impl Error {
+    /// For the error of a read of a shard, which exists for as long as its table.
+    pub(crate) fn of_shard(error: shoal_client::Error) -> Self {
+        if error.is_not_found() { Self::Gone } else { Self::Cluster(error) }
+    }
+}

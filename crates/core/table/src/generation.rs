@@ -1,0 +1,65 @@
+//! Generations, which shut out handles with an old configuration, and sealing, which shuts out all.
+//!
+//! A seal belongs to a generation, and a later generation lifts it. So a seal that was given up needs
+//! no undoing, even if one of its writes lands late.
+
+use std::rc::Rc;
+
+use shoal_client::{Check, Transaction};
+
+use crate::cache::Shard;
+use crate::header::Header;
+use crate::names::ShardId;
+use crate::{Column, Error, Table};
+
+impl Table {
+    /// Brings every shard to this handle's generation. Afterwards no earlier handle reads or writes.
+    /// Without this, each shard changes over with its first write of the new generation.
+    pub async fn advance(&self) -> Result<(), Error> {
+        let mut next = Some(ShardId::FIRST);
+        while let Some(id) = next {
+            next = successor(&*self.raise(self.load(id).await?).await?);
+        }
+        Ok(())
+    }
+
+    /// Stops all writes up to this handle's generation, and all reads below it, provided that
+    /// `empty` has no rows. On success it is empty and stays so until a later generation writes.
+    /// After [`Error::NotEmpty`] some shards are sealed: go on with a later generation.
+    pub async fn seal(&self, empty: Column) -> Result<(), Error> {
+        let mut next = Some(ShardId::FIRST);
+        while let Some(id) = next {
+            let shard = self.load(id).await?;
+            if shard.header.generation > self.generation.0 {
+                return Err(Error::Stale);
+            }
+            let header = Header { sealed: true, ..self.raised(&shard.header) };
+            let no_rows = Check::NoPairs(empty.pair_range(&shard.header.range()));
+            if header == shard.header {
+                next = successor(&shard);
+                continue;
+            }
+            match self.swap(&shard, header, Transaction::new().check(no_rows)).await {
+                Ok(Some(sealed)) => next = successor(&sealed),
+                Ok(None) => {}
+                Err(Error::CheckFailed(_)) => return Err(Error::NotEmpty),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn raise(&self, shard: Rc<Shard>) -> Result<Rc<Shard>, Error> {
+        self.update(shard, |old| (old.generation < self.generation.0).then(|| self.raised(old))).await
+    }
+
+    /// Calls off an undecided split, since its child has the old generation.
+    pub(crate) fn raised(&self, old: &Header) -> Header {
+        let split = old.split.clone().filter(|_| old.undecided_split().is_none());
+        Header { generation: self.generation.0, sealed: false, split, ..old.clone() }
+    }
+}
+
+pub(crate) fn successor(shard: &Shard) -> Option<ShardId> {
+    shard.header.next.as_ref().map(|next| ShardId(next.shard))
+}

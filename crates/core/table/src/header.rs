@@ -1,0 +1,103 @@
+//! The stored state of a shard: its range, its successor, and any split under way.
+
+use bytes::Bytes;
+use prost::Message;
+use shoal_client::KeyRange;
+
+use crate::Error;
+use crate::names::ShardId;
+
+/// The attribute that holds the header.
+pub(crate) const HEADER: Bytes = Bytes::from_static(b"header");
+const FORMAT: u8 = 1;
+
+/// The version of whatever configuration a table's owner keeps elsewhere. A shard refuses handles of
+/// an earlier generation than the latest that it has seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Generation(pub u64);
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Header {
+    /// Rises with every change, so that a late write never finds the header that it expects.
+    #[prost(uint64, tag = "1")]
+    pub revision: u64,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub start: Bytes,
+    #[prost(message, optional, tag = "3")]
+    pub next: Option<Next>,
+    #[prost(uint64, tag = "4")]
+    pub generation: u64,
+    #[prost(bool, tag = "5")]
+    pub sealed: bool,
+    #[prost(bool, tag = "6")]
+    pub marked: bool,
+    #[prost(message, optional, tag = "7")]
+    pub split: Option<Split>,
+    /// The shard that this one is being copied from. It is cleared on activation.
+    #[prost(fixed64, optional, tag = "8")]
+    pub parent: Option<u64>,
+}
+
+/// The forwarding pointer: where this shard ends, and which one starts there.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Next {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub start: Bytes,
+    #[prost(fixed64, tag = "2")]
+    pub shard: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Split {
+    #[prost(fixed64, tag = "1")]
+    pub child: u64,
+    /// Keys from here on are frozen. `None` while the point is being chosen.
+    #[prost(bytes = "bytes", optional, tag = "2")]
+    pub at: Option<Bytes>,
+    /// How often the split has been taken over.
+    #[prost(uint32, tag = "3")]
+    pub takeovers: u32,
+}
+
+impl Header {
+    pub fn to_bytes(&self) -> Bytes {
+        [vec![FORMAT], self.encode_to_vec()].concat().into()
+    }
+
+    pub fn parse(stored: &[u8]) -> Result<Self, Error> {
+        let damaged = |why: &dyn std::fmt::Display| Error::Damaged(format!("a shard's header {why}"));
+        let header = match stored {
+            [FORMAT, rest @ ..] => {
+                Self::decode(rest).map_err(|error| damaged(&format!("is malformed: {error}")))?
+            }
+            [] | [0, ..] => return Err(damaged(&"is missing")),
+            [format, ..] => return Err(Error::NewerFormat(*format)),
+        };
+        // Walks end because the chain ascends.
+        if header.range().is_empty() { Err(damaged(&"has an empty range")) } else { Ok(header) }
+    }
+
+    pub fn range(&self) -> KeyRange {
+        let end = self.next.as_ref().map(|next| next.start.clone());
+        KeyRange { start: self.start.clone(), end }
+    }
+
+    /// Where to go for a key that lies past this shard.
+    pub fn forward(&self, key: &[u8]) -> Option<&Next> {
+        self.next.as_ref().filter(|next| *next.start <= *key)
+    }
+
+    pub fn child(&self) -> Option<ShardId> {
+        self.split.as_ref().map(|split| ShardId(split.child))
+    }
+
+    /// The split, if it has not yet ceded its range, and so can still be called off.
+    pub fn undecided_split(&self) -> Option<&Split> {
+        let next = self.next.as_ref().map(|next| next.shard);
+        self.split.as_ref().filter(|split| Some(split.child) != next)
+    }
+
+    pub fn is_frozen(&self, key: &[u8]) -> bool {
+        self.undecided_split().and_then(|split| split.at.as_deref()).is_some_and(|at| at <= key)
+    }
+}

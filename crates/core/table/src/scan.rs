@@ -1,0 +1,73 @@
+//! Reading a range of one column in order, across shards.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use shoal_client::limits::PAGE_ITEMS_MAX;
+use shoal_client::{Answer, KeyRange, Query};
+
+use crate::row::row_key;
+use crate::{Column, Error, Table};
+
+/// The page after a seek, when the next row may well lead to another.
+const SEEK_PAGE_ROWS: usize = 16;
+
+/// Rows in key order. A row that exists throughout appears once, with a value that it had meanwhile.
+pub struct Scan {
+    table: Table,
+    column: Column,
+    /// What has not been fetched.
+    rest: Option<KeyRange>,
+    rows: VecDeque<(Bytes, Bytes)>,
+    page_rows: usize,
+    page_rows_max: usize,
+}
+
+impl Table {
+    /// Starts a scan, which fetches up to `page_rows` at a time.
+    pub fn scan(&self, column: Column, range: KeyRange, page_rows: usize) -> Scan {
+        let page_rows = page_rows.clamp(1, PAGE_ITEMS_MAX as usize);
+        let (table, rest, rows) = (self.clone(), Some(range), VecDeque::new());
+        Scan { table, column, rest, rows, page_rows, page_rows_max: page_rows }
+    }
+}
+
+impl Scan {
+    /// The next key and value. After an error, or if dropped, it may be called again.
+    pub async fn next(&mut self) -> Result<Option<(Bytes, Bytes)>, Error> {
+        while self.rows.is_empty() {
+            let Some(rest) = self.rest.clone().filter(|rest| !rest.is_empty()) else { break };
+            self.fetch(rest).await?;
+        }
+        Ok(self.rows.pop_front())
+    }
+
+    /// Skips the rows before `key`, without fetching them.
+    pub fn seek(&mut self, key: Bytes) {
+        self.rows.drain(..self.rows.partition_point(|(row, _)| *row < key));
+        if let Some(rest) = &mut self.rest
+            && rest.start < key
+        {
+            rest.start = key;
+            self.page_rows = self.page_rows.min(SEEK_PAGE_ROWS);
+        }
+    }
+
+    async fn fetch(&mut self, rest: KeyRange) -> Result<(), Error> {
+        let query = Query::Pairs { range: self.column.pair_range(&rest), limit: self.page_rows as u32 };
+        let (shard, mut answers) = self.table.read(&rest.start, &[query]).await?;
+        let Some(Answer::Page(page)) = answers.pop() else {
+            unreachable!("the client checks the kind of each answer")
+        };
+        // Rows that a split has moved stay behind for a while.
+        let (own, fetched) = (shard.header.range(), page.pairs.len());
+        let rows = page.pairs.into_iter().map(|(key, value)| (row_key(&key), value));
+        self.rows = rows.take_while(|(key, _)| own.contains(key)).collect();
+        self.rest = match self.rows.back() {
+            Some((last, _)) if page.more && self.rows.len() == fetched => Some(rest.after(last)),
+            _ => own.end.map(|start| KeyRange { start, end: rest.end }),
+        };
+        self.page_rows = (self.page_rows * 4).min(self.page_rows_max);
+        Ok(())
+    }
+}
