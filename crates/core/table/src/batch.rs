@@ -35,6 +35,11 @@ impl Batch {
         self
     }
 
+    /// The place that the next check would have in [`Error::CheckFailed`].
+    pub fn check_count(&self) -> usize {
+        self.checks.len()
+    }
+
     pub fn put(mut self, column: Column, key: &Bytes, value: impl Into<Bytes>) -> Self {
         self.grows = true;
         self.keys.push(key.clone());

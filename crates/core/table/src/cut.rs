@@ -26,7 +26,8 @@ impl Table {
             let mut rest = Some(column.pair_range(&range));
             while let Some(range) = rest.take().filter(|_| groups.len() < SAMPLED_KEYS_MAX) {
                 let objects = &self.shared.objects;
-                let page = objects.pairs(self.object(shard.id), range.clone(), PAGE_ITEMS_MAX).await;
+                let page =
+                    objects.pairs(self.object(shard.id), range.clone(), PAGE_ITEMS_MAX).await;
                 let page = page.map_err(Error::of_shard)?;
                 let group = |key| Bytes::copy_from_slice(&self.shared.shape.group(&row_key(key)));
                 groups.extend(page.pairs.iter().map(|(key, _)| group(key)));

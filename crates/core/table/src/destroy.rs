@@ -22,7 +22,8 @@ impl Table {
             // Sealed first, so that no shard splits behind the walk.
             let seal = |old: &Header| {
                 let generation = old.generation.max(self.generation.0);
-                (!old.sealed).then(|| Header { sealed: true, generation, ..self.raised(old) })
+                let open = !old.sealed || old.generation < generation;
+                open.then(|| Header { sealed: true, generation, ..self.raised(old) })
             };
             match async { self.update(self.load(id).await?, seal).await }.await {
                 Ok(shard) => next = successor(&shard),
@@ -109,7 +110,11 @@ impl Tables {
             verdicts.insert(table.into(), wanted(table).await?);
         }
         if !verdicts[table] {
-            self.0.objects.transact(name, Transaction::new().delete()).await.map_err(Error::from)?;
+            self.0
+                .objects
+                .transact(name, Transaction::new().delete())
+                .await
+                .map_err(Error::from)?;
         } else if let Some((_, id)) = shard {
             match self.table(table, Generation::default()).sweep_shard(id).await {
                 Ok(()) | Err(Error::Gone) => {}

@@ -25,6 +25,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether a batch that ended so has been applied, or may be yet, for all that is known.
+    pub fn may_have_applied(&self) -> bool {
+        matches!(self, Self::Cluster(shoal_client::Error::OutcomeUnknown(_)))
+    }
+
     /// For the error of a read of a shard, which exists for as long as its table.
     pub(crate) fn of_shard(error: shoal_client::Error) -> Self {
         if error.is_not_found() { Self::Gone } else { Self::Cluster(error) }

@@ -50,7 +50,8 @@ impl Table {
     }
 
     pub(crate) async fn raise(&self, shard: Rc<Shard>) -> Result<Rc<Shard>, Error> {
-        self.update(shard, |old| (old.generation < self.generation.0).then(|| self.raised(old))).await
+        self.update(shard, |old| (old.generation < self.generation.0).then(|| self.raised(old)))
+            .await
     }
 
     /// Calls off an undecided split, since its child has the old generation.

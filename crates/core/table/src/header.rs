@@ -65,7 +65,8 @@ impl Header {
     }
 
     pub fn parse(stored: &[u8]) -> Result<Self, Error> {
-        let damaged = |why: &dyn std::fmt::Display| Error::Damaged(format!("a shard's header {why}"));
+        let damaged =
+            |why: &dyn std::fmt::Display| Error::Damaged(format!("a shard's header {why}"));
         let header = match stored {
             [FORMAT, rest @ ..] => {
                 Self::decode(rest).map_err(|error| damaged(&format!("is malformed: {error}")))?

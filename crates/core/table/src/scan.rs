@@ -54,7 +54,8 @@ impl Scan {
     }
 
     async fn fetch(&mut self, rest: KeyRange) -> Result<(), Error> {
-        let query = Query::Pairs { range: self.column.pair_range(&rest), limit: self.page_rows as u32 };
+        let query =
+            Query::Pairs { range: self.column.pair_range(&rest), limit: self.page_rows as u32 };
         let (shard, mut answers) = self.table.read(&rest.start, &[query]).await?;
         let Some(Answer::Page(page)) = answers.pop() else {
             unreachable!("the client checks the kind of each answer")

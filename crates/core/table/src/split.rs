@@ -75,9 +75,8 @@ impl Table {
             Ok(Some(ceded)) => self.tidy(ceded).await,
             outcome => {
                 // Thaw the range: if the pool is full, that lets deletions through.
-                let thaw = |old: &Header| {
-                    owned(old, child).map(|_| Header { split: None, ..old.clone() })
-                };
+                let thaw =
+                    |old: &Header| owned(old, child).map(|_| Header { split: None, ..old.clone() });
                 self.update(self.load(shard.id).await?, thaw).await?;
                 self.discard(child).await?;
                 shard.notes.rests_until.set(self.shared.host.now() + REST);
@@ -109,7 +108,8 @@ impl Table {
         }
         self.copy(&frozen, child, &at).await?;
         let next = Some(Next { start: at, shard: child.0 });
-        let cede = |old: &Header| owned(old, child).map(|_| Header { next: next.clone(), ..old.clone() });
+        let cede =
+            |old: &Header| owned(old, child).map(|_| Header { next: next.clone(), ..old.clone() });
         let ceded = self.update(frozen, cede).await?;
         Ok((ceded.header.next == next && ceded.header.child() == Some(child)).then_some(ceded))
     }
@@ -126,7 +126,9 @@ impl Table {
         let create = async { Ok(self.shared.objects.transact(self.object(child), create).await?) };
         let (_, (columns, _)) = try_join(create, self.columns_in_use(parent.id, &range)).await?;
         let inactive = Check::Attribute { name: HEADER, value: Some(stored) };
-        let copy = |column: Column| self.copy_pairs(parent.id, child, &inactive, column.pair_range(&range));
+        let copy = |column: Column| {
+            self.copy_pairs(parent.id, child, &inactive, column.pair_range(&range))
+        };
         try_join_all(columns.into_iter().map(copy)).await.map(drop)
     }
 

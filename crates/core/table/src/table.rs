@@ -72,7 +72,8 @@ impl Table {
     /// instead of trying again.
     pub async fn create(&self) -> Result<(), Error> {
         let header = Header { generation: self.generation.0, ..Header::default() };
-        let create = Transaction::new().check(Check::Absent).set_attribute(HEADER, header.to_bytes());
+        let create =
+            Transaction::new().check(Check::Absent).set_attribute(HEADER, header.to_bytes());
         match self.shared.objects.transact(self.object(ShardId::FIRST), create).await {
             Err(error) if error.failed_check().is_none() => Err(error.into()),
             _ => Ok(()),

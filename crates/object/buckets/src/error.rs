@@ -1,5 +1,7 @@
 //! What can go wrong, in terms that a protocol can map to its own.
 
+use shoal_client::Refusal;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("there is no such user; `shoal user ls` lists the users")]
@@ -46,3 +48,41 @@ pub enum Error {
     Unsupported(String),
 }
 
+impl From<shoal_client::Error> for Error {
+    fn from(error: shoal_client::Error) -> Self {
+        match error {
+            shoal_client::Error::Refused(Refusal::Full(why)) => Self::Full(why),
+            shoal_client::Error::Refused(Refusal::Damaged(why)) => Self::Damaged(why),
+            shoal_client::Error::Refused(Refusal::Invalid(why)) => Self::Invalid(why),
+            shoal_client::Error::Refused(Refusal::Unsupported(why)) => Self::Unsupported(why),
+            other => Self::Unavailable(other.to_string()),
+        }
+    }
+}
+
+impl From<shoal_table::Error> for Error {
+    fn from(error: shoal_table::Error) -> Self {
+        use shoal_table::Error as Table;
+        match error {
+            // A bucket's handle answers this by looking the bucket up again.
+            Table::Gone | Table::Stale => Self::NoSuchBucket,
+            Table::NotEmpty => Self::BucketNotEmpty,
+            Table::CheckFailed(_) | Table::Stalled => Self::Unavailable(error.to_string()),
+            Table::Invalid(why) => Self::Invalid(why),
+            Table::Damaged(why) => Self::Damaged(why),
+            Table::NewerFormat(_) => Self::Unsupported(error.to_string()),
+            Table::Cluster(error) => error.into(),
+        }
+    }
+}
+
+impl Error {
+    pub(crate) fn missing_table(bucket: &str) -> Self {
+        Self::Damaged(format!("a shard of the table of bucket {bucket:?} is missing"))
+    }
+
+    /// For an operation that has lost [`ATTEMPTS_MAX`](crate::limits::ATTEMPTS_MAX) races in a row.
+    pub(crate) fn contended() -> Self {
+        Self::Unavailable("too many requests are changing the same thing at once".into())
+    }
+}

@@ -14,3 +14,6 @@ pub const PARTS_MAX: u32 = 10_000;
 pub const LISTED_MAX: usize = 10_000;
 /// An object up to this size sits in its bucket's table.
 pub const INLINE_BYTES_MAX: usize = 4096;
+
+/// How often an operation starts over because another got in first.
+pub(crate) const ATTEMPTS_MAX: usize = 1000;
