@@ -39,8 +39,7 @@ type SnapshotMeta = openraft::SnapshotMeta<Leader, u64, BasicNode>;
 type Snapshot = openraft::Snapshot<Leader, u64, BasicNode, bytes::Bytes>;
 
 /// A follower stands for election after the leader's lease (the longest election timeout) and one
-/// election timeout: 0.85 to 1 s of silence. openraft ticks five times for each heartbeat, and
-/// that is all that an idle monitor does.
+/// election timeout: at the first tick after 0.85 to 1 s of silence.
 fn config() -> Config {
     Config {
         cluster_name: "shoal".into(),

@@ -18,6 +18,10 @@ use shoal_io::{Elapsed, Host, Instant, Sleep, Task};
 
 use super::channel;
 
+/// openraft would tick five times for each heartbeat. Its deadlines are rounded up to this, a
+/// little over half a heartbeat, so that an idle monitor wakes less, and those of one process together.
+const TICK_NANOS: u64 = 105_000_000;
+
 thread_local! {
     static CURRENT: RefCell<Option<Host>> = const { RefCell::new(None) };
 }
@@ -66,7 +70,8 @@ impl AsyncRuntime for HostRuntime {
     }
 
     fn sleep_until(deadline: Moment) -> Sleep {
-        host().sleep_until(deadline.0)
+        let tick = deadline.0.as_nanos().div_ceil(TICK_NANOS).saturating_mul(TICK_NANOS);
+        host().sleep_until(Instant::from_nanos(tick))
     }
 
     fn timeout<R, F: Future<Output = R>>(duration: Duration, future: F) -> Self::Timeout<R, F> {
