@@ -1,3 +1,40 @@
-//! The project's chores.
+//! The project's chores, run as `cargo xtask CHORE`.
 
-fn main() {}
+mod campaign;
+mod lint;
+mod python;
+mod shell;
+mod tally;
+mod test;
+
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+Usage: cargo xtask CHORE
+
+  test [WORD]           build, then run the Rust and Python tests, or those with WORD in their name
+  lint                  rustfmt, clippy, ruff and mypy
+  campaign NAME [...]   a long run at full size; `campaign --help` lists them";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let outcome = match arguments[..] {
+        ["test"] => test::run(None),
+        ["test", word] if !word.starts_with('-') => test::run(Some(word)),
+        ["lint"] => lint::run(),
+        ["campaign", ref rest @ ..] => campaign::run(rest),
+        ["help" | "--help" | "-h"] | [_, "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(ExitCode::SUCCESS)
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            Ok(ExitCode::from(2))
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,39 @@
+"""A cluster on one machine: `shoal dev` on free ports."""
+
+import shlex
+import sys
+from typing import Self
+
+from harness.server import Server
+from harness.site import Site
+
+
+class Cluster(Site):
+    """`with Cluster("--processes") as cluster:` starts `shoal dev` with those further flags."""
+
+    server: Server
+
+    def __init__(self, *flags: object) -> None:
+        super().__init__()
+        self.dir = self.folder / "cluster"
+        self.command = ("dev", "--dir", self.dir, "--any-port", *flags)
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__(*sys.exc_info())
+            raise
+        return self
+
+    def start(self) -> None:
+        """Starts it, or starts it again, and returns when it serves."""
+        env_file = self.dir / "env"
+        # `dev` removes a stale one too, but we could read it first.
+        env_file.unlink(missing_ok=True)
+        self.server = self.serve(*self.command, until=env_file.exists)
+        words = shlex.split(env_file.read_text(), comments=True)
+        self.env = dict(word.split("=", 1) for word in words if word != "export")
+
+    def is_running(self) -> bool:
+        return self.server.exit_code() is None

@@ -1,0 +1,70 @@
+"""One server that a test started, with the processes that it started in turn."""
+
+import contextlib
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+
+from harness.waiting import PATIENCE_S, wait_until
+
+
+class Server:
+    def __init__(self, command: list[str], env: dict[str, str], log: Path) -> None:
+        self.log = log
+        with log.open("ab") as output:
+            self._child = subprocess.Popen(
+                command,
+                env=env,
+                cwd=log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        # Remembered, because a process that outlives its parent is no longer found through it.
+        self._family = {psutil.Process(self._child.pid)}
+
+    def exit_code(self) -> int | None:
+        return self._child.poll()
+
+    def processes(self) -> list[psutil.Process]:
+        """Those that are alive."""
+        for process in list(self._family):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                self._family.update(process.children(recursive=True))
+        return [process for process in self._family if is_alive(process)]
+
+    def listeners(self) -> list[tuple[str, int]]:
+        """The TCP addresses on which these processes listen."""
+        return sorted(
+            (socket.laddr[0], socket.laddr[1])
+            for process in self.processes()
+            for socket in process.net_connections("tcp")
+            if socket.status == psutil.CONN_LISTEN and socket.laddr
+        )
+
+    def stop(self) -> int:
+        """Asks it to stop, as Ctrl-C would, and returns its exit code."""
+        self.processes()
+        self._child.send_signal(signal.SIGINT)
+        return self._child.wait(PATIENCE_S)
+
+    def kill(self) -> None:
+        """`kill -9`. All are frozen first, so that none can react to another's end."""
+        for sent in (signal.SIGSTOP, signal.SIGKILL):
+            for process in self.processes():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.send_signal(sent)
+        self._child.wait(PATIENCE_S)
+        wait_until(lambda: not self.processes(), "killed processes to end")
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        # The first thread can be a zombie while others still hold files and ports.
+        has_ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not has_ended
+    except psutil.NoSuchProcess:
+        return False

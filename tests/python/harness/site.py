@@ -1,0 +1,153 @@
+"""A scratch folder, the servers started in it, and clients that reach only those."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import boto3
+import psutil
+from botocore.config import Config
+
+from harness.server import Server
+from harness.waiting import PATIENCE_S, wait_until
+
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR") or Path(__file__).parents[3] / "target").resolve()
+LOG_LINES_SHOWN = 80
+
+Completed = subprocess.CompletedProcess[str]
+# boto3 makes its clients' classes at run time.
+S3 = Any
+
+# The developer's own accounts, clusters and proxies must never reach a client under test.
+for _name in list(os.environ):
+    is_proxy = _name.lower().endswith("_proxy")
+    if is_proxy or _name.startswith("AWS_") or _name == "SHOAL_CONF":
+        del os.environ[_name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    # A retry would hide a server's error.
+    AWS_MAX_ATTEMPTS="1",
+)
+
+
+def binary() -> Path:
+    path = Path(os.environ.get("SHOAL_BINARY") or TARGET / "debug/shoal").resolve()
+    if not path.is_file():
+        raise FileNotFoundError(f"no binary at {path}: run `cargo xtask test`, or set SHOAL_BINARY")
+    return path
+
+
+def ok(completed: Completed) -> str:
+    """The output of a command that must have succeeded."""
+    if completed.returncode != 0:
+        raise AssertionError(
+            f"{completed.args} exited with {completed.returncode}:\n{completed.stderr[-4000:]}"
+        )
+    return completed.stdout
+
+
+class Site:
+    """Leaving the `with` block kills the servers and removes the folder. If an exception is what
+    ends the block, their logs are shown first."""
+
+    def __init__(self) -> None:
+        # Not under /tmp, which is often memory, where direct I/O is refused and a sync is free.
+        (TARGET / "tmp").mkdir(parents=True, exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(prefix="site-", dir=TARGET / "tmp"))
+        self.env: dict[str, str] = {"SHOAL_CONF": str(self.folder / "no-client.toml")}
+        self._servers: list[Server] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            self.kill()
+            if failure is not None:
+                print(self.log(), file=sys.stderr)
+        finally:
+            shutil.rmtree(self.folder)
+
+    def serve(self, *args: object, until: Callable[[], object] = lambda: True) -> Server:
+        """Starts `shoal ARGS` in the background, and waits for the condition."""
+        log = self.folder / f"server-{len(self._servers) + 1}.log"
+        server = Server([str(binary()), *map(str, args)], dict(os.environ), log)
+        self._servers.append(server)
+
+        def is_ready() -> object:
+            server.processes()
+            if server.exit_code() is not None:
+                raise AssertionError(f"shoal {args[0]} exited with {server.exit_code()}")
+            return until()
+
+        wait_until(is_ready, f"shoal {args[0]} to serve")
+        return server
+
+    def processes(self) -> list[psutil.Process]:
+        return [process for server in self._servers for process in server.processes()]
+
+    def kill(self) -> None:
+        """`kill -9` of every server."""
+        for server in self._servers:
+            server.kill()
+
+    def log(self) -> str:
+        """The end of what each server has printed."""
+        lines = []
+        for log in [server.log for server in self._servers] + sorted(self.folder.glob("*/*/log")):
+            lines.append(f"--- {log.relative_to(self.folder)}")
+            lines += log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
+        return "\n".join(lines)
+
+    def run(self, *command: object, timeout: float = PATIENCE_S, stdin: str = "") -> Completed:
+        """Runs any command in the folder, with `env` set. Output is text."""
+        return subprocess.run(
+            list(map(str, command)),
+            env=os.environ | self.env,
+            cwd=self.folder,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=timeout,
+        )
+
+    def shoal(self, *args: object, timeout: float = PATIENCE_S, stdin: str = "") -> Completed:
+        return self.run(binary(), *args, timeout=timeout, stdin=stdin)
+
+    def json(self, *args: object) -> Any:  # noqa: ANN401
+        """What `shoal ARGS --json` prints. It must succeed."""
+        return json.loads(ok(self.shoal(*args, "--json")))
+
+    def aws(self, *args: object, timeout: float = PATIENCE_S, stdin: str = "") -> Completed:
+        # Named outright, so that a cluster without an endpoint can never mean Amazon's.
+        endpoint = ["--endpoint-url", self.env["AWS_ENDPOINT_URL"]]
+        command = [sys.executable, "-m", "awscli", *endpoint, *args]
+        return self.run(*command, timeout=timeout, stdin=stdin)
+
+    def s3(
+        self, access_key: str | None = None, secret_key: str | None = None, **config: object
+    ) -> S3:
+        """A boto3 client, by default the cluster's own user's. Keywords go to botocore's Config."""
+        defaults = Config(
+            signature_version="s3v4",
+            read_timeout=PATIENCE_S,
+            max_pool_connections=32,
+            retries={"total_max_attempts": 1},
+        )
+        return boto3.client(
+            "s3",
+            endpoint_url=self.env["AWS_ENDPOINT_URL"],
+            region_name=self.env["AWS_REGION"],
+            aws_access_key_id=access_key or self.env["AWS_ACCESS_KEY_ID"],
+            aws_secret_access_key=secret_key or self.env["AWS_SECRET_ACCESS_KEY"],
+            config=defaults.merge(Config(**config)),
+        )
