@@ -13,6 +13,7 @@ use shoal_io::Host;
 use shoal_ops::model::Object;
 use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat, Transaction, Version};
 use shoal_placement::{NameHash, PoolId};
+use tokio::sync::oneshot;
 
 use crate::backend::{Backend, Call};
 use crate::{Client, Error};
@@ -23,18 +24,36 @@ const POOLS: [&str; 2] = ["meta", "data"];
 #[derive(Clone)]
 pub struct Model(Rc<State>);
 
+/// Whether the disks have room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Space {
+    #[default]
+    Free,
+    /// Every transaction that [needs space](Transaction::needs_space) is refused.
+    Full,
+}
+
+/// Requests that clients have sent, whatever came of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Calls {
+    pub reads: u64,
+    pub writes: u64,
+}
+
 struct State {
     host: Host,
     objects: RefCell<BTreeMap<(PoolId, NameHash, ObjectName), Object>>,
     version: Cell<u64>,
     faults_per_1000: Cell<u64>,
+    space: Cell<Space>,
+    calls: RefCell<Calls>,
 }
 
 impl Model {
-    /// Late writes run on `host`, so it should outlive the hosts of the clients.
+    /// Writes run on `host`, so it should outlive the hosts of the clients.
     pub fn new(host: Host) -> Self {
-        let (objects, version, faults_per_1000) = Default::default();
-        Self(Rc::new(State { host, objects, version, faults_per_1000 }))
+        let (objects, version, faults_per_1000, space, calls) = Default::default();
+        Self(Rc::new(State { host, objects, version, faults_per_1000, space, calls }))
     }
 
     pub fn client(&self) -> Client {
@@ -44,6 +63,15 @@ impl Model {
     /// Makes this share of calls fail. A write of unknown outcome lands at once, late, or never.
     pub fn set_faults_per_1000(&self, faults: u64) {
         self.0.faults_per_1000.set(faults);
+    }
+
+    pub fn set_space(&self, space: Space) {
+        self.0.space.set(space);
+    }
+
+    /// The requests since this was last called.
+    pub fn take_calls(&self) -> Calls {
+        self.0.calls.take()
     }
 
     /// Every object of a pool, as it is now.
@@ -71,12 +99,42 @@ impl Model {
         if self.faulty() { Err(Error::Unavailable("an injected fault".into())) } else { Ok(()) }
     }
 
+    async fn serve(
+        &self,
+        pool: PoolId,
+        object: ObjectName,
+        transaction: Transaction,
+    ) -> Result<Option<Stat>, Error> {
+        self.reach().await?;
+        if !self.faulty() {
+            let result = self.apply(pool, object, &transaction);
+            self.travel().await;
+            return Ok(result?);
+        }
+        match self.draw(3) {
+            0 => {}
+            1 => drop(self.apply(pool, object, &transaction)),
+            _ => {
+                let (model, delay) = (self.clone(), Duration::from_millis(1 << self.draw(16)));
+                let late = async move {
+                    model.0.host.sleep(delay).await;
+                    drop(model.apply(pool, object, &transaction));
+                };
+                self.0.host.spawn(late).detach();
+            }
+        }
+        Err(Error::OutcomeUnknown("an injected fault".into()))
+    }
+
     fn apply(
         &self,
         pool: PoolId,
         name: ObjectName,
         transaction: &Transaction,
     ) -> Result<Option<Stat>, Refusal> {
+        if self.0.space.get() == Space::Full && transaction.needs_space() {
+            return Err(Refusal::Full("the model is full".into()));
+        }
         let key = (pool, name.name_hash(), name);
         let mut objects = self.0.objects.borrow_mut();
         let mut slot = objects.remove(&key);
@@ -100,6 +158,7 @@ impl Backend for Model {
 
     fn read(&self, pool: PoolId, object: ObjectName, queries: Vec<Query>) -> Call<'_, Vec<Answer>> {
         Box::pin(async move {
+            self.0.calls.borrow_mut().reads += 1;
             self.reach().await?;
             let key = (pool, object.name_hash(), object);
             let answer =
@@ -117,30 +176,19 @@ impl Backend for Model {
         transaction: Transaction,
     ) -> Call<'_, Option<Stat>> {
         Box::pin(async move {
-            self.reach().await?;
-            if !self.faulty() {
-                let result = self.apply(pool, object, &transaction);
-                self.travel().await;
-                return Ok(result?);
-            }
-            match self.draw(3) {
-                0 => {}
-                1 => drop(self.apply(pool, object, &transaction)),
-                _ => {
-                    let (model, delay) = (self.clone(), Duration::from_millis(1 << self.draw(16)));
-                    let late = async move {
-                        model.0.host.sleep(delay).await;
-                        drop(model.apply(pool, object, &transaction));
-                    };
-                    self.0.host.spawn(late).detach();
-                }
-            }
-            Err(Error::OutcomeUnknown("an injected fault".into()))
+            self.0.calls.borrow_mut().writes += 1;
+            // A write that has been sent goes on, even if its caller is dropped or crashes.
+            let (model, (reply, answer)) = (self.clone(), oneshot::channel());
+            let serve =
+                async move { drop(reply.send(model.serve(pool, object, transaction).await)) };
+            self.0.host.spawn(serve).detach();
+            answer.await.unwrap_or_else(|_| Err(Error::OutcomeUnknown("the model is gone".into())))
         })
     }
 
     fn list(&self, pool: PoolId, after: ObjectName) -> Call<'_, Vec<Bytes>> {
         Box::pin(async move {
+            self.0.calls.borrow_mut().reads += 1;
             self.reach().await?;
             let hash = if after.name.is_empty() { NameHash(0) } else { after.name_hash() };
             let objects = self.0.objects.borrow();

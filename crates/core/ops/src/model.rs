@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::limits::{PAGE_BYTES_MAX, PAGE_ITEMS_MAX};
+use crate::limits::{self, PAGE_BYTES_MAX, PAGE_ITEMS_MAX};
 use crate::{Answer, Change, Check, Edit, KeyRange, Page, Query, Refusal, Stat};
 use crate::{Transaction, Version};
 
@@ -24,6 +24,7 @@ impl Object {
         if let Some(place) = failed {
             return Err(Refusal::CheckFailed(place as u32));
         }
+        slot.as_ref().map_or(Ok(()), |object| object.check_removals(transaction))?;
         let object = slot.get_or_insert_default();
         for change in &transaction.changes {
             match change {
@@ -36,6 +37,20 @@ impl Object {
             *slot = None;
         }
         Ok(())
+    }
+
+    /// A log entry names every key that a range removes, so there is a limit to them.
+    fn check_removals(&self, transaction: &Transaction) -> Result<(), Refusal> {
+        let (mut count, mut bytes) = (0, 0);
+        for change in &transaction.changes {
+            let Change::RemovePairs(range) = change else { continue };
+            let rest = self.pairs.range(range.start.clone()..);
+            for (key, _) in rest.take_while(|(key, _)| range.contains(key)) {
+                (count, bytes) = (count + 1, bytes + key.len());
+            }
+        }
+        limits::at_most("the number of pairs removed", count, limits::REMOVED_PAIRS_MAX)?;
+        limits::at_most("the size of the keys removed", bytes, limits::METADATA_BYTES_MAX)
     }
 
     pub fn apply(&mut self, edit: &Edit) {

@@ -132,6 +132,8 @@ struct RequestHead {
     operations: Vec<Operation>,
     #[prost(uint32, tag = "12")]
     limit: u32,
+    #[prost(bool, tag = "13")]
+    frees_space: bool,
 }
 
 /// Reads a shard position from the wire.
@@ -160,6 +162,7 @@ impl Request {
                 (head.action, head.id) = (2, Some((*id).into()));
                 head.checks = encode_all(&transaction.checks, pieces);
                 head.operations = encode_all(&transaction.changes, pieces);
+                head.frees_space = transaction.frees_space;
             }
             Action::List { limit } => (head.action, head.limit) = (3, *limit),
         }
@@ -176,6 +179,7 @@ impl Request {
                 Transaction {
                     checks: decode_all(head.checks, pieces)?,
                     changes: decode_all(head.operations, pieces)?,
+                    frees_space: head.frees_space,
                 },
             ),
             3 => Action::List { limit: head.limit },

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::limits::RESERVE_BYTES_MAX;
 use crate::{KeyRange, Version};
 
 /// Checks and changes to one object, applied all or not at all.
@@ -13,6 +14,8 @@ use crate::{KeyRange, Version};
 pub struct Transaction {
     pub checks: Vec<Check>,
     pub changes: Vec<Change>,
+    /// See [`freeing`](Self::freeing).
+    pub frees_space: bool,
 }
 
 /// A condition. An absent object has no attributes, pairs or data.
@@ -131,8 +134,31 @@ impl Transaction {
         self.edit(Edit::Delete)
     }
 
+    /// Marks a step on the way to freeing space, which a full OSD then takes although it removes
+    /// nothing. It counts only without data, and up to [`RESERVE_BYTES_MAX`] of pairs and attributes.
+    pub fn freeing(mut self) -> Self {
+        self.frees_space = true;
+        self
+    }
+
     fn edit(self, edit: Edit) -> Self {
         self.change(Change::Edit(edit))
+    }
+
+    /// Whether a full OSD refuses this. Deleting through an index rewrites a few pairs, so a
+    /// transaction that removes something may also set keys; only object data is refused outright.
+    pub fn needs_space(&self) -> bool {
+        let (mut removes, mut set_bytes) = (false, 0);
+        for change in &self.changes {
+            match change {
+                Change::Append(_) | Change::Edit(Edit::Write { .. }) => return true,
+                Change::Edit(
+                    Edit::SetAttribute { name: key, value } | Edit::SetPair { key, value },
+                ) => set_bytes += key.len() + value.len(),
+                _ => removes = true,
+            }
+        }
+        !(removes || self.frees_space && set_bytes <= RESERVE_BYTES_MAX)
     }
 
     /// Whether the object is gone once this is applied.

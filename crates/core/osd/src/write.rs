@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use shoal_ops::request::{Reply, RequestId};
-use shoal_ops::{Change, Edit, ObjectName, Refusal, SnapshotId, Transaction, Version};
+use shoal_ops::{ObjectName, Refusal, SnapshotId, Transaction, Version};
 use shoal_pg::{Entry, EntryId, Index, Receipt, Seen, Update};
 use shoal_placement::OsdId;
 use tokio::sync::Mutex;
@@ -82,7 +82,7 @@ async fn prepare(
         )));
     }
 
-    let evaluated = match full.filter(|_| grows(&transaction)) {
+    let evaluated = match full.filter(|_| transaction.needs_space()) {
         Some(member) => {
             Err(Refusal::Full(format!("osd.{member} is full; delete data or add disks")))
         }
@@ -130,18 +130,4 @@ fn next_id(target: &Target<'_>, replica: &Replica) -> Result<EntryId, Reply> {
 fn full_member(target: &Target<'_>, replica: &Replica) -> Option<OsdId> {
     let own = target.osd.store.usage().full.then_some(target.osd.id);
     own.or_else(|| replica.others().find(|member| target.service.peers.is_full(*member)))
-}
-
-/// Whether a full OSD must refuse this. Deleting through an index rewrites a few pairs, so a
-/// transaction that removes something may also set keys; only object data is refused outright.
-fn grows(transaction: &Transaction) -> bool {
-    let (mut data, mut removes) = (false, false);
-    for change in &transaction.changes {
-        match change {
-            Change::Append(_) | Change::Edit(Edit::Write { .. }) => data = true,
-            Change::Edit(Edit::SetAttribute { .. } | Edit::SetPair { .. }) => {}
-            _ => removes = true,
-        }
-    }
-    data || !removes
 }

@@ -54,7 +54,8 @@ impl Batch {
         self
     }
 
-    /// Removes the rows whose keys start with `prefix`, which must lie within the group.
+    /// Removes the rows whose keys start with `prefix`, which must lie within the group. The
+    /// client's [`limits`](shoal_client::limits) bound their number and the size of their keys.
     pub fn remove_prefix(mut self, column: Column, prefix: &Bytes) -> Self {
         self.keys.extend([prefix.clone(), [prefix, &[u8::MAX][..]].concat().into()]);
         self.changes.push(Change::RemovePairs(column.pair_range(&KeyRange::prefix(prefix))));
@@ -98,7 +99,8 @@ impl Table {
     /// False if the header has changed.
     async fn try_apply(&self, shard: &Shard, batch: &Batch, group: &Bytes) -> Result<bool, Error> {
         let checks = [shard.unchanged()].into_iter().chain(batch.checks.iter().cloned()).collect();
-        let transaction = Transaction { checks, changes: batch.changes.clone() };
+        let transaction =
+            Transaction { checks, changes: batch.changes.clone(), frees_space: false };
         let stat = match self.shared.objects.transact(self.object(shard.id), transaction).await {
             Ok(stat) => stat.unwrap_or_default(),
             Err(error) => {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use shoal_client::limits::PAGE_ITEMS_MAX;
-use shoal_client::{Answer, KeyRange, Query};
+use shoal_client::{Answer, KeyRange, Query, Stat};
 
 use crate::cache::Shard;
 use crate::names::ShardId;
@@ -20,7 +20,7 @@ impl Table {
         inserted: Option<&Bytes>,
     ) -> Result<Option<Bytes>, Error> {
         let range = shard.header.range();
-        let (columns, row_count) = self.columns_in_use(shard.id, &range).await?;
+        let (columns, stat) = self.columns_in_use(shard.id, &range).await?;
         let mut groups = Vec::new();
         for column in columns {
             let mut rest = Some(column.pair_range(&range));
@@ -35,19 +35,19 @@ impl Table {
             }
             groups.sort_unstable();
             // A fair share of the keys is enough, and spares reading the columns with large values.
-            if groups.len() as u64 >= row_count / 4 && groups.first() != groups.last() {
+            if groups.len() as u64 >= stat.pair_count / 4 && groups.first() != groups.last() {
                 break;
             }
         }
         Ok(cut(&groups, inserted).cloned())
     }
 
-    /// The columns that have rows in `range`, and the number of rows in the whole shard.
+    /// The columns that have rows in `range`, and the size of the whole shard.
     pub(crate) async fn columns_in_use(
         &self,
         id: ShardId,
         range: &KeyRange,
-    ) -> Result<(Vec<Column>, u64), Error> {
+    ) -> Result<(Vec<Column>, Stat), Error> {
         let probe = |column: Column| Query::Pairs { range: column.pair_range(range), limit: 0 };
         let queries = Column::all().map(probe).chain([Query::Stat]).collect();
         let answers = self.shared.objects.query(self.object(id), queries).await;
@@ -58,7 +58,7 @@ impl Table {
         let in_use = |(column, answer): (Column, &Answer)| {
             matches!(answer, Answer::Page(page) if page.more).then_some(column)
         };
-        Ok((Column::all().zip(&answers).filter_map(in_use).collect(), stat.pair_count))
+        Ok((Column::all().zip(&answers).filter_map(in_use).collect(), *stat))
     }
 }
 

@@ -33,7 +33,7 @@ impl Table {
 
     pub(crate) async fn add_hint(&self, next: &Next) -> Result<(), Error> {
         let value = [&[FORMAT][..], &next.shard.to_be_bytes()].concat();
-        let add = Transaction::new().set_pair(reversed(&next.start), value);
+        let add = Transaction::new().set_pair(reversed(&next.start), value).freeing();
         self.shared.objects.transact(names::directory(&self.name), add).await?;
         Ok(())
     }

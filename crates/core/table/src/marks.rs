@@ -78,7 +78,7 @@ impl Table {
         let checks = queues.iter().map(|queue| Check::NoPairs(queue.pair_range(&range))).collect();
         // Even an unmarked header is replaced, which fails a marking that is half done.
         let header = Header { marked: false, ..shard.header.clone() };
-        match self.swap(&shard, header, Transaction { checks, changes: Vec::new() }).await {
+        match self.swap(&shard, header, Transaction { checks, ..Transaction::new() }).await {
             Ok(Some(_)) => Tables(self.shared.clone()).forget(mark).await,
             Ok(None) | Err(Error::CheckFailed(_)) => Ok(()),
             Err(error) => Err(error),
@@ -97,7 +97,7 @@ impl Table {
 
     pub(crate) async fn list_mark(&self, id: ShardId) -> Result<(), Error> {
         let value = [&[FORMAT][..], &self.shared.host.random_u64().to_be_bytes()].concat();
-        let list = Transaction::new().set_pair(self.object(id), value);
+        let list = Transaction::new().set_pair(self.object(id), value).freeing();
         self.shared.objects.transact(MARKS, list).await?;
         Ok(())
     }

@@ -92,6 +92,8 @@ impl Table {
         header.revision = shard.header.revision + 1;
         let stored = header.to_bytes();
         transaction.checks.insert(0, shard.unchanged());
+        // A full cluster starts no split. Any other change of header may stand before a deletion.
+        transaction.frees_space = shard.header.split.is_some() || header.split.is_none();
         let transaction = transaction.set_attribute(HEADER, stored.clone());
         if let Err(error) = self.shared.objects.transact(self.object(shard.id), transaction).await {
             return match error.failed_check() {

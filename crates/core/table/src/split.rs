@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{try_join, try_join_all};
-use shoal_client::limits::REMOVED_PAIRS_MAX;
+use shoal_client::limits::{METADATA_BYTES_MAX, REMOVED_PAIRS_MAX};
 use shoal_client::{Check, KeyRange, Transaction};
 
 use crate::cache::Shard;
@@ -179,9 +179,11 @@ impl Table {
     async fn removal(&self, id: ShardId, moved: KeyRange) -> Result<Transaction, Error> {
         let objects = &self.shared.objects;
         loop {
-            let (columns, row_count) = self.columns_in_use(id, &moved).await?;
+            let (columns, stat) = self.columns_in_use(id, &moved).await?;
             let mut ranges = columns.into_iter().map(|column| column.pair_range(&moved));
-            if row_count <= REMOVED_PAIRS_MAX as u64 {
+            if stat.pair_count <= REMOVED_PAIRS_MAX as u64
+                && stat.pair_bytes <= METADATA_BYTES_MAX as u64
+            {
                 return Ok(ranges.fold(Transaction::new(), Transaction::remove_pairs));
             }
             let Some(range) = ranges.next() else { return Ok(Transaction::new()) };

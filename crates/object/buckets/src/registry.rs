@@ -115,7 +115,8 @@ impl Buckets {
             let begin = Transaction::new()
                 .check(is(catalog::bucket(name), stored))
                 .set_pair(catalog::bucket(name), encode(&deleting))
-                .set_pair(catalog::chore(record.id), chore(Stage::Deleting, generation));
+                .set_pair(catalog::chore(record.id), chore(Stage::Deleting, generation))
+                .freeing();
             self.0.catalog.change(begin).await?;
             match self.resolve(name).await? {
                 Some(kept) if kept.0.id == record.id => (record, stored) = kept,
