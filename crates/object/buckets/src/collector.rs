@@ -33,11 +33,17 @@ impl Buckets {
     }
 
     async fn collect_forever(&self) {
-        let sightings = RefCell::default();
+        let (sightings, pulse) = (RefCell::default(), self.0.settings.pulse());
+        let mut last_outage = self.0.host.now();
         loop {
-            self.pause(self.0.settings.pulse()).await;
-            let round = Round { buckets: self, sightings: &sightings, started: self.0.host.now() };
-            report("collect garbage", round.run().await);
+            self.pause(pulse).await;
+            let started = self.0.host.now();
+            let pins = self.0.pins.all().await;
+            if pins.is_err() || self.0.host.now() - started > pulse {
+                last_outage = self.0.host.now();
+            }
+            let round = Round { buckets: self, sightings: &sightings, started, last_outage };
+            report("collect garbage", async { round.run(pins?).await }.await);
         }
     }
 
@@ -92,12 +98,14 @@ struct Round<'a> {
     sightings: &'a RefCell<Sightings>,
     /// Ages are taken at this instant, which is before the pins were read.
     started: Instant,
+    /// When the pins were last out of reach. No reader could write one then, either.
+    last_outage: Instant,
 }
 
 impl Round<'_> {
-    async fn run(&self) -> Result<(), Error> {
+    async fn run(&self, pins: Vec<(Id, Bytes)>) -> Result<(), Error> {
         let gateway = &self.buckets.0;
-        let pinned = self.pins().await?;
+        let pinned = self.pinned(pins).await;
         let chores = KeyRange::prefix(catalog::CHORES);
         for (key, stored) in gateway.catalog.list(chores, CHORES_PER_ROUND_MAX).await? {
             report("finish with a bucket", self.chore(Id::ending(&key)?, stored, &pinned).await);
@@ -122,15 +130,20 @@ impl Round<'_> {
         self.buckets.0.settings.grace
     }
 
-    async fn pins(&self) -> Result<BTreeSet<Id>, Error> {
+    /// Whether every reader has had the time to pin something of this age, or to renew its pin.
+    fn has_lingered(&self, age: Duration) -> bool {
+        age.min(self.started - self.last_outage) >= self.buckets.0.settings.linger()
+    }
+
+    async fn pinned(&self, pins: Vec<(Id, Bytes)>) -> BTreeSet<Id> {
         let mut pinned = BTreeSet::new();
-        for (id, value) in self.buckets.0.pins.all().await? {
-            if self.age(Subject::Pin(id), &value) >= self.grace() {
+        for (id, value) in pins {
+            if self.has_lingered(self.age(Subject::Pin(id), &value)) {
                 report("release a pin", self.buckets.0.pins.release(id, value).await);
             }
             pinned.insert(id);
         }
-        Ok(pinned)
+        pinned
     }
 
     async fn shard(
@@ -172,7 +185,7 @@ impl Round<'_> {
         if self.age(Subject::Intent(id), &stored) < self.grace() {
             return Ok(());
         }
-        let runs = Runs { runs: vec![reserved(&row, &stored)?], abandoned: true };
+        let runs = Runs { runs: vec![reserved(&row, &stored)?], abandoned: true, upload: None };
         let expire = Batch::new().check(INTENTS, &row, Some(stored)).remove(INTENTS, &row);
         try_apply(table, &rows::queue(expire, &row[..rows::group_length(&row)], id, &runs)).await?;
         Ok(())
@@ -191,13 +204,16 @@ impl Round<'_> {
         let due = if garbage.abandoned {
             self.sightings.borrow().is_due(subject, age, wait)
         } else {
-            age >= self.grace() && !pinned.contains(&id)
+            self.has_lingered(age) && !pinned.contains(&id)
         };
         if !due {
             return Ok(());
         }
         self.buckets.0.blobs.free(&garbage.runs).await?;
         self.sightings.borrow_mut().note_freed(subject);
+        if let Some(upload) = garbage.upload {
+            remove_parts(table, &rows::with_id(&row[..rows::group_length(&row)], upload)).await?;
+        }
         if !garbage.abandoned || age >= wait {
             table.apply(&Batch::new().remove(GARBAGE, &row)).await?;
             self.sightings.borrow_mut().forget(subject);
@@ -207,12 +223,13 @@ impl Round<'_> {
 
     async fn chore(&self, id: Id, stored: Bytes, pinned: &BTreeSet<Id>) -> Result<(), Error> {
         let age = self.age(Subject::Chore(id), &stored);
-        if age < self.grace() {
+        if !self.has_lingered(age) {
             return Ok(());
         }
         let Chore { stage, generation } = decode(&stored)?;
-        let change = Transaction::new().check(is(catalog::chore(id), stored));
+        let change = Transaction::new().check(is(catalog::chore(id), stored)).freeing();
         let change = match Stage::try_from(stage) {
+            Ok(Stage::Creating) if age < self.grace() => return Ok(()),
             Ok(Stage::Creating) => change.set_pair(catalog::chore(id), chore(Stage::Deleted, 0)),
             Ok(Stage::Deleting) => return self.buckets.resolve_id(id).await.map(drop),
             Ok(Stage::Deleted) => {
@@ -246,10 +263,7 @@ impl Round<'_> {
         }
         let (blobs, all) = (&self.buckets.0.blobs, KeyRange::default());
         let (in_use, straggling) = (Cell::new(false), Cell::new(false));
-        each_row(table, PARTS, &all, async |_, stored| {
-            blobs.free(&[decode::<PartRecord>(&stored)?.blobs()?]).await
-        })
-        .await?;
+        let leftovers = RefCell::new(BTreeSet::new());
         each_row(table, INTENTS, &all, async |row, stored| {
             straggling.set(true);
             blobs.free(&[reserved(&row, &stored)?]).await
@@ -258,6 +272,7 @@ impl Round<'_> {
         each_row(table, GARBAGE, &all, async |row, stored| {
             let garbage: Runs = decode(&stored)?;
             straggling.set(straggling.get() || garbage.abandoned);
+            leftovers.borrow_mut().extend(garbage.upload);
             if pinned.contains(&Id::ending(&row)?) {
                 in_use.set(true);
                 return Ok(());
@@ -265,11 +280,36 @@ impl Round<'_> {
             blobs.free(&garbage.runs).await
         })
         .await?;
+        each_row(table, PARTS, &all, async |row, stored| {
+            // The blobs of an upload that has ended are in the queue, and may be pinned there.
+            if leftovers.borrow().contains(&rows::upload_of_part(&row)?) {
+                return Ok(());
+            }
+            blobs.free(&[decode::<PartRecord>(&stored)?.blobs()?]).await
+        })
+        .await?;
         if straggling.get() && !in_use.get() && age < wait {
             self.sightings.borrow_mut().note_freed(subject);
             return Ok(false);
         }
         Ok(!in_use.get())
+    }
+}
+
+/// Removes the part rows that an upload has left behind.
+async fn remove_parts(table: &Table, upload_row: &[u8]) -> Result<(), Error> {
+    let mut scan = table.scan(PARTS, KeyRange::prefix(upload_row), PAGE_ROWS);
+    loop {
+        let (mut batch, mut count) = (Batch::new(), 0);
+        while count < PAGE_ROWS
+            && let Some((row, _)) = scan.next().await?
+        {
+            (batch, count) = (batch.remove(PARTS, &row), count + 1);
+        }
+        if count == 0 {
+            return Ok(());
+        }
+        table.apply(&batch).await?;
     }
 }
 

@@ -13,6 +13,10 @@ use crate::rows::{self, BODIES, ENTRIES, LAYOUTS, ORIGINS, PARTS, STAMPS, UPLOAD
 use crate::upload::UploadKey;
 use crate::{Bucket, Condition, Digests, Error, ObjectInfo, Part, Upload};
 
+/// Every part's row repeats the key, and one transaction can remove only so many bytes of keys.
+/// Beyond this, the rows are left to the collector. Without their upload, nothing else reads them.
+const REMOVED_KEY_BYTES_MAX: usize = shoal_client::limits::METADATA_BYTES_MAX / 4;
+
 /// The caller's choice of parts, and what it computed from them.
 #[derive(Clone, Debug)]
 pub struct Assembly {
@@ -47,20 +51,23 @@ impl<'a> Snapshot<'a> {
 
     /// Adds to a batch the end of the upload, and that `unused` is garbage.
     fn end(&self, batch: Batch, garbage_id: Id, unused: &[&PartRecord]) -> Result<Batch, Error> {
-        let UploadKey { group, row, .. } = self.key;
+        let UploadKey { group, row, id } = self.key;
         let batch = batch
             .check(UPLOADS, row, Some(self.stored.clone()))
             .check(STAMPS, row, self.stamp.clone())
             .remove(UPLOADS, row)
-            .remove(STAMPS, row)
-            .remove_prefix(PARTS, row);
-        Ok(rows::queue(batch, group, garbage_id, &runs(unused)?))
+            .remove(STAMPS, row);
+        let garbage = runs(unused)?;
+        Ok(if self.parts.len() * row.len() <= REMOVED_KEY_BYTES_MAX {
+            rows::queue(batch.remove_prefix(PARTS, row), group, garbage_id, &garbage)
+        } else {
+            rows::queue(batch, group, garbage_id, &Runs { upload: Some(*id), ..garbage })
+        })
     }
 }
 
 fn runs(parts: &[&PartRecord]) -> Result<Runs, Error> {
-    let runs = parts.iter().map(|part| part.blobs()).collect::<Result<_, _>>()?;
-    Ok(Runs { runs, abandoned: false })
+    parts.iter().map(|part| part.blobs()).collect::<Result<Vec<_>, _>>().map(Runs::from)
 }
 
 impl Bucket {

@@ -160,6 +160,15 @@ pub(crate) struct Runs {
     /// Their writer fell silent, so some of them may be yet to land.
     #[prost(bool, tag = "2")]
     pub abandoned: bool,
+    /// An upload that has ended, and whose part rows were too many to remove at once.
+    #[prost(message, optional, tag = "3")]
+    pub upload: Option<Id>,
+}
+
+impl From<Vec<Run>> for Runs {
+    fn from(runs: Vec<Run>) -> Self {
+        Self { runs, ..Self::default() }
+    }
 }
 
 /// A run that is being written, and the size up to which it may grow.

@@ -23,7 +23,8 @@ const NAMESPACE: &str = "buckets";
 /// All gateways of a cluster should have the same.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// How long replaced bytes outlive their last reader, and a silent upload its gateway.
+    /// How long a silent upload outlives its gateway. Replaced bytes outlive their last reader by half
+    /// of it.
     pub grace: Duration,
     /// The rows at which a shard of a bucket's table splits. Tests lower it.
     pub shard_rows_max: u64,
@@ -39,6 +40,12 @@ impl Settings {
     /// How often uploads and readers show that they are alive, and collectors look for work.
     pub(crate) fn pulse(&self) -> Duration {
         self.grace / 6
+    }
+
+    /// How long garbage waits for a reader to pin it, and a pin for its renewal. A reader is due
+    /// within one pulse, and has two more to be late in.
+    pub(crate) fn linger(&self) -> Duration {
+        self.pulse() * 3
     }
 
     /// How late a write of unknown outcome may land and still be cleaned up after.

@@ -25,10 +25,14 @@ fn key(id: Id) -> Bytes {
 /// Pins an object at every pulse until the task is dropped. Most reads are over before the first.
 pub(crate) fn hold(gateway: Rc<Gateway>, id: Id) -> Task<()> {
     gateway.host.clone().spawn(async move {
+        let mut pause = gateway.settings.pulse();
         loop {
-            gateway.host.sleep(gateway.settings.pulse()).await;
+            gateway.host.sleep(pause).await;
+            pause = gateway.settings.pulse();
+            // Also on a full cluster, where an object is often deleted while it is copied out.
             let pin = Transaction::new().set_pair(key(id), encode(&Id::random(&gateway.host)));
-            if let Err(error) = gateway.pins.0.transact(PINS, pin).await {
+            if let Err(error) = gateway.pins.0.transact(PINS, pin.freeing()).await {
+                pause /= 8;
                 tracing::debug!(%error, "a slow reader could not pin its object");
             }
         }

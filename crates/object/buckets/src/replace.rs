@@ -10,27 +10,36 @@ use crate::{Bucket, Condition, Error};
 
 /// Plans the batches that clear a key under a condition, and queue the blobs that it had.
 ///
-/// The first plan guesses that there are no blobs, and costs no read. So a new key, or one that holds
-/// a tiny object, is written in one round trip.
+/// Unless the key has been looked at, the first plan guesses that there are no blobs, and costs no
+/// read. So a new key, or one that holds a tiny object, is written in one round trip.
 pub(crate) struct Displacement<'a> {
     group: &'a Bytes,
     condition: &'a Condition,
-    may_guess: bool,
+    /// The entry and the layout that the next plan takes for granted.
+    assumed: Option<[Option<Bytes>; 2]>,
 }
 
 impl<'a> Displacement<'a> {
     pub fn new(group: &'a Bytes, condition: &'a Condition) -> Self {
         let may_guess = matches!(condition, Condition::Always | Condition::Absent);
-        Self { group, condition, may_guess }
+        Self { group, condition, assumed: may_guess.then_some([None, None]) }
+    }
+
+    /// Reads the key, so that the next plan need not guess. False if it is absent.
+    pub async fn look(&mut self, table: &Table) -> Result<bool, Error> {
+        Ok(self.assumed.insert(self.read(table).await?)[0].is_some())
+    }
+
+    async fn read(&self, table: &Table) -> Result<[Option<Bytes>; 2], Error> {
+        Ok(table.get([(ENTRIES, self.group), (LAYOUTS, self.group)]).await?)
     }
 
     /// The caller adds what becomes of the entry and the body, and asks again if a check fails.
     pub async fn plan(&mut self, table: &Table) -> Result<Batch, Error> {
         let group = self.group;
-        let [stored, layout] = if std::mem::take(&mut self.may_guess) {
-            [None, None]
-        } else {
-            table.get([(ENTRIES, group), (LAYOUTS, group)]).await?
+        let [stored, layout] = match self.assumed.take() {
+            Some(rows) => rows,
+            None => self.read(table).await?,
         };
         let entry: Option<Entry> = stored.as_ref().map(decode).transpose()?;
         self.condition.check(entry.as_ref().map(Entry::info).transpose()?.as_ref())?;
@@ -44,6 +53,20 @@ impl<'a> Displacement<'a> {
         let batch = Batch::new().check(ENTRIES, group, stored);
         let batch = batch.remove(LAYOUTS, group).remove(ORIGINS, group);
         Ok(rows::queue(batch, group, entry.id, &decode(&layout)?))
+    }
+
+    /// Puts in the key's place something that has no blobs.
+    pub async fn apply(
+        mut self,
+        table: &Table,
+        fill: impl Fn(Batch) -> Batch,
+    ) -> Result<(), Error> {
+        for _ in 0..ATTEMPTS_MAX {
+            if try_apply(table, &fill(self.plan(table).await?)).await? {
+                return Ok(());
+            }
+        }
+        Err(Error::contended())
     }
 }
 
@@ -59,27 +82,14 @@ impl Bucket {
     /// With [`Condition::Always`], deleting an absent key succeeds.
     pub async fn delete(&self, key: &[u8], condition: &Condition) -> Result<(), Error> {
         let group = rows::group(key)?;
-        self.replace(&group, condition, |batch| {
-            batch.remove(ENTRIES, &group).remove(BODIES, &group)
-        })
-        .await
-    }
-
-    /// Puts in a key's place something that has no blobs.
-    pub(crate) async fn replace(
-        &self,
-        group: &Bytes,
-        condition: &Condition,
-        fill: impl Fn(Batch) -> Batch,
-    ) -> Result<(), Error> {
         self.with_table(async |table| {
-            let mut displacement = Displacement::new(group, condition);
-            for _ in 0..ATTEMPTS_MAX {
-                if try_apply(table, &fill(displacement.plan(table).await?)).await? {
-                    return Ok(());
-                }
+            // Most objects have blobs, and a wrong guess would cost as much as a write.
+            let mut displacement = Displacement::new(&group, condition);
+            if !displacement.look(table).await? {
+                return condition.check(None);
             }
-            Err(Error::contended())
+            let clear = |batch: Batch| batch.remove(ENTRIES, &group).remove(BODIES, &group);
+            displacement.apply(table, clear).await
         })
         .await
     }

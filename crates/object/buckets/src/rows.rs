@@ -76,9 +76,13 @@ pub(crate) fn part(upload_row: &[u8], number: u32) -> Bytes {
     [upload_row, &number.to_be_bytes()].concat().into()
 }
 
+pub(crate) fn upload_of_part(row: &[u8]) -> Result<Id, Error> {
+    Id::ending(&row[..row.len().saturating_sub(size_of::<u32>())])
+}
+
 /// Adds to a batch that these blobs are garbage. Readers pin them by `id`.
 pub(crate) fn queue(batch: Batch, group: &[u8], id: Id, runs: &Runs) -> Batch {
-    if runs.runs.iter().all(|run| run.size == 0) {
+    if runs.upload.is_none() && runs.runs.iter().all(|run| run.size == 0) {
         return batch;
     }
     batch.put(GARBAGE, &with_id(group, id), encode(runs)).mark()

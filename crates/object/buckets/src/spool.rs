@@ -111,19 +111,26 @@ impl Spool {
         Ok((self.run().size <= INLINE_BYTES_MAX as u64).then(|| self.take()))
     }
 
-    /// Waits until every blob is durable, and hands them over by the batch that `plan` makes.
-    pub async fn commit(
-        mut self,
-        plan: impl AsyncFnMut(&Table) -> Result<Batch, Error>,
-    ) -> Result<(), Error> {
+    /// Ends the run, and waits until every blob is durable.
+    pub async fn flush(&mut self) -> Result<(), Error> {
         self.check()?;
+        self.torn = true;
         if self.filled > 0 {
             let blob = self.take();
             self.send(blob).await?;
         }
+        self.torn = false;
+        self.flight().drain().await;
+        self.check()
+    }
+
+    /// Flushes, and hands the blobs over by the batch that `plan` makes.
+    pub async fn commit(
+        mut self,
+        plan: impl AsyncFnMut(&Table) -> Result<Batch, Error>,
+    ) -> Result<(), Error> {
+        self.flush().await?;
         let flight = self.flight();
-        flight.drain().await;
-        flight.check()?;
         flight.reserve(self.sent_bytes).await?;
         flight.intent.lock().await.commit(plan).await
     }

@@ -166,7 +166,7 @@ impl PartWriter {
                 .put(STAMPS, &key.row, encode(&run.id));
             let Some(old) = old else { return Ok(batch) };
             let old = decode::<PartRecord>(&old)?.blobs()?;
-            Ok(rows::queue(batch, &key.group, old.id, &Runs { runs: vec![old], abandoned: false }))
+            Ok(rows::queue(batch, &key.group, old.id, &Runs::from(vec![old])))
         };
         spool.commit(plan).await?;
         record.part()

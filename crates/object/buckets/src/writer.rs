@@ -1,7 +1,8 @@
 //! Writing an object in one piece.
 
 use bytes::Bytes;
-use shoal_table::Batch;
+use futures_util::future::try_join;
+use shoal_table::{Batch, Table};
 
 use crate::format::{Body, Entry, Runs, encode};
 use crate::replace::Displacement;
@@ -49,10 +50,16 @@ impl Writer {
             batch.put(ENTRIES, &group, encode(&entry)).put(BODIES, &group, encode(&body))
         };
         if inline.is_some() {
-            spool.bucket.replace(&group, condition, fill).await?;
+            let put =
+                async |table: &Table| Displacement::new(&group, condition).apply(table, fill).await;
+            spool.bucket.with_table(put).await?;
         } else {
-            let layout = encode(&Runs { runs: vec![run], abandoned: false });
-            let mut displacement = Displacement::new(&group, condition);
+            let layout = encode(&Runs::from(vec![run]));
+            let (mut displacement, bucket) =
+                (Displacement::new(&group, condition), spool.bucket.clone());
+            // The key is read while the last blob is written, so replacing takes no longer than creating.
+            let look = bucket.with_table(async |table| displacement.look(table).await);
+            try_join(spool.flush(), look).await?;
             spool
                 .commit(async |table| {
                     Ok(fill(displacement.plan(table).await?).put(LAYOUTS, &group, layout.clone()))
