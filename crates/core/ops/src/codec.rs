@@ -105,6 +105,7 @@ impl Encoded for Edit {
             Self::SetPair { key, value } => Operation::keyed(6, key, Some(value)),
             Self::RemovePair(key) => Operation::keyed(7, key, None),
             Self::Delete => Operation::new(8),
+            Self::Lose { offset, length } => Operation::extent(9, *offset, *length),
         }
     }
 
@@ -118,6 +119,7 @@ impl Encoded for Edit {
             6 => Self::SetPair { key: op.key, value: op.value.unwrap_or_default() },
             7 => Self::RemovePair(op.key),
             8 => Self::Delete,
+            9 => Self::Lose { offset: op.offset, length: op.amount },
             kind => return Err(Malformed::unknown("a change", kind)),
         })
     }
@@ -276,6 +278,7 @@ impl From<Refusal> for EncodedRefusal {
             Refusal::Full(text) => (4, 0, text),
             Refusal::Damaged(text) => (5, 0, text),
             Refusal::Unsupported(text) => (6, 0, text),
+            Refusal::Fenced => (7, 0, String::new()),
         };
         Self { kind, place, text }
     }
@@ -289,6 +292,7 @@ impl From<EncodedRefusal> for Refusal {
             3 => Self::Invalid(text),
             4 => Self::Full(text),
             5 => Self::Damaged(text),
+            7 => Self::Fenced,
             // A later version's reason is still a refusal, and its text explains it.
             _ => Self::Unsupported(text),
         }

@@ -112,6 +112,7 @@ impl Tally {
             Edit::SetPair { key, value } => self.pair(key, value),
             Edit::RemovePair(key) => self.pair(key, &[]),
             Edit::Delete => Ok(()),
+            Edit::Lose { .. } => Err(Refusal::Invalid("only OSDs mark data as lost".into())),
         }
     }
 

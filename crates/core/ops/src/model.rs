@@ -61,7 +61,7 @@ impl Object {
                 self.data.resize(end.max(self.data.len()), 0);
                 self.data[start..end].copy_from_slice(&data);
             }
-            Edit::Zero { offset, length } => {
+            Edit::Zero { offset, length } | Edit::Lose { offset, length } => {
                 let range = self.clip(offset, length);
                 self.data[range].fill(0);
             }

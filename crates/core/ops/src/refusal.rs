@@ -17,4 +17,6 @@ pub enum Refusal {
     Damaged(String),
     #[error("not supported: {0}")]
     Unsupported(String),
+    #[error("this client has been fenced, because another took over its lock; connect anew")]
+    Fenced,
 }

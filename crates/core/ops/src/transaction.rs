@@ -75,6 +75,12 @@ pub enum Edit {
         value: Bytes,
     },
     RemovePair(Bytes),
+    /// Like [`Zero`](Self::Zero), but reading the range fails as damaged until it is written again.
+    /// Only OSDs make it, when they copy whole blocks of which no good copy is left.
+    Lose {
+        offset: u64,
+        length: u64,
+    },
     /// Removes data, attributes and pairs. Later edits start from an empty object.
     Delete,
 }

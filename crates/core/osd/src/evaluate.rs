@@ -158,13 +158,15 @@ impl Draft<'_> {
                 limits::check_extent(*offset, data.len() as u64)?;
                 self.stat.size = self.stat.size.max(offset + data.len() as u64);
             }
-            Edit::Zero { .. } => {}
+            Edit::Zero { .. } | Edit::Lose { .. } => {}
             Edit::Truncate(size) if *size == self.stat.size => return Ok(()),
             Edit::Truncate(size) => self.stat.size = *size,
             Edit::SetAttribute { name, value } => {
-                drop(self.attributes().await?.insert(name.clone(), value.len()))
+                self.attributes().await?.insert(name.clone(), value.len());
             }
-            Edit::RemoveAttribute(name) => drop(self.attributes().await?.remove(name)),
+            Edit::RemoveAttribute(name) => {
+                self.attributes().await?.remove(name);
+            }
             Edit::SetPair { key, value } => self.resize_pair(key, Some(value.len())),
             Edit::RemovePair(key) => self.resize_pair(key, None),
             Edit::Delete => {

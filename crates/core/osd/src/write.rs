@@ -107,7 +107,7 @@ async fn prepare(
         }
     };
     let receipt = Receipt { request: id, outcome, written_ms: now.as_millis() as u64 };
-    let entry = Rc::new(Entry { id: entry_id, receipt: Some(receipt), update });
+    let entry = Rc::new(Entry { id: entry_id, receipt: Some(receipt), update, remark: None });
     osd.update(service, shard.pg, |replica| replica.group.propose(|_| entry.clone()));
     Ok(entry_id.index)
 }

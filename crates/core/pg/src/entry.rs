@@ -1,11 +1,12 @@
 //! One entry of a group's log, as one member holds it.
 
 use std::fmt;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use shoal_ops::codec::{EncodedStat, Malformed, Operation, decode_all, encode_all};
 use shoal_ops::{Edit, ObjectName, SnapshotId, Stat};
-use shoal_placement::Term;
+use shoal_placement::{OsdId, PgId, Term};
 
 use crate::receipts::{EncodedReceipt, Receipt};
 
@@ -37,8 +38,18 @@ pub struct Entry {
     pub id: EntryId,
     /// The client's request and its outcome.
     pub receipt: Option<Receipt>,
-    /// `None` when the entry only records a refusal.
+    /// `None` when the entry changes no object on this member.
     pub update: Option<Update>,
+    pub remark: Option<Remark>,
+}
+
+/// What the primary tells the other members about the group itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Remark {
+    /// This OSD may become a member in the next term, so reads need its lease from now on.
+    Learner(OsdId),
+    /// What scrubs and repairs have found so far, in the OSD's encoding.
+    Findings(Bytes),
 }
 
 /// What an entry does to one member's shard of one object.
@@ -65,6 +76,10 @@ pub struct EncodedEntry {
     receipt: Option<EncodedReceipt>,
     #[prost(message, optional, tag = "4")]
     update: Option<EncodedUpdate>,
+    #[prost(uint32, optional, tag = "5")]
+    learner: Option<u32>,
+    #[prost(bytes = "bytes", optional, tag = "6")]
+    findings: Option<Bytes>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -82,9 +97,27 @@ struct EncodedUpdate {
 }
 
 impl Entry {
+    /// The entry as one half of a split group inherits it: with the update only if its object
+    /// lies in that half. So each half decides the fate of its own writes.
+    pub fn inherited_by(self: &Rc<Self>, half: PgId) -> Rc<Self> {
+        match &self.update {
+            Some(update) if !half.hashes().contains(&update.object.name_hash()) => {
+                Rc::new(Self { update: None, ..Self::clone(self) })
+            }
+            _ => self.clone(),
+        }
+    }
+
     /// Adds the data of each [`Edit::Write`] to `pieces`, in order.
     pub fn encode(&self, pieces: &mut impl Extend<Bytes>) -> EncodedEntry {
+        let (learner, findings) = match &self.remark {
+            None => (None, None),
+            Some(Remark::Learner(osd)) => (Some(osd.0), None),
+            Some(Remark::Findings(findings)) => (None, Some(findings.clone())),
+        };
         EncodedEntry {
+            learner,
+            findings,
             term: self.id.term.0,
             index: self.id.index.0,
             receipt: self.receipt.as_ref().map(Into::into),
@@ -112,6 +145,8 @@ impl Entry {
             }),
         };
         let id = EntryId { term: Term(entry.term), index: Index(entry.index) };
-        Ok(Self { id, receipt: entry.receipt.map(Into::into), update })
+        let learner = entry.learner.map(|osd| Remark::Learner(OsdId(osd)));
+        let remark = learner.or(entry.findings.map(Remark::Findings));
+        Ok(Self { id, receipt: entry.receipt.map(Into::into), update, remark })
     }
 }

@@ -15,7 +15,7 @@ mod message;
 mod plan;
 mod receipts;
 
-pub use entry::{EncodedEntry, Entry, EntryId, Index, Update};
+pub use entry::{EncodedEntry, Entry, EntryId, Index, Remark, Update};
 pub use group::{Config, Group, Output, State};
 pub use lease::{LEASE, Leases, Standing};
 pub use message::{Envelope, Message, Report};

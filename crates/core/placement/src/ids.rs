@@ -75,6 +75,12 @@ impl PgId {
         let free_bits = u32::MAX.checked_shr(self.depth.into()).unwrap_or(0);
         self.start..=NameHash(self.start.0 | free_bits)
     }
+
+    /// The two groups that a split makes of this one, whose depth must be below 32.
+    pub fn halves(self) -> [Self; 2] {
+        let low = Self { depth: self.depth + 1, ..self };
+        [low, Self { start: NameHash(self.start.0 | 1 << (31 - self.depth)), ..low }]
+    }
 }
 
 impl fmt::Display for PgId {

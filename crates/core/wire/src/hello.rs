@@ -53,11 +53,13 @@ pub enum Service {
     Peer = 4,
     /// Heartbeats and leases. Only nodes may connect.
     Heartbeat = 5,
+    /// A primary to the OSDs that it fills, scrubs or repairs. Only nodes may connect.
+    Recovery = 6,
 }
 
 impl Service {
     fn from_number(number: u32) -> Option<Self> {
-        [Self::Monitor, Self::Raft, Self::Object, Self::Peer, Self::Heartbeat]
+        [Self::Monitor, Self::Raft, Self::Object, Self::Peer, Self::Heartbeat, Self::Recovery]
             .into_iter()
             .find(|service| *service as u32 == number)
     }
@@ -83,6 +85,7 @@ impl fmt::Display for Service {
             Self::Object => "object",
             Self::Peer => "peer",
             Self::Heartbeat => "heartbeat",
+            Self::Recovery => "recovery",
         })
     }
 }

@@ -17,6 +17,7 @@ fn shard(id: EntryId, write: u64, position: Position) -> Rc<Entry> {
     Rc::new(Entry {
         id,
         receipt: None,
+        remark: None,
         update: Some(Update { object, edits, ..Update::default() }),
     })
 }
