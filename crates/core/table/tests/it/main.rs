@@ -1,0 +1,6 @@
+//! Tables over the model of a cluster, in the simulator.
+
+mod lifecycle;
+mod model;
+mod rig;
+mod splits;
