@@ -1,5 +1,7 @@
 //! The real world: Linux.
 
+#![expect(clippy::disallowed_types, clippy::disallowed_methods, reason = "this is the real clock")]
+
 mod damage;
 mod disk;
 mod ledger;
