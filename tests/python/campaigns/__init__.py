@@ -1,0 +1,1 @@
+"""Runs at full size, too long for CI. Each prints its figures, and fails if it misses a bound."""

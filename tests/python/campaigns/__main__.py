@@ -1,0 +1,51 @@
+"""The command line of `cargo xtask campaign`."""
+
+import argparse
+import math
+import os
+import signal
+import sys
+
+from campaigns import idle, listing, sync
+from campaigns.report import Report
+from harness import binary
+
+CAMPAIGNS = {"sync": sync, "listing": listing, "idle": idle}
+
+
+def scale(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="cargo xtask campaign",
+        epilog="\n".join(f"  {name:9}{module.__doc__}" for name, module in CAMPAIGNS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("name", choices=CAMPAIGNS)
+    parser.add_argument("--scale", type=scale, default=1.0, help="0.1 is a tenth of full size")
+    parser.add_argument("--binary", help="run this shoal, and build none")
+    parser.add_argument("--check-arguments", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.binary is not None:
+        if not os.path.isfile(arguments.binary):
+            parser.error(f"no binary at {arguments.binary}")
+        os.environ["SHOAL_BINARY"] = arguments.binary
+    if arguments.check_arguments:
+        return 0
+
+    # An interrupt unwinds through the clusters, which end their servers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print(f"{arguments.name} at scale {arguments.scale:g}: {binary()}, {os.cpu_count()} cores")
+    report = Report()
+    CAMPAIGNS[arguments.name].run(report, arguments.scale)
+    print(f"\n{report.met} bounds met, {report.missed} missed")
+    return 1 if report.missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
