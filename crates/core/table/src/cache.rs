@@ -32,6 +32,8 @@ pub(crate) struct Notes {
     pub splitting: Cell<bool>,
     /// No new split starts before this, because the last one came to nothing.
     pub rests_until: Cell<Instant>,
+    /// Splits in a row that have failed.
+    pub failures: Cell<u32>,
     /// When a writer that waits for a split last read the header, on behalf of all.
     pub polled: Cell<Instant>,
 }

@@ -22,8 +22,10 @@ use crate::{Column, Error, Table};
 /// so that on a slow cluster some copy gets to finish.
 const PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE_DOUBLINGS_MAX: u32 = 5;
-/// The pause after a split that failed or found nowhere to cut.
+/// The pause after a split that found nowhere to cut. After a failure the shard goes on growing, so
+/// the pause starts short and doubles up to this.
 const REST: Duration = Duration::from_secs(5);
+const REST_DOUBLINGS: u32 = 8;
 const COPIED_ROWS_MAX: u32 = 3000;
 
 impl Table {
@@ -51,9 +53,12 @@ impl Table {
         let (id, stored) = (shard.id, shard.stored.clone());
         let work = async move {
             let outcome = async { table.split(table.record(id, &stored)?, inserted).await };
-            if let Err(error) = outcome.await {
+            let (outcome, failures) = (outcome.await, notes.failures.take());
+            if let Err(error) = outcome {
                 tracing::debug!(shard = table.object(id), %error, "a split was interrupted");
-                notes.rests_until.set(table.shared.host.now() + REST);
+                notes.failures.set((failures + 1).min(REST_DOUBLINGS));
+                let rest = REST / (1 << (REST_DOUBLINGS - failures));
+                notes.rests_until.set(table.shared.host.now() + rest);
             }
             notes.splitting.set(false);
         };
