@@ -15,9 +15,11 @@ mod token;
 
 pub use client::{Joined, MapWatch, Monitors};
 pub use error::{Attempts, Error, MonitorError};
-pub use report::{OsdReport, PgState, PoolUsage, REPORT_INTERVAL};
+pub use report::{GroupReport, OsdReport, PgState, REPORT_INTERVAL};
 pub use server::{ADMIN, FOUNDER, Monitor};
-pub use spec::{Founding, MonitorCount, NodeSpec, OsdBoot, OsdSpec, PoolChange, PoolSpec};
+pub use spec::{
+    Founding, MonitorCount, NodeSpec, OsdBoot, OsdSpec, PoolChange, PoolSpec, Proposal,
+};
 pub use status::{
     Health, HealthMessage, Liveness, MonitorRole, MonitorStatus, OsdStatus, PgCounts, PoolStatus,
     Status,

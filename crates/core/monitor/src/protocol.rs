@@ -3,9 +3,11 @@
 use bytes::Bytes;
 use prost::{Message, Oneof};
 use shoal_io::Address;
-use shoal_placement::{Candidacy, Node, Uuid};
+use shoal_placement::{
+    Candidacy, Node, PgIdV1, Position, Term, Uuid, decode_members, encode_members,
+};
 
-use crate::{Error, NodeSpec, OsdBoot, OsdSpec, PoolSpec};
+use crate::{Error, NodeSpec, OsdBoot, OsdSpec, PoolSpec, Proposal};
 
 pub mod kind {
     pub const FAILURE: u16 = 0;
@@ -26,6 +28,9 @@ pub mod kind {
 /// How long a monitor keeps a request for maps waiting when it has nothing newer.
 pub const MAPS_HOLD: std::time::Duration = std::time::Duration::from_secs(1);
 
+/// In one command.
+pub const PROPOSALS_MAX: usize = 4096;
+
 pub fn monitor_address(node: &Node) -> Address {
     Address::new(node.address, 0)
 }
@@ -35,7 +40,7 @@ pub struct Request {
     /// Sixteen random bytes, the same in every retry.
     #[prost(bytes, tag = "1")]
     pub id: Vec<u8>,
-    #[prost(oneof = "Command", tags = "2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Command", tags = "2, 3, 4, 5, 6, 7, 8, 20, 21, 22")]
     pub command: Option<Command>,
 }
 
@@ -56,6 +61,39 @@ pub enum Command {
     SetPool(SetPool),
     #[prost(uint32, tag = "8")]
     RemovePool(u32),
+    #[prost(message, tag = "20")]
+    Propose(Propose),
+    #[prost(message, tag = "21")]
+    Fence(FenceClient),
+    #[prost(message, tag = "22")]
+    Scrub(()),
+}
+
+#[derive(Clone, Message)]
+pub struct Propose {
+    #[prost(message, repeated, tag = "1")]
+    pub proposals: Vec<ProposalV1>,
+}
+
+#[derive(Clone, Message)]
+pub struct ProposalV1 {
+    #[prost(message, required, tag = "1")]
+    pg: PgIdV1,
+    #[prost(uint64, tag = "2")]
+    term: u64,
+    #[prost(uint64, repeated, tag = "3")]
+    members: Vec<u64>,
+    #[prost(uint32, optional, tag = "4")]
+    primary: Option<u32>,
+}
+
+#[derive(Clone, Message)]
+pub struct FenceClient {
+    /// Sixteen bytes, little-endian.
+    #[prost(bytes, tag = "1")]
+    pub client: Vec<u8>,
+    #[prost(uint64, tag = "2")]
+    pub lifetime_ms: u64,
 }
 
 #[derive(Clone, Message)]
@@ -236,5 +274,27 @@ impl From<&PoolSpec> for CreatePool {
             failure_domain: pool.failure_domain.map(|domain| domain as u32),
             class: pool.class.map(|class| class as u32),
         }
+    }
+}
+
+impl From<&Proposal> for ProposalV1 {
+    fn from(proposal: &Proposal) -> Self {
+        Self {
+            pg: proposal.pg.into(),
+            term: proposal.term.0,
+            members: encode_members(&proposal.members).collect(),
+            primary: proposal.primary.map(|position| position.0.into()),
+        }
+    }
+}
+
+impl ProposalV1 {
+    pub fn parse(&self) -> Option<Proposal> {
+        Some(Proposal {
+            pg: self.pg.try_into().ok()?,
+            term: Term(self.term),
+            members: decode_members(&self.members).ok()?,
+            primary: self.primary.map(u8::try_from).transpose().ok()?.map(Position),
+        })
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prost::{Message, Oneof};
-use shoal_placement::{Epoch, Generation, NameHash, OsdId, PgId, PoolId};
+use shoal_placement::{Epoch, OsdId, PgId, PgIdV1};
 
 /// How often an OSD reports when nothing changes. After three are missed it counts as silent.
 pub const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 const REASON_CHARS_MAX: usize = 200;
+const NAME_CHARS_MAX: usize = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OsdReport {
@@ -19,17 +20,38 @@ pub struct OsdReport {
     pub used_bytes: u64,
     /// It refuses new data.
     pub full: bool,
-    /// Summed over the placement groups of which it is the primary.
-    pub pools: BTreeMap<PoolId, PoolUsage>,
+    /// The placement groups of which it is the primary.
+    pub groups: BTreeMap<PgId, GroupReport>,
     /// Every other placement group of this OSD is active in its term.
     pub inactive: BTreeMap<PgId, PgState>,
+    /// Since it booted. Each byte is to be counted by one OSD only.
+    pub recovered_bytes: u64,
+    /// Since it booted.
+    pub repaired_objects: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PoolUsage {
+/// What its primary knows of a placement group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GroupReport {
     pub objects: u64,
     /// Counted once, whatever the layout.
     pub stored_bytes: u64,
+    /// How far a learner has been filled, if one is being filled.
+    pub copied_permille: Option<u16>,
+    /// Why recovery cannot go on, for people.
+    pub obstacle: Option<String>,
+    /// The map at which its last whole scrub began.
+    pub scrubbed: Epoch,
+    /// When that was, by the wall clock. Zero if it has never been scrubbed.
+    pub scrubbed_ms: u64,
+    /// Objects with no good copy of some bytes. At most [`Self::NAMES_MAX`] are passed on.
+    pub lost: Vec<String>,
+    /// Copies that cannot be repaired in place. At most [`Self::NAMES_MAX`] are passed on.
+    pub damaged: Vec<(OsdId, String)>,
+}
+
+impl GroupReport {
+    pub const NAMES_MAX: usize = 16;
 }
 
 /// Why a placement group does not serve.
@@ -60,31 +82,49 @@ struct ReportV1 {
     #[prost(bool, tag = "5")]
     full: bool,
     #[prost(message, repeated, tag = "6")]
-    pools: Vec<UsageV1>,
+    groups: Vec<GroupV1>,
     #[prost(message, repeated, tag = "7")]
     inactive: Vec<InactiveV1>,
+    #[prost(uint64, tag = "8")]
+    recovered_bytes: u64,
+    #[prost(uint64, tag = "9")]
+    repaired_objects: u64,
 }
 
 #[derive(Message)]
-struct UsageV1 {
-    #[prost(uint32, tag = "1")]
-    pool: u32,
+struct GroupV1 {
+    #[prost(message, required, tag = "1")]
+    pg: PgIdV1,
     #[prost(uint64, tag = "2")]
     objects: u64,
     #[prost(uint64, tag = "3")]
     stored_bytes: u64,
+    #[prost(uint32, optional, tag = "4")]
+    copied_permille: Option<u32>,
+    #[prost(string, optional, tag = "5")]
+    obstacle: Option<String>,
+    #[prost(uint64, tag = "6")]
+    scrubbed: u64,
+    #[prost(uint64, tag = "7")]
+    scrubbed_ms: u64,
+    #[prost(string, repeated, tag = "8")]
+    lost: Vec<String>,
+    #[prost(message, repeated, tag = "9")]
+    damaged: Vec<DamagedV1>,
+}
+
+#[derive(Message)]
+struct DamagedV1 {
+    #[prost(uint32, tag = "1")]
+    osd: u32,
+    #[prost(string, tag = "2")]
+    object: String,
 }
 
 #[derive(Message)]
 struct InactiveV1 {
-    #[prost(uint32, tag = "1")]
-    pool: u32,
-    #[prost(uint32, tag = "2")]
-    generation: u32,
-    #[prost(fixed32, tag = "3")]
-    start: u32,
-    #[prost(uint32, tag = "4")]
-    depth: u32,
+    #[prost(message, required, tag = "1")]
+    pg: PgIdV1,
     /// Peering, if none; so a state from a later release is at least not taken for active.
     #[prost(oneof = "CauseV1", tags = "5, 6")]
     cause: Option<CauseV1>,
@@ -113,18 +153,53 @@ fn shorten(reason: &str) -> String {
     reason.chars().take(REASON_CHARS_MAX).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
+/// An object's name as one line, in which it can still be recognised.
+fn legible(name: &str) -> String {
+    let mut line = String::new();
+    for c in name.chars().take(NAME_CHARS_MAX) {
+        if c.is_control() { line.extend(c.escape_default()) } else { line.push(c) }
+    }
+    line
+}
+
+impl GroupV1 {
+    fn new((pg, group): (PgId, GroupReport)) -> Self {
+        let damaged = group.damaged.iter().take(GroupReport::NAMES_MAX);
+        Self {
+            pg: pg.into(),
+            objects: group.objects,
+            stored_bytes: group.stored_bytes,
+            copied_permille: group.copied_permille.map(Into::into),
+            obstacle: group.obstacle.as_deref().map(shorten),
+            scrubbed: group.scrubbed.0,
+            scrubbed_ms: group.scrubbed_ms,
+            lost: group.lost.iter().take(GroupReport::NAMES_MAX).map(|it| legible(it)).collect(),
+            damaged: damaged
+                .map(|(osd, it)| DamagedV1 { osd: osd.0, object: legible(it) })
+                .collect(),
+        }
+    }
+
+    fn parse(self) -> Option<(PgId, GroupReport)> {
+        let damaged = self.damaged.iter().take(GroupReport::NAMES_MAX);
+        let group = GroupReport {
+            objects: self.objects,
+            stored_bytes: self.stored_bytes,
+            copied_permille: self.copied_permille.map(|permille| permille.min(1000) as u16),
+            obstacle: self.obstacle.as_deref().map(shorten),
+            scrubbed: Epoch(self.scrubbed),
+            scrubbed_ms: self.scrubbed_ms,
+            lost: self.lost.iter().take(GroupReport::NAMES_MAX).map(|it| legible(it)).collect(),
+            damaged: damaged.map(|it| (OsdId(it.osd), legible(&it.object))).collect(),
+        };
+        Some((self.pg.try_into().ok()?, group))
+    }
+}
+
 impl From<OsdReport> for ReportV1 {
     fn from(report: OsdReport) -> Self {
-        let usage = |(pool, usage): (PoolId, PoolUsage)| UsageV1 {
-            pool: pool.0,
-            objects: usage.objects,
-            stored_bytes: usage.stored_bytes,
-        };
         let inactive = |(pg, state): (PgId, PgState)| InactiveV1 {
-            pool: pg.pool.0,
-            generation: pg.generation.0,
-            start: pg.start.0,
-            depth: pg.depth.into(),
+            pg: pg.into(),
             cause: match state {
                 PgState::Peering => None,
                 PgState::WaitingFor(osd) => Some(CauseV1::WaitingFor(osd.0)),
@@ -137,7 +212,9 @@ impl From<OsdReport> for ReportV1 {
             total_bytes: report.total_bytes,
             used_bytes: report.used_bytes,
             full: report.full,
-            pools: report.pools.into_iter().map(usage).collect(),
+            groups: report.groups.into_iter().map(GroupV1::new).collect(),
+            recovered_bytes: report.recovered_bytes,
+            repaired_objects: report.repaired_objects,
             inactive: report.inactive.into_iter().map(inactive).collect(),
         }
     }
@@ -145,16 +222,8 @@ impl From<OsdReport> for ReportV1 {
 
 impl ReportV1 {
     fn parse(self) -> Option<OsdReport> {
-        let usage = |UsageV1 { pool, objects, stored_bytes }| {
-            (PoolId(pool), PoolUsage { objects, stored_bytes })
-        };
         let inactive = |entry: InactiveV1| {
-            let pg = PgId {
-                pool: PoolId(entry.pool),
-                generation: Generation(entry.generation),
-                start: NameHash(entry.start),
-                depth: entry.depth.try_into().ok()?,
-            };
+            let pg = entry.pg.try_into().ok()?;
             let state = match entry.cause {
                 None => PgState::Peering,
                 Some(CauseV1::WaitingFor(osd)) => PgState::WaitingFor(OsdId(osd)),
@@ -168,7 +237,9 @@ impl ReportV1 {
             total_bytes: self.total_bytes,
             used_bytes: self.used_bytes,
             full: self.full,
-            pools: self.pools.into_iter().map(usage).collect(),
+            groups: self.groups.into_iter().map(GroupV1::parse).collect::<Option<_>>()?,
+            recovered_bytes: self.recovered_bytes,
+            repaired_objects: self.repaired_objects,
             inactive: self.inactive.into_iter().map(inactive).collect::<Option<_>>()?,
         })
     }

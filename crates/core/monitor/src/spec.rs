@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 
 use shoal_io::Address;
-use shoal_placement::{Candidacy, DeviceClass, FailureDomain, Layout, OsdId, Uuid};
+use shoal_placement::{
+    Candidacy, DeviceClass, FailureDomain, Layout, Members, OsdId, PgId, Position, Term, Uuid,
+};
 use shoal_wire::Mode;
 
 /// A new cluster.
@@ -80,4 +82,17 @@ impl PoolSpec {
 pub struct PoolChange {
     pub name: Option<String>,
     pub min_size: Option<u8>,
+}
+
+/// A primary's wish for the record of its placement group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Proposal {
+    pub pg: PgId,
+    /// Unless the group has exactly this term, the proposal is ignored. Otherwise the term rises.
+    pub term: Term,
+    /// Taken only if each that is added is up and is the target at its position, and `min_size`
+    /// of them are up.
+    pub members: Members,
+    /// Honoured if it is an up member.
+    pub primary: Option<Position>,
 }

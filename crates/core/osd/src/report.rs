@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use shoal_monitor::{Monitors, OsdReport, PgState, REPORT_INTERVAL};
+use shoal_monitor::{GroupReport, Monitors, OsdReport, PgState, REPORT_INTERVAL};
 use shoal_pg::{Index, State};
 use shoal_placement::{OsdId, PgId};
 
@@ -77,9 +77,8 @@ fn report(service: &Service, osd: &Osd, stalled: &Waiting) -> OsdReport {
     for (pg, usage) in
         osd.survey(|replica| replica.leads().then(|| osd.store.shard_usage(replica.shard)))
     {
-        let pool = report.pools.entry(pg.pool).or_default();
-        pool.objects += usage.objects;
-        pool.stored_bytes += usage.bytes;
+        let (objects, stored_bytes) = (usage.objects, usage.bytes);
+        report.groups.insert(pg, GroupReport { objects, stored_bytes, ..GroupReport::default() });
     }
     let trouble = |replica: &Replica| {
         let is_stalled =

@@ -69,7 +69,7 @@ impl Crush {
     pub fn new(map: &ClusterMap, layout: Layout, rule: Rule) -> Result<Self, PlacementError> {
         let osds = map
             .osds()
-            .filter(|osd| osd.is_in && osd.weight > 0)
+            .filter(|osd| osd.is_in() && osd.weight > 0)
             .filter(|osd| rule.class.is_none_or(|class| class == osd.class))
             .map(|osd| (&map.nodes[&osd.node], osd))
             .collect();

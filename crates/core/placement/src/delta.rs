@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::{ClusterMap, Epoch, Node, NodeId, Osd, OsdAddress, OsdId, PgId, Pool, PoolId, Term};
+use crate::{
+    Assignment, ClusterMap, Epoch, Fence, Node, NodeId, Osd, OsdAddress, OsdId, PgId, Policy, Pool,
+    PoolId,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delta {
@@ -19,15 +22,33 @@ pub enum Change {
     SetMonitors(BTreeSet<NodeId>),
     /// Adds or replaces an OSD. No record changes.
     SetOsd(Osd),
-    /// Marks OSDs up at these addresses, and raises the term of all their placement groups.
+    /// Marks OSDs up at these addresses, and begins a term in the groups of which they are members.
     BootOsds(Vec<(OsdId, OsdAddress)>),
     CreatePool(Pool),
+    /// A new `min_size` begins a term in all the pool's groups.
     SetPool {
         pool: PoolId,
         name: String,
         min_size: u8,
     },
     RemovePool(PoolId),
+    /// Marks OSDs down, and begins a term in the groups of which they are members.
+    ///
+    /// Whenever a term begins, the down members leave if `min_size` are up, and the primary moves
+    /// to an up member if there is one.
+    MarkDown(Vec<OsdId>),
+    /// Begins a term in each of these groups.
+    Assign(Vec<Assignment>),
+    /// Replaces each group by its children, which have its record and a new term.
+    Split(Vec<PgId>),
+    /// OSDs that no record names.
+    RemoveOsds(Vec<OsdId>),
+    /// A node that has no OSD, and is not a monitor.
+    RemoveNode(NodeId),
+    SetPolicy(Policy),
+    SetScrubRequested(Epoch),
+    SetFence(u128, Fence),
+    LiftFence(u128),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,6 +61,12 @@ pub enum DeltaError {
     UnknownOsd(OsdId),
     #[error("there is no pool {0}")]
     UnknownPool(PoolId),
+    #[error("there is no placement group {0}")]
+    UnknownGroup(PgId),
+    #[error("placement group {1} still names osd.{0}")]
+    OsdInUse(OsdId, PgId),
+    #[error("node {0} still has an OSD or a monitor")]
+    NodeInUse(NodeId),
     #[error("pool {0} has the id or name of another")]
     DuplicatePool(PoolId),
     #[error("pool {0} has an impossible layout or min_size")]
@@ -80,36 +107,76 @@ impl ClusterMap {
                     return Err(DeltaError::DuplicatePool(pool.id));
                 }
                 self.check_settings(pool)?;
-                self.check_records(pool)?;
+                pool.pgs().try_for_each(|(pg, it)| self.check_record(pg, pool.layout, it))?;
                 self.pools.insert(pool.id, Arc::new(pool.clone()));
             }
             Change::SetPool { pool, name, min_size } => {
                 let old = self.pool(*pool).ok_or(DeltaError::UnknownPool(*pool))?;
-                let new = Pool { name: name.clone(), min_size: *min_size, ..old.clone() };
+                let mut new = Pool { name: name.clone(), min_size: *min_size, ..old.clone() };
                 self.check_settings(&new)?;
+                if new.min_size != old.min_size {
+                    self.renew_pool(&mut new);
+                }
                 self.pools.insert(new.id, Arc::new(new));
             }
             Change::RemovePool(pool) => {
                 self.pools.remove(pool).ok_or(DeltaError::UnknownPool(*pool))?;
+            }
+            Change::MarkDown(osds) => {
+                for &id in osds {
+                    self.osd_mut(id)?.is_up = false;
+                }
+                self.renew_groups_of(&osds.iter().copied().collect());
+            }
+            Change::Assign(assignments) => self.assign(assignments)?,
+            Change::Split(parents) => self.split(parents)?,
+            Change::RemoveOsds(osds) => self.remove_osds(&osds.iter().copied().collect())?,
+            Change::RemoveNode(node) => {
+                self.check_node(*node)?;
+                if self.is_monitor(*node) || self.osds().any(|osd| osd.node == *node) {
+                    return Err(DeltaError::NodeInUse(*node));
+                }
+                Arc::make_mut(&mut self.nodes).remove(node);
+            }
+            Change::SetPolicy(policy) => self.policy = Arc::new(policy.clone()),
+            Change::SetScrubRequested(epoch) => self.scrub_requested = *epoch,
+            Change::SetFence(client, fence) => {
+                Arc::make_mut(&mut self.fences).insert(*client, *fence);
+            }
+            Change::LiftFence(client) => {
+                Arc::make_mut(&mut self.fences).remove(client);
             }
         }
         Ok(())
     }
 
     fn boot(&mut self, boots: &[(OsdId, OsdAddress)]) -> Result<(), DeltaError> {
+        let epoch = self.epoch;
         for &(id, address) in boots {
-            let osd =
-                Arc::make_mut(&mut self.osds).get_mut(&id).ok_or(DeltaError::UnknownOsd(id))?;
+            let osd = self.osd_mut(id)?;
             osd.is_up = true;
             osd.address = Some(address);
-            osd.booted = self.epoch;
+            osd.booted = epoch;
         }
-        let mut booted: Vec<OsdId> = boots.iter().map(|&(id, _)| id).collect();
-        booted.sort_unstable();
-        for pool in self.pools.values_mut() {
-            Arc::make_mut(pool).groups.raise_terms(&booted, Term(self.epoch.0));
+        self.renew_groups_of(&boots.iter().map(|&(id, _)| id).collect());
+        Ok(())
+    }
+
+    fn remove_osds(&mut self, osds: &BTreeSet<OsdId>) -> Result<(), DeltaError> {
+        for (pg, record) in self.pgs() {
+            let mut named = record.osds().chain(record.targets());
+            if let Some((_, osd)) = named.find(|(_, osd)| osds.contains(osd)) {
+                return Err(DeltaError::OsdInUse(osd, pg));
+            }
+        }
+        for &id in osds {
+            Arc::make_mut(&mut self.osds).remove(&id).ok_or(DeltaError::UnknownOsd(id))?;
         }
         Ok(())
+    }
+
+    fn osd_mut(&mut self, id: OsdId) -> Result<&mut Osd, DeltaError> {
+        Arc::make_mut(&mut self.osds).get_mut(&id).ok_or(DeltaError::UnknownOsd(id))
     }
 
     fn check_node(&self, node: NodeId) -> Result<(), DeltaError> {
@@ -123,28 +190,6 @@ impl ClusterMap {
         let layout = pool.layout;
         if !layout.is_valid() || !(layout.k..=layout.k + layout.m).contains(&pool.min_size) {
             return Err(DeltaError::BadLayout(pool.id));
-        }
-        Ok(())
-    }
-
-    fn check_records(&self, pool: &Pool) -> Result<(), DeltaError> {
-        for (pg, record) in pool.pgs() {
-            let bad = |why| Err(DeltaError::BadRecord(pg, why));
-            if record.members.len() != pool.layout.width() {
-                return bad("is not as wide as its layout");
-            }
-            if record.member(record.primary).is_none() {
-                return bad("has no primary");
-            }
-            if record.term.0 > self.epoch.0 {
-                return bad("has a term beyond the map's epoch");
-            }
-            for (position, osd) in record.osds() {
-                self.osd(osd).ok_or(DeltaError::UnknownOsd(osd))?;
-                if record.position_of(osd) != Some(position) {
-                    return bad("names an OSD twice");
-                }
-            }
         }
         Ok(())
     }

@@ -44,6 +44,27 @@ pub struct OsdAddress {
     pub lane: u16,
 }
 
+/// Whether an OSD is in, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    In = 1,
+    /// By the operator's word, until they say otherwise.
+    Out = 2,
+    /// It was down too long, and comes in again when it boots.
+    TimedOut = 3,
+    /// Another has its place. It is removed once no record names it.
+    Replaced = 4,
+}
+
+impl Standing {
+    /// The inverse of `standing as u32`, which is what formats hold.
+    pub fn from_code(code: u32) -> Option<Self> {
+        let all = [Self::In, Self::Out, Self::TimedOut, Self::Replaced];
+        all.into_iter().find(|standing| *standing as u32 == code)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Osd {
     pub id: OsdId,
@@ -54,8 +75,7 @@ pub struct Osd {
     /// Its share of the data, against other OSDs' weights. At first its capacity in MiB.
     pub weight: u32,
     pub is_up: bool,
-    /// Whether placement gives it data.
-    pub is_in: bool,
+    pub standing: Standing,
     /// Where it last booted, if ever.
     pub address: Option<OsdAddress>,
     /// The epoch of its last boot; zero before the first.
@@ -79,9 +99,14 @@ impl Osd {
             capacity_bytes,
             weight: u32::try_from(capacity_bytes >> 20).unwrap_or(u32::MAX).max(1),
             is_up: false,
-            is_in: true,
+            standing: Standing::In,
             address: None,
             booted: Epoch(0),
         }
+    }
+
+    /// Whether placement gives it data.
+    pub fn is_in(&self) -> bool {
+        self.standing == Standing::In
     }
 }

@@ -1,5 +1,6 @@
 //! The records of one pool's placement groups, shared in chunks between versions of the map.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -19,7 +20,10 @@ pub struct PgRecord {
     pub term: Term,
     /// Always a position that has a member.
     pub primary: Position,
+    /// One is down only while fewer than the pool's `min_size` are up.
     pub members: Members,
+    /// Where the group should live. An OSD that is also a member has the same position in both.
+    pub target: Members,
 }
 
 impl PgRecord {
@@ -37,9 +41,26 @@ impl PgRecord {
 
     /// The positions that have a member, in order.
     pub fn osds(&self) -> impl Iterator<Item = (Position, OsdId)> + '_ {
-        let positions = self.members.iter().enumerate();
-        positions.filter_map(|(position, osd)| Some((Position(position as u8), (*osd)?)))
+        occupied(&self.members)
     }
+
+    /// The positions that have a target, in order.
+    pub fn targets(&self) -> impl Iterator<Item = (Position, OsdId)> + '_ {
+        occupied(&self.target)
+    }
+
+    pub fn target_position_of(&self, osd: OsdId) -> Option<Position> {
+        self.targets().find(|&(_, target)| target == osd).map(|(position, _)| position)
+    }
+
+    /// Whether `osd` is a member or a target.
+    pub fn names(&self, osd: OsdId) -> bool {
+        self.members.contains(&Some(osd)) || self.target.contains(&Some(osd))
+    }
+}
+
+fn occupied(osds: &Members) -> impl Iterator<Item = (Position, OsdId)> + '_ {
+    osds.iter().enumerate().filter_map(|(position, osd)| Some((Position(position as u8), (*osd)?)))
 }
 
 /// Placement groups that cover every hash exactly once. They may differ in depth.
@@ -90,15 +111,32 @@ impl Groups {
         &self.chunks[index / CHUNK_RECORDS][index % CHUNK_RECORDS]
     }
 
-    /// Gives `term` to every record that has one of `osds`, which are sorted.
-    pub(crate) fn raise_terms(&mut self, osds: &[OsdId], term: Term) {
-        let affected =
-            |record: &PgRecord| record.osds().any(|(_, osd)| osds.binary_search(&osd).is_ok());
-        for chunk in self.chunks.iter_mut().filter(|chunk| chunk.iter().any(affected)) {
-            for record in Arc::make_mut(chunk).iter_mut().filter(|record| affected(record)) {
-                record.term = term;
-            }
+    /// Changes the records that are `affected`, and copies only their chunks.
+    pub(crate) fn update(
+        &mut self,
+        affected: impl Fn(&PgRecord) -> bool,
+        mut change: impl FnMut(&mut PgRecord),
+    ) {
+        for chunk in self.chunks.iter_mut().filter(|chunk| chunk.iter().any(&affected)) {
+            Arc::make_mut(chunk).iter_mut().filter(|it| affected(it)).for_each(&mut change);
         }
+    }
+
+    pub(crate) fn replace(&mut self, start: NameHash, record: PgRecord) {
+        let index = self.index_of(start);
+        Arc::make_mut(&mut self.chunks[index / CHUNK_RECORDS])[index % CHUNK_RECORDS] = record;
+    }
+
+    /// Halves the groups that begin at `starts`, none of which has a single hash.
+    pub(crate) fn split(&mut self, starts: &BTreeSet<NameHash>, term: Term) {
+        let groups = (0..self.count()).flat_map(|index| {
+            let ((start, depth), record) = (self.range(index), self.record(index).clone());
+            match starts.contains(&start) {
+                true => std::iter::repeat_n((depth + 1, PgRecord { term, ..record }), 2),
+                false => std::iter::repeat_n((depth, record), 1),
+            }
+        });
+        *self = Self::new(groups).expect("halves tile what their parent did");
     }
 
     fn end(&self, index: usize) -> u64 {

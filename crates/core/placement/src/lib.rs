@@ -10,18 +10,22 @@ mod encoding;
 mod groups;
 mod ids;
 mod map;
+mod policy;
 mod pool;
+mod records;
 mod spelling;
 mod spread;
 
 pub use crush::{Crush, PlacementError};
 pub use delta::{Change, Delta, DeltaError};
-pub use device::{Candidacy, DeviceClass, Node, Osd, OsdAddress};
-pub use encoding::DecodeError;
+pub use device::{Candidacy, DeviceClass, Node, Osd, OsdAddress, Standing};
+pub use encoding::{DecodeError, PgIdV1, decode_members, encode_members};
 pub use groups::{Groups, Members, PgRecord};
 pub use ids::{
     Epoch, Generation, Layout, NameHash, NodeId, OsdId, PgId, PoolId, Position, Term, Uuid,
 };
 pub use map::ClusterMap;
+pub use policy::{Fence, Policy};
 pub use pool::{FailureDomain, Pool, Rule};
+pub use records::Assignment;
 pub use spelling::ParseError;

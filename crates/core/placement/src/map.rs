@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Epoch, NameHash, Node, NodeId, Osd, OsdId, PgId, PgRecord, Pool, PoolId, Uuid};
+use crate::{
+    Epoch, Fence, NameHash, Node, NodeId, Osd, OsdId, PgId, PgRecord, Policy, Pool, PoolId, Uuid,
+};
 
 /// What the monitors agree on. Only [`ClusterMap::apply`] changes it. Versions share whatever
 /// did not change, so a clone costs one counter for each pool.
@@ -15,6 +18,9 @@ pub struct ClusterMap {
     pub(crate) monitors: BTreeSet<NodeId>,
     pub(crate) osds: Arc<BTreeMap<OsdId, Osd>>,
     pub(crate) pools: BTreeMap<PoolId, Arc<Pool>>,
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) scrub_requested: Epoch,
+    pub(crate) fences: Arc<BTreeMap<u128, Fence>>,
 }
 
 impl ClusterMap {
@@ -27,6 +33,9 @@ impl ClusterMap {
             monitors: BTreeSet::new(),
             osds: Arc::default(),
             pools: BTreeMap::new(),
+            policy: Arc::default(),
+            scrub_requested: Epoch(0),
+            fences: Arc::default(),
         }
     }
 
@@ -66,6 +75,40 @@ impl ClusterMap {
 
     pub fn osds(&self) -> impl ExactSizeIterator<Item = &Osd> {
         self.osds.values()
+    }
+
+    /// False for an OSD that the map does not have.
+    pub fn is_up(&self, id: OsdId) -> bool {
+        self.osd(id).is_some_and(|osd| osd.is_up)
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The epoch of the last request to scrub everything; zero if there has been none.
+    pub fn scrub_requested(&self) -> Epoch {
+        self.scrub_requested
+    }
+
+    pub fn scrub_interval(&self) -> Duration {
+        self.policy.scrub_interval
+    }
+
+    pub fn is_fenced(&self, client: u128) -> bool {
+        self.fences.contains_key(&client)
+    }
+
+    pub fn has_fences(&self) -> bool {
+        !self.fences.is_empty()
+    }
+
+    pub fn fence(&self, client: u128) -> Option<Fence> {
+        self.fences.get(&client).copied()
+    }
+
+    pub fn fences(&self) -> impl ExactSizeIterator<Item = (u128, Fence)> {
+        self.fences.iter().map(|(client, fence)| (*client, *fence))
     }
 
     pub fn pool(&self, id: PoolId) -> Option<&Pool> {

@@ -2,7 +2,7 @@
 //! free, so members and primaries are evened out before the records are written.
 
 use crate::crush::Device;
-use crate::{Crush, Generation, Groups, NameHash, PgId, PgRecord, PoolId, Position, Term};
+use crate::{Crush, Generation, Groups, Members, NameHash, PgId, PgRecord, PoolId, Position, Term};
 
 const PGS_PER_OSD: usize = 8;
 const PGS_MAX: usize = 1 << 16;
@@ -28,8 +28,9 @@ impl Crush {
         let primaries = even_primaries(&devices, &groups);
 
         let records = groups.iter().zip(primaries).map(|(group, primary)| {
-            let members = group.iter().map(|&device| Some(devices[device].osd)).collect();
-            (depth, PgRecord { term, primary: Position(primary as u8), members })
+            let members: Members = group.iter().map(|&device| Some(devices[device].osd)).collect();
+            let target = members.clone();
+            (depth, PgRecord { term, primary: Position(primary as u8), members, target })
         });
         Groups::new(records).expect("equal groups tile the hashes")
     }

@@ -13,11 +13,13 @@ use shoal_wire::{Credential, Endpoint};
 
 use self::seeker::Seeker;
 pub use self::watch::MapWatch;
-use crate::protocol::{BootOsds, Command, Outcome, Request, SetPool, kind};
+use crate::protocol::{
+    BootOsds, Command, FenceClient, Outcome, PROPOSALS_MAX, Propose, Request, SetPool, kind,
+};
 use crate::report::ReportsV1;
 use crate::{
-    Error, JoinToken, NodeSpec, OsdBoot, OsdReport, OsdSpec, PoolChange, PoolSpec, REPORT_INTERVAL,
-    Status,
+    Error, JoinToken, NodeSpec, OsdBoot, OsdReport, OsdSpec, PoolChange, PoolSpec, Proposal,
+    REPORT_INTERVAL, Status,
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -81,6 +83,34 @@ impl Monitors {
     pub async fn boot_osds(&self, osds: &[OsdBoot]) -> Result<Epoch, Error> {
         let boots = BootOsds { boots: osds.iter().map(Into::into).collect() };
         Ok(Epoch(self.command(Command::BootOsds(boots)).await?.epoch))
+    }
+
+    /// Compares and swaps records of groups whose primary is on the calling node. In the map of
+    /// the epoch that is returned, no group still has the term that its proposal named.
+    pub async fn propose(&self, proposals: Vec<Proposal>) -> Result<Epoch, Error> {
+        let mut rest = &proposals[..];
+        loop {
+            let batch;
+            (batch, rest) = rest.split_at(rest.len().min(PROPOSALS_MAX));
+            let propose = Propose { proposals: batch.iter().map(Into::into).collect() };
+            let outcome = self.command(Command::Propose(propose)).await?;
+            if rest.is_empty() {
+                return Ok(Epoch(outcome.epoch));
+            }
+        }
+    }
+
+    /// Has OSDs refuse `client` from the epoch that is returned, for at least `lifetime`, which is
+    /// at most a week. It never shortens a fence that stands.
+    pub async fn fence(&self, client: u128, lifetime: Duration) -> Result<Epoch, Error> {
+        let lifetime_ms = lifetime.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
+        let fence = FenceClient { client: client.to_le_bytes().into(), lifetime_ms };
+        Ok(Epoch(self.command(Command::Fence(fence)).await?.epoch))
+    }
+
+    /// Has every placement group scrubbed, from the epoch that is returned. For the admin.
+    pub async fn scrub(&self) -> Result<Epoch, Error> {
+        Ok(Epoch(self.command(Command::Scrub(())).await?.epoch))
     }
 
     /// Creates a pool, or finds one that is just as asked, and gives an epoch whose map has it.

@@ -121,6 +121,9 @@ impl State {
         }
         self.sequence += 1;
         self.counters = update.counters;
+        if update.receipt.request.is_empty() {
+            return Ok(());
+        }
         if self.receipts.len() >= RECEIPTS_MAX {
             self.receipts.pop_front();
         }

@@ -1,5 +1,7 @@
 //! Works out what a command does to the state, or why it is refused. No I/O.
 
+mod records;
+
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
@@ -10,6 +12,7 @@ use shoal_placement::{
 };
 use shoal_wire::Identity;
 
+pub use self::records::mark_down;
 use crate::protocol::Refusal::{self, Conflict, Denied, Invalid, NotFound};
 use crate::protocol::{BootOsds, Command, CreatePool, Join, RegisterOsd, SetPool, uuid};
 use crate::raft::{Counters, Receipt, State, Update};
@@ -50,6 +53,10 @@ pub fn authorise(caller: &Identity, command: &Command) -> Result<(), Refusal> {
         Command::CreatePool(_) | Command::SetPool(_) | Command::RemovePool(_) => {
             require_admin(caller, "change pools")
         }
+        Command::Propose(_) => require_node(caller, "change placement groups").map(drop),
+        Command::Fence(_) if *caller != Identity::Joiner => Ok(()),
+        Command::Fence(_) => Err(Denied("a join token is good only for joining".into())),
+        Command::Scrub(()) => require_admin(caller, "start a scrub"),
     }
 }
 
@@ -76,8 +83,23 @@ pub fn update(
         Command::CreatePool(pool) => plan.create_pool(pool)?.0,
         Command::SetPool(pool) => plan.set_pool(pool).map(|()| 0)?,
         Command::RemovePool(pool) => plan.remove_pool(PoolId(*pool)).map(|()| 0)?,
+        Command::Propose(propose) => plan.propose(node()?, propose).map(|()| 0)?,
+        Command::Fence(fence) => plan.fence(fence).map(|()| 0)?,
+        Command::Scrub(()) => {
+            plan.changes.push(Change::SetScrubRequested(state.map.next_epoch()));
+            0
+        }
     };
-    let Plan { counters, changes, .. } = plan;
+    // A proposal that is sent again finds a higher term, so it need not crowd out other receipts.
+    let request = if matches!(command, Command::Propose(_)) { &[] } else { request };
+    let mut update = enact(state, plan.changes)?;
+    update.counters = plan.counters;
+    update.receipt = Receipt { request: request.into(), value, ..update.receipt };
+    Ok(update)
+}
+
+/// The update that makes these changes, with a receipt for nobody.
+pub fn enact(state: &State, changes: Vec<Change>) -> Result<Update, Refusal> {
     let delta = (!changes.is_empty()).then(|| Delta { epoch: state.map.next_epoch(), changes });
     if let Some(delta) = &delta {
         // An entry that cannot be applied would stop every monitor, at every start.
@@ -87,8 +109,8 @@ pub fn update(
     Ok(Update {
         base: state.sequence,
         delta: delta.map(|delta| delta.encode().into()),
-        counters,
-        receipt: Receipt { request: request.into(), epoch: epoch.0, value },
+        counters: state.counters,
+        receipt: Receipt { epoch: epoch.0, ..Receipt::default() },
     })
 }
 
@@ -258,7 +280,7 @@ impl Plan<'_> {
             )));
         }
         let (name, min_size) = (create.name.clone(), min_size.unwrap_or(layout.default_min_size()));
-        self.changes.push(Change::CreatePool(Pool {
+        self.changes.push(Change::CreatePool(self.map.newborn(Pool {
             id,
             name,
             layout,
@@ -266,7 +288,7 @@ impl Plan<'_> {
             min_size,
             rule,
             groups,
-        }));
+        })));
         Ok(id)
     }
 

@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use openraft::{ReadPolicy, ServerState};
 use openraft_rt::WatchReceiver;
 use shoal_io::{Host, Task};
-use shoal_placement::Epoch;
+use shoal_placement::{Change, Epoch, OsdId};
 use shoal_wire::{Authority, Connection, Endpoint, Identity, Message, Service, Validity};
 
 use super::census::{Census, Channel};
@@ -19,7 +19,9 @@ use crate::JoinToken;
 use crate::protocol::{
     Command, Failure, MAPS_HOLD, Maps, Outcome, Refusal, Request, kind, monitor_address,
 };
-use crate::raft::{Applied, Contact, Machine, Metrics, Moment, Raft, Receipt, serve_peer, within};
+use crate::raft::{
+    Applied, Contact, Machine, Metrics, Moment, Raft, Receipt, State, Update, serve_peer, within,
+};
 use crate::report::ReportsV1;
 
 /// Further requests on a connection wait to be read.
@@ -39,6 +41,18 @@ pub struct Server {
     /// Commands are worked out one at a time, each against the state that the last one left.
     planning: tokio::sync::Mutex<()>,
     census: RefCell<Census>,
+}
+
+enum Step {
+    Answer(Receipt),
+    Write(Update),
+}
+
+impl From<Update> for Step {
+    fn from(update: Update) -> Self {
+        let is_idle = update.delta.is_none() && update.receipt.request.is_empty();
+        if is_idle { Self::Answer(update.receipt) } else { Self::Write(update) }
+    }
 }
 
 impl Server {
@@ -180,15 +194,39 @@ impl Server {
         key: &[u8],
         command: &Command,
     ) -> Result<Receipt, Refusal> {
+        self.commit(|state| match state.receipt(key) {
+            Some(receipt) => Ok(Step::Answer(receipt.clone())),
+            None => plan::update(state, caller, key, command).map(Step::from),
+        })
+        .await
+    }
+
+    /// Makes the changes that `decide` finds for the latest state, if this monitor leads, and gives
+    /// an epoch that has them. It may ask more than once.
+    pub async fn decide(
+        &self,
+        mut decide: impl FnMut(&State) -> Vec<Change>,
+    ) -> Result<Epoch, Refusal> {
+        let receipt =
+            self.commit(|state| plan::enact(state, decide(state)).map(Step::from)).await?;
+        Ok(Epoch(receipt.epoch))
+    }
+
+    /// Marks down each OSD that is up, unless it has booted since the epoch given with it.
+    pub async fn mark_down(&self, osds: &[(OsdId, Epoch)]) -> Result<Epoch, Refusal> {
+        self.decide(|state| plan::mark_down(&state.map, osds).into_iter().collect()).await
+    }
+
+    async fn commit(
+        &self,
+        mut plan: impl FnMut(&State) -> Result<Step, Refusal>,
+    ) -> Result<Receipt, Refusal> {
         let _turn = self.planning.lock().await;
         loop {
             self.catch_up().await?;
-            let update = {
-                let state = self.machine.state();
-                if let Some(receipt) = state.receipt(key) {
-                    return Ok(receipt.clone());
-                }
-                plan::update(&state, caller, key, command)?
+            let update = match plan(&self.machine.state())? {
+                Step::Answer(receipt) => return Ok(receipt),
+                Step::Write(update) => update,
             };
             let receipt = update.receipt.clone();
             match self.raft.client_write(update).await.map_err(|_| self.elsewhere())?.data {

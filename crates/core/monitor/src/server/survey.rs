@@ -97,7 +97,7 @@ fn osds(map: &ClusterMap, census: &Census, now: shoal_io::Instant) -> BTreeMap<O
             class: osd.class,
             weight: osd.weight,
             liveness: census.liveness(osd, now),
-            is_in: osd.is_in,
+            is_in: osd.is_in(),
             total_bytes: report.map_or(osd.capacity_bytes, |report| report.total_bytes),
             used_bytes: report.map_or(0, |report| report.used_bytes),
             full: report.is_some_and(|report| report.full),
@@ -127,8 +127,9 @@ impl Survey<'_> {
             let free = if osd.full { 0 } else { osd.total_bytes.saturating_sub(osd.used_bytes) };
             (u128::from(free) << 32) * u128::from(pool.layout.k) / u128::from(hashes)
         });
-        let usage =
-            || hashes.keys().filter_map(|&osd| self.census.report(osd)?.pools.get(&pool.id));
+        let usage = || {
+            pool.pgs().filter_map(|(pg, it)| self.census.report(it.primary_osd())?.groups.get(&pg))
+        };
         PoolStatus {
             id: pool.id,
             name: pool.name.clone(),

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use shoal_io::sim::{self, World};
 use shoal_monitor::{
-    Health, MonitorCount, Monitors, OsdBoot, OsdReport, PgState, PoolUsage, Status,
+    GroupReport, Health, MonitorCount, Monitors, OsdBoot, OsdReport, PgState, Status,
 };
 use shoal_placement::OsdId;
 
@@ -20,13 +20,19 @@ impl Healthy {
     async fn new(world: World) -> Self {
         let cluster = Cluster::grown(world, MonitorCount::Three).await;
         let (boots, node) = (cluster.add_osds(6).await, cluster.as_node(1));
-        let (pool, epoch) = cluster.admin.create_pool(&pool("data", "3x")).await.unwrap();
+        let (_, epoch) = cluster.admin.create_pool(&pool("data", "3x")).await.unwrap();
+        let map = node.latest_map().await.unwrap();
+        let group = GroupReport { objects: 10, stored_bytes: 1000, ..GroupReport::default() };
         let report = |boot: &OsdBoot| OsdReport {
             osd: boot.osd,
             epoch,
             total_bytes: GIB,
             used_bytes: GIB / 2,
-            pools: [(pool, PoolUsage { objects: 10, stored_bytes: 1000 })].into(),
+            groups: map
+                .pgs()
+                .filter(|(_, record)| record.primary_osd() == boot.osd)
+                .map(|(pg, _)| (pg, group.clone()))
+                .collect(),
             ..OsdReport::default()
         };
         let healthy = Self { reports: boots.iter().map(report).collect(), cluster, node, boots };
@@ -57,7 +63,7 @@ fn status_adds_up_what_the_osds_report() {
     sim::run(0, async |world| {
         let status = Healthy::new(world).await.check(Health::Ok, "").await;
         let pool = &status.pools[0];
-        assert_eq!((pool.objects, pool.stored_bytes, pool.available_bytes), (60, 6000, GIB));
+        assert_eq!((pool.objects, pool.stored_bytes, pool.available_bytes), (640, 64_000, GIB));
         assert_eq!((status.pgs.active, status.pgs.total, status.osds[0].pgs), (64, 64, 32));
         let json = serde_json::to_value(&status).unwrap();
         assert_eq!(json["health"], "ok");

@@ -96,8 +96,10 @@ fn a_new_host_takes_its_share_and_nothing_else_moves_or_changes_position() {
 #[test]
 fn an_osd_that_goes_out_gives_up_its_own_shards_only() {
     let map = fleet(2, &[100, 200, 300]);
-    let out =
-        apply(&map, [Change::SetOsd(Osd { is_in: false, ..map.osd(OsdId(4)).unwrap().clone() })]);
+    let out = apply(
+        &map,
+        [Change::SetOsd(Osd { standing: Standing::Out, ..map.osd(OsdId(4)).unwrap().clone() })],
+    );
     let crush = |map| Crush::new(map, THREE_COPIES, rule(FailureDomain::Osd)).unwrap();
     let (all, rest) = (crush(&map), crush(&out));
     for pg in pgs(9) {

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use shoal_placement::*;
 
 use crate::fleet::{apply, boot, fleet, pool, record};
@@ -7,13 +9,34 @@ fn sample() -> (ClusterMap, Delta) {
     let short = PgRecord {
         primary: Position(2),
         members: [Some(OsdId(3)), None, Some(OsdId(0))].into(),
+        target: [Some(OsdId(3)), Some(OsdId(1)), None].into(),
         term: Term(2),
     };
     let groups = Groups::new([(1, record([0, 1, 2])), (2, short), (2, record([3, 2, 1]))]).unwrap();
     let rule = Rule { failure_domain: FailureDomain::Rack, class: Some(DeviceClass::Ssd) };
     let pool = Change::CreatePool(Pool { rule, generation: Generation(4), ..pool(groups) });
-    let map =
-        apply(&fleet(4, &[1]), [pool.clone(), Change::SetMonitors([NodeId(1)].into()), boot(1)]);
+    let policy = Change::SetPolicy(Policy {
+        noout: true,
+        maintenance: ["h1".into()].into(),
+        ..Policy::default()
+    });
+    let fence =
+        Change::SetFence(1 << 100, Fence { since: Epoch(2), lifetime: Duration::from_secs(5) });
+    let map = apply(
+        &fleet(4, &[1]),
+        [
+            pool.clone(),
+            Change::SetMonitors([NodeId(1)].into()),
+            boot(1),
+            policy.clone(),
+            fence.clone(),
+            Change::SetScrubRequested(Epoch(2)),
+        ],
+    );
+    let (pg, first) = map.pgs().next().unwrap();
+    let target = [Some(OsdId(0)), Some(OsdId(1)), None].into();
+    let moved = Assignment { target, primary: Some(Position(1)), ..Assignment::of(pg, first) };
+    let spare = Osd { id: OsdId(9), node: NodeId(9), ..map.osd(OsdId(1)).unwrap().clone() };
     let changes = vec![
         Change::SetNode(map.nodes().next().unwrap().clone()),
         Change::SetOsd(map.osd(OsdId(1)).unwrap().clone()),
@@ -22,6 +45,17 @@ fn sample() -> (ClusterMap, Delta) {
         pool,
         Change::SetPool { pool: PoolId(1), name: "new".into(), min_size: 3 },
         boot(0),
+        Change::MarkDown(vec![OsdId(1)]),
+        Change::Assign(vec![Assignment::of(pg, first), moved]),
+        Change::Split(vec![pg]),
+        Change::SetNode(Node { id: NodeId(9), ..map.nodes().next().unwrap().clone() }),
+        Change::SetOsd(Osd { standing: Standing::Replaced, ..spare }),
+        Change::RemoveOsds(vec![OsdId(9)]),
+        Change::RemoveNode(NodeId(9)),
+        policy,
+        Change::SetScrubRequested(Epoch(3)),
+        fence,
+        Change::LiftFence(1 << 100),
     ];
     let delta = Delta { epoch: map.next_epoch(), changes };
     (map, delta)
@@ -30,6 +64,7 @@ fn sample() -> (ClusterMap, Delta) {
 #[test]
 fn maps_and_deltas_come_back_as_they_were() {
     let (map, delta) = sample();
+    map.apply(&delta).unwrap();
     assert_eq!(ClusterMap::decode(&map.encode()).unwrap(), map);
     assert_eq!(Delta::decode(&delta.encode()).unwrap(), delta);
 }

@@ -63,6 +63,7 @@ pub fn record(members: [u32; 3]) -> PgRecord {
         term: Term(1),
         primary: Position(0),
         members: members.map(|id| Some(OsdId(id))).into(),
+        target: members.map(|id| Some(OsdId(id))).into(),
     }
 }
 

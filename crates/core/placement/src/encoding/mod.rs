@@ -1,14 +1,18 @@
 //! Maps and deltas as bytes: a version, then a protocol buffer. A whole map is written as the
 //! changes that build it from nothing, so both pass the same checks.
 
+mod pool;
+
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use prost::Message;
 
+use self::pool::{AssignmentsV1, PgIdsV1, PoolV1};
+pub use self::pool::{PgIdV1, decode_members, encode_members};
 use crate::{
-    Candidacy, Change, ClusterMap, Delta, DeltaError, DeviceClass, Epoch, FailureDomain,
-    Generation, Groups, Layout, Node, NodeId, Osd, OsdAddress, OsdId, PgRecord, Pool, PoolId,
-    Position, Rule, Term, Uuid,
+    Candidacy, Change, ClusterMap, Delta, DeltaError, DeviceClass, Epoch, Fence, Node, NodeId, Osd,
+    OsdAddress, OsdId, Policy, PoolId, Standing, Uuid,
 };
 
 const VERSION: u8 = 1;
@@ -31,7 +35,13 @@ impl ClusterMap {
         let monitors = [Change::SetMonitors(self.monitors.clone())];
         let osds = self.osds().cloned().map(Change::SetOsd);
         let pools = self.pools().cloned().map(Change::CreatePool);
-        let changes = nodes.chain(monitors).chain(osds).chain(pools).map(|change| (&change).into());
+        let fences = self.fences().map(|(client, fence)| Change::SetFence(client, fence));
+        let rest = [
+            Change::SetPolicy(self.policy().clone()),
+            Change::SetScrubRequested(self.scrub_requested),
+        ];
+        let changes = nodes.chain(monitors).chain(osds).chain(pools).chain(fences).chain(rest);
+        let changes = changes.map(|change| (&change).into());
         ChangesV1 {
             epoch: self.epoch.0,
             changes: changes.collect(),
@@ -92,7 +102,7 @@ impl ChangesV1 {
 
 #[derive(Message)]
 struct ChangeV1 {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
     kind: Option<Kind>,
 }
 
@@ -113,6 +123,24 @@ enum Kind {
     SetPool(PoolV1),
     #[prost(uint32, tag = "7")]
     RemovePool(u32),
+    #[prost(message, tag = "8")]
+    MarkDown(OsdIdsV1),
+    #[prost(message, tag = "9")]
+    Assign(AssignmentsV1),
+    #[prost(message, tag = "10")]
+    Split(PgIdsV1),
+    #[prost(message, tag = "11")]
+    RemoveOsds(OsdIdsV1),
+    #[prost(uint32, tag = "12")]
+    RemoveNode(u32),
+    #[prost(message, tag = "13")]
+    SetPolicy(PolicyV1),
+    #[prost(uint64, tag = "14")]
+    SetScrubRequested(u64),
+    #[prost(message, tag = "15")]
+    SetFence(FenceV1),
+    #[prost(bytes, tag = "16")]
+    LiftFence(Vec<u8>),
 }
 
 #[derive(Message)]
@@ -155,8 +183,8 @@ struct OsdV1 {
     weight: u32,
     #[prost(bool, tag = "7")]
     is_up: bool,
-    #[prost(bool, tag = "8")]
-    is_in: bool,
+    #[prost(uint32, tag = "8")]
+    standing: u32,
     #[prost(message, optional, tag = "9")]
     address: Option<AddressV1>,
     #[prost(uint64, tag = "10")]
@@ -185,34 +213,33 @@ struct BootV1 {
     address: AddressV1,
 }
 
-/// The records lie in columns, in hash order.
 #[derive(Message)]
-struct PoolV1 {
-    #[prost(uint32, tag = "1")]
-    id: u32,
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(uint32, tag = "3")]
-    min_size: u32,
-    #[prost(uint32, tag = "4")]
-    k: u32,
-    #[prost(uint32, tag = "5")]
-    m: u32,
-    #[prost(uint32, tag = "6")]
-    generation: u32,
-    #[prost(uint32, tag = "7")]
-    failure_domain: u32,
-    #[prost(uint32, optional, tag = "8")]
-    class: Option<u32>,
-    #[prost(bytes, tag = "9")]
-    depths: Vec<u8>,
-    #[prost(uint64, repeated, tag = "10")]
-    terms: Vec<u64>,
-    #[prost(bytes, tag = "11")]
-    primaries: Vec<u8>,
-    /// k+m for each record: the OSD's id plus one, or zero for none.
-    #[prost(uint64, repeated, tag = "12")]
-    members: Vec<u64>,
+struct OsdIdsV1 {
+    #[prost(uint32, repeated, tag = "1")]
+    osds: Vec<u32>,
+}
+
+#[derive(Message)]
+struct PolicyV1 {
+    #[prost(uint64, tag = "1")]
+    out_after_ms: u64,
+    #[prost(uint64, tag = "2")]
+    scrub_interval_ms: u64,
+    #[prost(bool, tag = "3")]
+    noout: bool,
+    #[prost(string, repeated, tag = "4")]
+    maintenance: Vec<String>,
+}
+
+#[derive(Message)]
+struct FenceV1 {
+    /// Sixteen bytes, little-endian.
+    #[prost(bytes, tag = "1")]
+    client: Vec<u8>,
+    #[prost(uint64, tag = "2")]
+    since: u64,
+    #[prost(uint64, tag = "3")]
+    lifetime_ms: u64,
 }
 
 impl From<&Change> for ChangeV1 {
@@ -238,7 +265,7 @@ impl From<&Change> for ChangeV1 {
                 capacity_bytes: osd.capacity_bytes,
                 weight: osd.weight,
                 is_up: osd.is_up,
-                is_in: osd.is_in,
+                standing: osd.standing as u32,
                 address: osd.address.map(Into::into),
                 booted: osd.booted.0,
             }),
@@ -248,13 +275,32 @@ impl From<&Change> for ChangeV1 {
                 Kind::BootOsds(BootsV1 { boots: boots.collect() })
             }
             Change::CreatePool(pool) => Kind::CreatePool(pool.into()),
-            Change::SetPool { pool, name, min_size } => Kind::SetPool(PoolV1 {
-                id: pool.0,
-                name: name.clone(),
-                min_size: (*min_size).into(),
-                ..PoolV1::default()
-            }),
+            Change::SetPool { pool, name, min_size } => {
+                Kind::SetPool(PoolV1::settings(*pool, name, *min_size))
+            }
             Change::RemovePool(pool) => Kind::RemovePool(pool.0),
+            Change::MarkDown(osds) => Kind::MarkDown(osd_ids(osds)),
+            Change::Assign(all) => {
+                Kind::Assign(AssignmentsV1 { assignments: all.iter().map(Into::into).collect() })
+            }
+            Change::Split(pgs) => {
+                Kind::Split(PgIdsV1 { pgs: pgs.iter().map(|&pg| pg.into()).collect() })
+            }
+            Change::RemoveOsds(osds) => Kind::RemoveOsds(osd_ids(osds)),
+            Change::RemoveNode(node) => Kind::RemoveNode(node.0),
+            Change::SetPolicy(policy) => Kind::SetPolicy(PolicyV1 {
+                out_after_ms: millis(policy.out_after),
+                scrub_interval_ms: millis(policy.scrub_interval),
+                noout: policy.noout,
+                maintenance: policy.maintenance.iter().cloned().collect(),
+            }),
+            Change::SetScrubRequested(epoch) => Kind::SetScrubRequested(epoch.0),
+            Change::SetFence(client, fence) => Kind::SetFence(FenceV1 {
+                client: client.to_le_bytes().into(),
+                since: fence.since.0,
+                lifetime_ms: millis(fence.lifetime),
+            }),
+            Change::LiftFence(client) => Kind::LiftFence(client.to_le_bytes().into()),
         };
         Self { kind: Some(kind) }
     }
@@ -289,7 +335,8 @@ impl TryFrom<ChangeV1> for Change {
                 capacity_bytes: osd.capacity_bytes,
                 weight: osd.weight,
                 is_up: osd.is_up,
-                is_in: osd.is_in,
+                standing: Standing::from_code(osd.standing)
+                    .ok_or(DecodeError::Field("standing"))?,
                 address: osd.address.map(TryInto::try_into).transpose()?,
                 booted: Epoch(osd.booted),
             }),
@@ -306,6 +353,23 @@ impl TryFrom<ChangeV1> for Change {
                 min_size: narrow(pool.min_size, "min_size")?,
             },
             Kind::RemovePool(pool) => Self::RemovePool(PoolId(pool)),
+            Kind::MarkDown(list) => Self::MarkDown(list.osds.into_iter().map(OsdId).collect()),
+            Kind::Assign(list) => Self::Assign(each(list.assignments)?),
+            Kind::Split(list) => Self::Split(each(list.pgs)?),
+            Kind::RemoveOsds(list) => Self::RemoveOsds(list.osds.into_iter().map(OsdId).collect()),
+            Kind::RemoveNode(node) => Self::RemoveNode(NodeId(node)),
+            Kind::SetPolicy(policy) => Self::SetPolicy(Policy {
+                out_after: Duration::from_millis(policy.out_after_ms),
+                scrub_interval: Duration::from_millis(policy.scrub_interval_ms),
+                noout: policy.noout,
+                maintenance: policy.maintenance.into_iter().collect(),
+            }),
+            Kind::SetScrubRequested(epoch) => Self::SetScrubRequested(Epoch(epoch)),
+            Kind::SetFence(FenceV1 { client: id, since, lifetime_ms }) => Self::SetFence(
+                client(id)?,
+                Fence { since: Epoch(since), lifetime: Duration::from_millis(lifetime_ms) },
+            ),
+            Kind::LiftFence(id) => Self::LiftFence(client(id)?),
         })
     }
 }
@@ -324,71 +388,27 @@ impl TryFrom<AddressV1> for OsdAddress {
     }
 }
 
-impl From<&Pool> for PoolV1 {
-    fn from(pool: &Pool) -> Self {
-        let members = pool.pgs().flat_map(|(_, record)| &record.members);
-        Self {
-            id: pool.id.0,
-            name: pool.name.clone(),
-            min_size: pool.min_size.into(),
-            k: pool.layout.k.into(),
-            m: pool.layout.m.into(),
-            generation: pool.generation.0,
-            failure_domain: pool.rule.failure_domain as u32,
-            class: pool.rule.class.map(|class| class as u32),
-            depths: pool.pgs().map(|(pg, _)| pg.depth).collect(),
-            terms: pool.pgs().map(|(_, record)| record.term.0).collect(),
-            primaries: pool.pgs().map(|(_, record)| record.primary.0).collect(),
-            members: members.map(|osd| osd.map_or(0, |osd| u64::from(osd.0) + 1)).collect(),
-        }
-    }
-}
-
-impl TryFrom<PoolV1> for Pool {
-    type Error = DecodeError;
-
-    fn try_from(pool: PoolV1) -> Result<Self, DecodeError> {
-        let layout = Layout { k: narrow(pool.k, "layout")?, m: narrow(pool.m, "layout")? };
-        if !layout.is_valid() {
-            return Err(DecodeError::Field("layout"));
-        }
-        let count = pool.depths.len();
-        let lengths = [pool.terms.len(), pool.primaries.len(), pool.members.len()];
-        if lengths != [count, count, count * layout.width()] {
-            return Err(DecodeError::Field("number of records"));
-        }
-        let member = |code: &u64| code.checked_sub(1).map(|id| narrow(id, "member").map(OsdId));
-        let mut records = Vec::with_capacity(count);
-        for (index, members) in pool.members.chunks(layout.width()).enumerate() {
-            records.push(PgRecord {
-                term: Term(pool.terms[index]),
-                primary: Position(pool.primaries[index]),
-                members: members
-                    .iter()
-                    .map(|code| member(code).transpose())
-                    .collect::<Result<_, _>>()?,
-            });
-        }
-        let failure_domain = FailureDomain::from_code(pool.failure_domain)
-            .ok_or(DecodeError::Field("failure domain"))?;
-        Ok(Self {
-            id: PoolId(pool.id),
-            name: pool.name,
-            layout,
-            generation: Generation(pool.generation),
-            min_size: narrow(pool.min_size, "min_size")?,
-            rule: Rule { failure_domain, class: pool.class.map(class).transpose()? },
-            groups: Groups::new(pool.depths.into_iter().zip(records))
-                .ok_or(DecodeError::Field("hash ranges"))?,
-        })
-    }
-}
-
 fn narrow<Wide, Narrow: TryFrom<Wide>>(
     value: Wide,
     field: &'static str,
 ) -> Result<Narrow, DecodeError> {
     value.try_into().map_err(|_| DecodeError::Field(field))
+}
+
+fn each<A: TryInto<B, Error = DecodeError>, B>(items: Vec<A>) -> Result<Vec<B>, DecodeError> {
+    items.into_iter().map(TryInto::try_into).collect()
+}
+
+fn osd_ids(osds: &[OsdId]) -> OsdIdsV1 {
+    OsdIdsV1 { osds: osds.iter().map(|osd| osd.0).collect() }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn client(bytes: Vec<u8>) -> Result<u128, DecodeError> {
+    narrow(bytes, "client").map(u128::from_le_bytes)
 }
 
 fn uuid(bytes: Vec<u8>) -> Result<Uuid, DecodeError> {
