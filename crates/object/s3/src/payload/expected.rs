@@ -1,0 +1,73 @@
+//! The digests that a client says its body has.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderMap;
+use shoal_buckets::{ChecksumAlgorithm, Digests};
+
+use crate::checksum;
+use crate::error::{Code, Result};
+use crate::request::Headers;
+
+pub struct Expected {
+    /// In hexadecimal, as an ETag has it.
+    md5: Option<String>,
+    pub algorithm: Option<ChecksumAlgorithm>,
+    /// If it came in a header rather than a trailer.
+    checksum: Option<String>,
+}
+
+impl Expected {
+    /// For a request whose checksum headers are about something other than its body.
+    pub fn md5_only(headers: &HeaderMap) -> Result<Self> {
+        let parse = |text| {
+            let md5 = BASE64_STANDARD.decode(text).ok().filter(|md5| md5.len() == 16);
+            md5.map(hex::encode)
+                .ok_or_else(|| Code::InvalidDigest.because("Content-MD5 is not an MD5 in base64"))
+        };
+        let md5 = headers.text("content-md5")?.map(parse).transpose()?;
+        let trailing =
+            |name: &str| checksum::named(name.get("x-amz-checksum-".len()..).unwrap_or(name));
+        let algorithm = headers.text("x-amz-trailer")?.map(trailing).transpose()?;
+        Ok(Self { md5, algorithm, checksum: None })
+    }
+
+    pub fn new(headers: &HeaderMap) -> Result<Self> {
+        let mut expected = Self::md5_only(headers)?;
+        if let Some((algorithm, value)) = checksum::in_headers(headers)? {
+            if expected.algorithm.replace(algorithm).is_some() {
+                return Err(checksum::more_than_one());
+            }
+            expected.checksum = Some(value.into());
+        }
+        if let Some(name) = headers.text("x-amz-sdk-checksum-algorithm")? {
+            let named = checksum::named(name)?;
+            if *expected.algorithm.get_or_insert(named) != named {
+                let why = "x-amz-sdk-checksum-algorithm is not the algorithm of the checksum";
+                return Err(Code::InvalidRequest.because(why));
+            }
+        }
+        Ok(expected)
+    }
+
+    pub fn is_nothing(&self) -> bool {
+        self.md5.is_none() && self.algorithm.is_none()
+    }
+
+    /// The algorithm to compute, if the client's choice is the only one.
+    pub fn algorithm_or_default(&self) -> ChecksumAlgorithm {
+        self.algorithm.unwrap_or(checksum::DEFAULT)
+    }
+
+    pub(super) fn check(&self, digests: &Digests, trailer: Option<&str>) -> Result<()> {
+        if self.md5.as_ref().is_some_and(|md5| *md5 != digests.etag) {
+            return Err(Code::BadDigest.because("the body does not match Content-MD5"));
+        }
+        let Some(claimed) = self.checksum.as_deref().or(trailer) else { return Ok(()) };
+        let computed = digests.checksum.as_ref().expect("a digester always computes one");
+        if Some(computed.algorithm) != self.algorithm || checksum::text(computed, 0) != claimed {
+            let name = checksum::name(computed.algorithm);
+            return Err(Code::BadDigest.because(format!("the body does not match its {name}")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Reading a request's document into a small tree. Attributes and namespaces mean nothing in S3's.
+
+use std::fmt::Display;
+
+use quick_xml::Reader;
+use quick_xml::escape::resolve_xml_entity;
+use quick_xml::events::{BytesRef, Event};
+
+use crate::error::{Code, Error, Result};
+
+const DEPTH_MAX: usize = 16;
+/// Ten thousand parts, with room for every field that a part can have.
+const ELEMENTS_MAX: usize = 150_000;
+
+#[derive(Debug, Default)]
+pub struct Element {
+    pub name: String,
+    /// Not trimmed, since a key may start or end with a space.
+    pub text: String,
+    pub children: Vec<Element>,
+}
+
+pub fn malformed(why: impl Display) -> Error {
+    Code::MalformedXML.because(format!("the XML is malformed: {why}"))
+}
+
+impl Element {
+    pub fn parse(document: &[u8], root: &str) -> Result<Self> {
+        let text = str::from_utf8(document).map_err(malformed)?;
+        let mut reader = Reader::from_str(text.trim_start_matches('\u{feff}'));
+        reader.config_mut().expand_empty_elements = true;
+        // The first stands for the document itself.
+        let (mut open, mut count) = (vec![Self::default()], 0);
+        loop {
+            let current = open.last_mut().expect("the reader refuses an end without a start");
+            match reader.read_event().map_err(malformed)? {
+                Event::Start(start) => {
+                    count += 1;
+                    if open.len() > DEPTH_MAX || count > ELEMENTS_MAX {
+                        return Err(malformed("it is nested too deeply, or has too many elements"));
+                    }
+                    let name = String::from_utf8_lossy(start.local_name().as_ref()).into_owned();
+                    open.push(Self { name, ..Self::default() });
+                }
+                Event::End(_) => {
+                    let closed = std::mem::take(current);
+                    open.pop();
+                    open.last_mut().ok_or_else(|| malformed("a stray end"))?.children.push(closed);
+                }
+                Event::Text(text) => current.text += &text.xml10_content().map_err(malformed)?,
+                Event::CData(text) => current.text += &text.xml10_content().map_err(malformed)?,
+                Event::GeneralRef(reference) => resolve(&reference, &mut current.text)?,
+                Event::DocType(_) => return Err(malformed("a DOCTYPE is not allowed")),
+                Event::Eof => break,
+                Event::Comment(_) | Event::Decl(_) | Event::PI(_) | Event::Empty(_) => {}
+            }
+        }
+        match &mut open[..] {
+            [Self { text, children, .. }]
+                if text.trim_ascii().is_empty() && children.len() == 1 =>
+            {
+                children.pop().filter(|element| element.name == root)
+            }
+            _ => None,
+        }
+        .ok_or_else(|| malformed(format_args!("it must be one whole <{root}> element")))
+    }
+
+    /// The child of this name, of which there may be one.
+    pub fn child(&self, name: &str) -> Result<Option<&Self>> {
+        let mut children = self.all(name);
+        match (children.next(), children.next()) {
+            (child, None) => Ok(child),
+            _ => Err(malformed(format_args!("<{}> has more than one <{name}>", self.name))),
+        }
+    }
+
+    pub fn all<'a, 'n>(&'a self, name: &'n str) -> impl Iterator<Item = &'a Self> + use<'a, 'n> {
+        self.children.iter().filter(move |child| child.name == name)
+    }
+
+    /// The text of a child that holds nothing else.
+    pub fn field(&self, name: &str) -> Result<Option<&str>> {
+        match self.child(name)? {
+            Some(child) if !child.children.is_empty() => {
+                Err(malformed(format_args!("<{name}> holds an element")))
+            }
+            child => Ok(child.map(|child| child.text.as_str())),
+        }
+    }
+
+    pub fn required(&self, name: &str) -> Result<&str> {
+        self.field(name)?.ok_or_else(|| malformed(format_args!("<{}> lacks <{name}>", self.name)))
+    }
+
+    /// Refuses any other child, unless it is empty and so asks for nothing.
+    pub fn only(&self, is_known: impl Fn(&str) -> bool) -> Result<()> {
+        let asks = |child: &&Self| !(child.text.is_empty() && child.children.is_empty());
+        match self.children.iter().filter(asks).find(|child| !is_known(&child.name)) {
+            Some(child) => {
+                Err(Error::not_built(format_args!("<{}> in <{}>", child.name, self.name)))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn resolve(reference: &BytesRef<'_>, text: &mut String) -> Result<()> {
+    if let Some(character) = reference.resolve_char_ref().map_err(malformed)? {
+        text.push(character);
+        return Ok(());
+    }
+    let name = reference.decode().map_err(malformed)?;
+    text.push_str(resolve_xml_entity(&name).ok_or_else(|| malformed("an unknown entity"))?);
+    Ok(())
+}
