@@ -22,6 +22,7 @@ use crate::rows::{self, GARBAGE, INTENTS, PARTS};
 use crate::sightings::{Sightings, Subject};
 use crate::{Buckets, Error};
 
+const SHARDS_IN_FLIGHT: usize = 4;
 const ROWS_IN_FLIGHT: usize = 16;
 const PAGE_ROWS: usize = 1000;
 const CHORES_PER_ROUND_MAX: usize = 100_000;
@@ -112,10 +113,15 @@ impl Round<'_> {
         }
         let mut marks = gateway.tables.marks(None).await?;
         while !marks.is_empty() {
-            let mut tables = BTreeMap::new();
-            for mark in &marks {
-                report("collect a shard's garbage", self.shard(mark, &mut tables, &pinned).await);
-            }
+            // Each collector starts elsewhere, so that they share the work instead of repeating it.
+            let (front, back) = marks.split_at(gateway.host.random_u64() as usize % marks.len());
+            let tables = RefCell::default();
+            let visit = async |mark| {
+                report("collect a shard's garbage", self.shard(mark, &tables, &pinned).await)
+            };
+            stream::iter(back.iter().chain(front))
+                .for_each_concurrent(SHARDS_IN_FLIGHT, visit)
+                .await;
             marks = gateway.tables.marks(marks.last()).await?;
         }
         self.sightings.borrow_mut().end_round();
@@ -149,16 +155,17 @@ impl Round<'_> {
     async fn shard(
         &self,
         mark: &Mark,
-        tables: &mut BTreeMap<Id, Option<Table>>,
+        tables: &RefCell<BTreeMap<Id, Option<Table>>>,
         pinned: &BTreeSet<Id>,
     ) -> Result<(), Error> {
         let Some(id) = Id::parse(mark.table()) else { return Ok(()) };
-        let table = match tables.get(&id) {
-            Some(table) => table.clone(),
+        let known = tables.borrow().get(&id).cloned();
+        let table = match known {
+            Some(table) => table,
             None => {
                 let record = self.buckets.resolve_id(id).await?;
                 let table = record.map(|record| self.buckets.table(id, record.generation));
-                tables.entry(id).or_insert(table).clone()
+                tables.borrow_mut().entry(id).or_insert(table).clone()
             }
         };
         // The chore of a deleted bucket covers all its shards.
