@@ -30,6 +30,8 @@ pub(crate) struct Shard {
 #[derive(Default)]
 pub(crate) struct Notes {
     pub splitting: Cell<bool>,
+    /// The child of the last split that this process worked on.
+    pub child: Cell<Option<ShardId>>,
     /// No new split starts before this, because the last one came to nothing.
     pub rests_until: Cell<Instant>,
     /// Splits in a row that have failed.

@@ -36,11 +36,14 @@ impl Table {
         }
     }
 
-    /// Finishes in the background a split whose owner seems to be gone.
+    /// Finishes in the background a split whose owner seems to be gone, or is this process and
+    /// was interrupted.
     pub(crate) fn help_if_overdue(&self, shard: &Shard) {
         let Some(split) = &shard.header.split else { return };
         let patience = PATIENCE * (1 << split.takeovers.min(PATIENCE_DOUBLINGS_MAX));
-        if self.shared.host.now() - shard.split_seen > patience {
+        let (now, notes) = (self.shared.host.now(), &shard.notes);
+        let own = notes.child.get() == shard.header.child();
+        if now - shard.split_seen > patience || own && now >= notes.rests_until.get() {
             self.spawn_split(shard, None);
         }
     }
@@ -72,6 +75,7 @@ impl Table {
             None if shard.header.split.is_some() => return self.tidy(shard).await,
             None => Split { child: child.0, at: None, takeovers: 0 },
         };
+        shard.notes.child.set(Some(child));
         let intent = Header { split: Some(split), ..shard.header.clone() };
         let Some(claimed) = self.swap(&shard, intent, Transaction::new()).await? else {
             return self.load(shard.id).await.map(drop);
@@ -164,6 +168,7 @@ impl Table {
     async fn tidy(&self, mut parent: Rc<Shard>) -> Result<(), Error> {
         let next = parent.header.next.clone().expect("a shard that has ceded has a successor");
         let child = ShardId(next.shard);
+        parent.notes.child.set(Some(child));
         self.activate(self.load(child).await?).await?;
         self.add_hint(&next).await?;
         if parent.header.marked {

@@ -164,7 +164,8 @@ async fn meddle(rig: Rig, processes: Rc<RefCell<Vec<Process>>>) {
 }
 
 fn check(order: Order) {
-    for seed in sim::seeds(8) {
+    let mut shard_counts = Vec::new();
+    for seed in sim::seeds(16) {
         sim::run(seed, async |world| {
             let rig = Rig::new(world.clone()).await;
             let start = |place| rig.process(&format!("p{place}"), shape(SHARD_ROWS));
@@ -189,7 +190,7 @@ fn check(order: Order) {
             assert_eq!(found, BTreeMap::new(), "nobody wrote these");
 
             let sizes = rig.shard_sizes();
-            assert!(sizes.len() > 2, "the table hardly split: {sizes:?}");
+            shard_counts.push(sizes.len());
             assert_eq!(sizes.iter().sum::<usize>(), 2 * twins.len(), "copies are left over");
             let mut marked = Vec::new();
             for mark in tables.marks(None).await.unwrap() {
@@ -198,8 +199,25 @@ fn check(order: Order) {
             for (key, _) in &twins {
                 assert!(marked.iter().any(|range| range.contains(key)), "{key:?} has no mark");
             }
+
+            // No history may leave a shard that cannot split.
+            let table = rig.process("late", shape(SHARD_ROWS)).table;
+            let mut writes = twins.iter().cycle().take(20 * twins.len());
+            while rig.shard_sizes().iter().any(|size| *size > SHARD_ROWS as usize) {
+                for _ in &twins {
+                    let (key, value) = writes.next().expect("a shard stays above its cap");
+                    table.apply(&Batch::new().put(QUEUE, key, value.clone())).await.unwrap();
+                    rig.pause(100).await;
+                }
+            }
         });
     }
+    // Crashes can hold up the splits of one short run, but not of most.
+    shard_counts.sort();
+    assert!(
+        shard_counts.len() < 8 || shard_counts[shard_counts.len() / 2] > 10,
+        "{shard_counts:?}"
+    );
 }
 
 #[test]
