@@ -1,0 +1,289 @@
+//! The folder of a `dev` cluster: making its nodes, and finding them again.
+
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use shoal_client::Config;
+use shoal_io::{Address, Host, Volume};
+use shoal_monitor::MonitorCount;
+use shoal_placement::FailureDomain;
+
+use super::Dev;
+use super::ports::{FreePorts, loopback};
+use crate::commands::node::S3_PORT;
+use crate::failure::Usage;
+use crate::node::create::{Charter, Draft, Siting};
+use crate::node::{DiskRequest, NodeDirectory, Settings, port, random_uuid, usable_bytes};
+use crate::session::reach;
+use crate::terminal::size;
+use crate::toml_file::{self, Format};
+
+const SHAPE: &str = "dev.toml";
+const ENV: &str = "env";
+const CLIENT: &str = "client.toml";
+const OSDS_USUAL: u16 = 6;
+const MONITORS: u16 = 3;
+/// Keeps an idle cluster small on a large machine.
+pub const CORES_MAX: Option<NonZeroU16> = NonZeroU16::new(8);
+
+/// `dev.toml`: what is fixed at the first start.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Shape {
+    format: Format,
+    osds: u16,
+    gateways: u16,
+    osd_size_bytes: u64,
+    /// From then on, a missing node is lost, and is not made again.
+    finished: bool,
+}
+
+pub struct Folder {
+    host: Host,
+    volume: Volume,
+    shape: Shape,
+}
+
+/// Nodes that are ready to run, each locked.
+pub struct Cluster {
+    pub directories: Vec<NodeDirectory>,
+    pub access: Access,
+}
+
+pub struct Access {
+    pub admin: Config,
+    pub gateways: Vec<SocketAddr>,
+}
+
+impl Folder {
+    /// Locks the folder, checks the flags against it, and removes a stale `env`.
+    pub async fn open(host: &Host, flags: &Dev) -> Result<Self> {
+        let path = std::path::absolute(&flags.dir)?;
+        ensure!(path.to_str().is_some(), "{} is not UTF-8: use another --dir", path.display());
+        let volume = host.volume(&path).await?;
+        let stored: Option<Shape> = toml_file::read(&volume, SHAPE).await?;
+        if stored.is_none() {
+            check_unused(&volume).await?;
+        }
+        match std::fs::remove_file(path.join(ENV)) {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                bail!("cannot remove {}: {error}", path.join(ENV).display())
+            }
+            _ => {}
+        }
+        let shape = match stored {
+            Some(shape) => shape.checked(flags, &path)?,
+            None => Shape::new(flags, &path)?,
+        };
+        if let Some(layout) = flags.data_layout.filter(|it| it.width() > shape.osds.into()) {
+            let width = layout.width();
+            bail!(Usage(format!("--data-layout {layout} needs --osds {width} or more")));
+        }
+        Ok(Self { host: host.clone(), volume, shape })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.volume.path()
+    }
+
+    pub fn env_path(&self) -> PathBuf {
+        self.path().join(ENV)
+    }
+
+    pub fn client_path(&self) -> PathBuf {
+        self.path().join(CLIENT)
+    }
+
+    pub fn osds(&self) -> u16 {
+        self.shape.osds
+    }
+
+    pub async fn write_env(&self, text: String) -> Result<()> {
+        Ok(self.volume.replace(ENV, text).await?)
+    }
+
+    /// Makes whatever is missing of a new cluster, and checks that every node can start.
+    pub async fn ready_nodes(&self, flags: &Dev) -> Result<Cluster> {
+        let mut ports = FreePorts::new(&self.host);
+        let directories = match self.shape.finished {
+            true => self.find_nodes().await?,
+            false => self.make_nodes(flags, &mut ports).await?,
+        };
+        let (mut monitors, mut gateways) = (Vec::new(), Vec::new());
+        for directory in &directories {
+            let mut settings = directory.settings().await?;
+            ports.reserve(settings.address);
+            port::check(&self.host, settings.address).await?;
+            if let Some(address) = &mut settings.s3 {
+                let usable = self.s3_address(*address, flags, &mut ports).await?;
+                gateways.push(usable);
+                if std::mem::replace(address, usable) != usable {
+                    directory.set_settings(&settings).await?;
+                }
+            }
+            monitors.extend(settings.monitor.then_some(Address::new(settings.address, 0)));
+            let member = directory.member().await?;
+            if let Some(wire) = flags.wire.filter(|wire| *wire != member.wire) {
+                directory.set_member(&Config { wire, ..member }).await?;
+            }
+        }
+        let wire = directories[0].member().await?.wire;
+        let admin = Config { monitors, wire, ..admin_of(&directories[0]).await? };
+        self.volume.replace(CLIENT, admin.to_toml()).await?;
+        Ok(Cluster { directories, access: Access { admin, gateways } })
+    }
+
+    /// The nodes with OSDs come first, so that node-N, its id and its OSD have one number.
+    fn numbers(&self) -> impl Iterator<Item = u16> {
+        let Shape { osds, gateways, .. } = self.shape;
+        (1..=osds).chain([0]).chain(osds + 1..osds + gateways)
+    }
+
+    fn node_path(&self, number: u16) -> PathBuf {
+        self.path().join(format!("node-{number}"))
+    }
+
+    async fn find_nodes(&self) -> Result<Vec<NodeDirectory>> {
+        let mut directories = Vec::new();
+        for path in self.numbers().map(|number| self.node_path(number)) {
+            ensure!(path.exists(), "{} is gone: put it back, or use another --dir", path.display());
+            directories.push(NodeDirectory::open(&self.host, &path).await?);
+        }
+        Ok(directories)
+    }
+
+    async fn make_nodes(&self, flags: &Dev, ports: &mut FreePorts) -> Result<Vec<NodeDirectory>> {
+        if !flags.any_port {
+            // Before anything is written, so that the next try is free to choose.
+            for gateway in 0..self.shape.gateways {
+                self.s3_address(loopback(S3_PORT + gateway), flags, ports).await?;
+            }
+        }
+        toml_file::write(&self.volume, SHAPE, &self.shape).await?;
+        let disk = [DiskRequest {
+            path: "osd".into(),
+            size_bytes: Some(self.shape.osd_size_bytes),
+            ..DiskRequest::default()
+        }];
+        let mut drafts = Vec::new();
+        for number in self.numbers() {
+            let directory = NodeDirectory::claim(&self.host, &self.node_path(number)).await?;
+            let mut settings = self.settings(number, flags, ports)?;
+            if directory.has_joined().await? {
+                settings.address = directory.settings().await?.address;
+                ports.reserve(settings.address);
+            }
+            let disks = if settings.s3.is_some() { &[][..] } else { &disk };
+            drafts.push(Draft::prepare(directory, settings, disks, Siting::Anywhere));
+        }
+        let drafts = join_all(drafts).await.into_iter().collect::<Result<Vec<_>>>()?;
+
+        let wire = flags.wire.unwrap_or_default();
+        let (monitors, failure_domain) = (MonitorCount::Three, FailureDomain::Osd);
+        drafts[0].found(&Charter { monitors, failure_domain, wire }).await?;
+        let _registrar = drafts[0].start_registrar().await?;
+        let (_, admin) = reach(&self.host, &admin_of(&drafts[0].directory).await?);
+        for draft in &drafts {
+            draft.join(&admin, wire).await?;
+            draft.register().await?;
+        }
+        toml_file::write(&self.volume, SHAPE, &Shape { finished: true, ..self.shape }).await?;
+        Ok(drafts.into_iter().map(|draft| draft.directory).collect())
+    }
+
+    fn settings(&self, number: u16, flags: &Dev, ports: &mut FreePorts) -> Result<Settings> {
+        let s3 = match number {
+            _ if (1..=self.shape.osds).contains(&number) => None,
+            _ if flags.any_port => Some(ports.take()?),
+            _ => Some(loopback(S3_PORT + number.saturating_sub(self.shape.osds))),
+        };
+        Ok(Settings {
+            format: Format,
+            uuid: random_uuid(&self.host),
+            name: format!("node-{number}"),
+            host: format!("node-{number}"),
+            rack: "default".into(),
+            address: ports.take()?,
+            monitor: (1..=MONITORS).contains(&number),
+            s3,
+            cores: CORES_MAX,
+        })
+    }
+
+    /// A gateway keeps its address. Only a usual port that is taken gives way to `--any-port`.
+    async fn s3_address(
+        &self,
+        kept: SocketAddr,
+        flags: &Dev,
+        ports: &mut FreePorts,
+    ) -> Result<SocketAddr> {
+        let is_usual = (S3_PORT..S3_PORT + self.shape.gateways).contains(&kept.port());
+        match port::check(&self.host, kept).await {
+            Ok(()) => Ok(kept),
+            Err(_) if is_usual && flags.any_port => ports.take(),
+            Err(error) if is_usual => bail!("{error}, or add --any-port"),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Shape {
+    fn new(flags: &Dev, path: &Path) -> Result<Self> {
+        let osds = flags.osds.unwrap_or(OSDS_USUAL);
+        let share = || anyhow::Ok((usable_bytes(path)? / u64::from(osds)) >> 20 << 20);
+        Ok(Self {
+            format: Format,
+            osds,
+            gateways: flags.gateways.unwrap_or(1),
+            osd_size_bytes: flags.osd_size.map_or_else(share, Ok)?,
+            finished: false,
+        })
+    }
+
+    /// A flag that is left out keeps its first value, and one that is given must repeat it.
+    fn checked(mut self, flags: &Dev, path: &Path) -> Result<Self> {
+        ensure!(
+            self.osds >= MONITORS && self.gateways > 0 && self.osds.max(self.gateways) <= 1024,
+            "{} has an impossible count of OSDs or gateways",
+            path.join(SHAPE).display()
+        );
+        if !self.finished {
+            // The store may have refused the first size.
+            self.osd_size_bytes = flags.osd_size.unwrap_or(self.osd_size_bytes);
+        }
+        let was = match flags {
+            Dev { osds: Some(osds), .. } if *osds != self.osds => format!("--osds {}", self.osds),
+            Dev { gateways: Some(gateways), .. } if *gateways != self.gateways => {
+                format!("--gateways {}", self.gateways)
+            }
+            Dev { osd_size: Some(bytes), .. } if *bytes != self.osd_size_bytes => {
+                format!("OSDs of {}", size(self.osd_size_bytes))
+            }
+            _ => return Ok(self),
+        };
+        bail!(
+            "the cluster in {} was made with {was}: leave that flag out, or use another --dir",
+            path.display()
+        )
+    }
+}
+
+/// Refuses a folder in which a new cluster would replace someone's files.
+async fn check_unused(volume: &Volume) -> Result<()> {
+    let mut names = volume.list().await?.into_iter();
+    if let Some(name) =
+        names.find(|name| [ENV, CLIENT].contains(&&**name) || name.starts_with("node-"))
+    {
+        bail!("{} has {name} but no {SHAPE}: use an empty --dir", volume.path().display());
+    }
+    Ok(())
+}
+
+async fn admin_of(founder: &NodeDirectory) -> Result<Config> {
+    let gone = || format!("{} is gone: put it back", founder.admin_path().display());
+    founder.admin().await?.with_context(gone)
+}

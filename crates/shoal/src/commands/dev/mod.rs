@@ -1,0 +1,94 @@
+//! `shoal dev`: a whole cluster in one folder, on loopback.
+//!
+//! The folder holds ordinary node directories. They run either together in this process or each
+//! in a child, so either mode opens what the other made.
+
+mod crew;
+mod folder;
+mod ports;
+mod readiness;
+mod welcome;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+use shoal_placement::Layout;
+use shoal_wire::Mode;
+
+use self::crew::Crew;
+use self::folder::Folder;
+use crate::process::StopSignals;
+use crate::session::Session;
+use crate::terminal::parse_size;
+
+#[derive(Args)]
+pub struct Dev {
+    /// The cluster's folder. A second start finds the same cluster there
+    #[arg(long)]
+    dir: PathBuf,
+    /// How many OSDs [default: 6]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(3..=64))]
+    osds: Option<u16>,
+    /// The most that each OSD grows to [default: an equal share of the free space]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    osd_size: Option<u64>,
+    /// The layout of the pool `data` [default: 3x]
+    #[arg(long, value_name = "LAYOUT")]
+    data_layout: Option<Layout>,
+    /// Run each node as a process of its own, over TCP
+    #[arg(long)]
+    processes: bool,
+    /// How many S3 gateways [default: 1]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=16))]
+    gateways: Option<u16>,
+    /// Encrypt traffic, or only authenticate and checksum it [default: secure]
+    #[arg(long, value_name = "secure|crc")]
+    wire: Option<Mode>,
+    /// Take free ports, in place of 7480 for S3
+    #[arg(long)]
+    any_port: bool,
+}
+
+impl Dev {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let host = &session.host;
+        let folder = Folder::open(host, &self).await?;
+        let cluster = folder.ready_nodes(&self).await?;
+
+        let mut signals = StopSignals::catch()?;
+        let mut crew = match self.processes {
+            true => Crew::in_children(cluster.directories)?,
+            false => Crew::in_process(cluster.directories).await?,
+        };
+        let open = async {
+            let key = readiness::wait(host, &folder, &cluster.access, self.data_layout).await?;
+            let welcome = welcome::Welcome::new(&folder, &cluster.access, key);
+            folder.write_env(welcome.env()).await?;
+            anyhow::Ok(welcome)
+        };
+        let opened = tokio::select! {
+            biased;
+            () = signals.next() => return crew.stop(host).await,
+            death = crew.next_death() => Err(anyhow::anyhow!("{death} before the cluster served")),
+            opened = open => opened,
+        };
+        match opened {
+            Ok(welcome) => welcome.print(session),
+            Err(error) => {
+                // The first failure is the one to name.
+                let _ = crew.stop(host).await;
+                return Err(error);
+            }
+        }
+        loop {
+            tokio::select! {
+                biased;
+                () = signals.next() => return crew.stop(host).await,
+                death = crew.next_death() => {
+                    tracing::warn!("{death}; to start it again: {}", death.remedy());
+                }
+            }
+        }
+    }
+}

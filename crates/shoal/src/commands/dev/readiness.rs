@@ -1,0 +1,111 @@
+//! From running nodes to a cluster that serves: its pools, its health, its user and its gateways.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use shoal_buckets::{AccessKey, Buckets, NewUser};
+use shoal_client::Client;
+use shoal_io::Host;
+use shoal_monitor::{Health, Monitors, PoolSpec};
+use shoal_placement::Layout;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::folder::{Access, Folder};
+use crate::session::reach;
+use crate::terminal::shell_word;
+
+const USER: &str = "dev";
+const THREE_COPIES: Layout = Layout { k: 1, m: 2 };
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// How long a cluster whose groups all serve gets to become healthy too. A full one never does.
+const SETTLING_TIME: Duration = Duration::from_secs(3);
+/// How long a start may take before `dev` says what it waits for.
+const QUIET_WAIT: Duration = Duration::from_secs(10);
+const GATEWAY_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Returns the key of the cluster's user.
+pub async fn wait(
+    host: &Host,
+    folder: &Folder,
+    access: &Access,
+    data_layout: Option<Layout>,
+) -> Result<AccessKey> {
+    let (endpoint, monitors) = reach(host, &access.admin);
+    let client = Client::attach(endpoint, monitors.clone(), Default::default());
+    ensure_pool(&monitors, "data", data_layout).await?;
+    ensure_pool(&monitors, "meta", None).await?;
+    await_groups(host, folder, &monitors).await;
+
+    let buckets = Buckets::open(host.clone(), client, Default::default()).await?;
+    let user = match buckets.user(USER).await {
+        Err(shoal_buckets::Error::NoSuchUser) => {
+            buckets.create_user(NewUser { id: USER.into(), ..NewUser::default() }).await
+        }
+        found => found,
+    };
+    let user = user.with_context(|| format!("cannot set up the user {USER}"))?;
+    for gateway in &access.gateways {
+        let answer = host.timeout(GATEWAY_PATIENCE, knock(host, *gateway)).await;
+        (answer.unwrap_or_else(|elapsed| Err(elapsed.into())))
+            .with_context(|| format!("the gateway at {gateway} does not answer"))?;
+    }
+    user.keys.into_iter().next().with_context(|| format!("the user {USER} has no key"))
+}
+
+async fn ensure_pool(monitors: &Monitors, name: &str, layout: Option<Layout>) -> Result<()> {
+    if let Some(pool) = monitors.latest_map().await?.pool_by_name(name) {
+        ensure!(
+            layout.is_none_or(|layout| layout == pool.layout),
+            "the pool {name} has the layout {}: leave --data-layout out, or use another --dir",
+            pool.layout
+        );
+        return Ok(());
+    }
+    let spec = PoolSpec::new(name, layout.unwrap_or(THREE_COPIES));
+    monitors.create_pool(&spec).await.with_context(|| format!("cannot create the pool {name}"))?;
+    Ok(())
+}
+
+/// Waits for as long as it takes, since the cause may be one that the operator can mend.
+async fn await_groups(host: &Host, folder: &Folder, monitors: &Monitors) {
+    let (began, mut inactive_at, mut said) = (host.now(), host.now(), String::new());
+    loop {
+        let obstacle = match monitors.status().await {
+            Ok(status) if status.health == Health::Ok => return,
+            Ok(status) => {
+                if status.pgs.active < status.pgs.total {
+                    inactive_at = host.now();
+                } else if host.now() - inactive_at > SETTLING_TIME {
+                    return;
+                }
+                let summaries = status.messages.into_iter().map(|message| message.summary);
+                summaries.collect::<Vec<_>>().join("; ")
+            }
+            Err(error) => error.to_string(),
+        };
+        let is_late = host.now() - began > QUIET_WAIT;
+        if is_late && obstacle != said {
+            let file = shell_word(folder.client_path().display());
+            tracing::warn!("not serving yet: {obstacle}; see `shoal status --conf {file}`");
+            said = obstacle;
+        }
+        host.sleep(if is_late { POLL_INTERVAL * 20 } else { POLL_INTERVAL }).await;
+    }
+}
+
+/// Any HTTP answer will do. In a child, the gateway may not be listening yet.
+async fn knock(host: &Host, gateway: SocketAddr) -> Result<()> {
+    let mut stream = loop {
+        match host.net().connect_plain(gateway).await {
+            Ok(stream) => break stream,
+            Err(_) => host.sleep(POLL_INTERVAL).await,
+        }
+    };
+    let request = format!("HEAD / HTTP/1.1\r\nHost: {gateway}\r\nConnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes()).await?;
+    let mut answer = [0; 5];
+    stream.read_exact(&mut answer).await?;
+    ensure!(&answer == b"HTTP/", "it does not speak HTTP");
+    Ok(())
+}

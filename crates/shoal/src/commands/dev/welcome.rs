@@ -1,0 +1,65 @@
+//! What a serving `dev` cluster tells its user: the `env` file, and what to paste next.
+
+use serde_json::{Map, Value};
+use shoal_buckets::AccessKey;
+
+use super::folder::{Access, Folder};
+use crate::session::Session;
+use crate::terminal::shell_word;
+
+pub struct Welcome {
+    variables: Vec<(&'static str, String)>,
+    text: String,
+}
+
+impl Welcome {
+    pub fn new(folder: &Folder, access: &Access, key: AccessKey) -> Self {
+        let urls: Vec<_> = access.gateways.iter().map(|at| format!("http://{at}")).collect();
+        let variables = vec![
+            ("SHOAL_CONF", folder.client_path().display().to_string()),
+            ("AWS_ENDPOINT_URL", urls[0].clone()),
+            ("AWS_ACCESS_KEY_ID", key.id),
+            ("AWS_SECRET_ACCESS_KEY", key.secret),
+            ("AWS_REGION", crate::node::region()),
+            // The first AWS command line, and boto3, read only this one.
+            ("AWS_DEFAULT_REGION", crate::node::region()),
+            ("SHOAL_S3_ENDPOINTS", urls.join(",")),
+        ];
+        let text = format!(
+            "Shoal is serving: {} OSDs in {}, and S3 at {}.\n\n\
+             In another terminal:\n\n    \
+             . {}\n    \
+             aws s3 mb s3://demo\n    \
+             echo hello | aws s3 cp - s3://demo/hello.txt\n    \
+             aws s3 ls s3://demo\n    \
+             {} status\n\n\
+             Ctrl-C stops the cluster, and the same command starts it again.\n",
+            folder.osds(),
+            folder.path().display(),
+            urls.join(" and "),
+            shell_word(folder.env_path().display()),
+            program(),
+        );
+        Self { variables, text }
+    }
+
+    pub fn env(&self) -> String {
+        let line = |(name, value): &(_, String)| format!("export {name}={}\n", shell_word(value));
+        self.variables.iter().map(line).collect()
+    }
+
+    /// The cluster runs on, whether or not anyone reads this.
+    pub fn print(self, session: &Session) {
+        let variables = self.variables.into_iter().map(|(name, value)| (name.into(), value.into()));
+        let _ = session.show(&variables.collect::<Map<String, Value>>(), || self.text);
+    }
+}
+
+/// This program, as another terminal can run it.
+fn program() -> String {
+    let Ok(own) = std::env::current_exe() else { return "shoal".into() };
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let found =
+        std::env::split_paths(&search_path).find_map(|it| it.join("shoal").canonicalize().ok());
+    if found.as_ref() == Some(&own) { "shoal".into() } else { shell_word(own.display()) }
+}

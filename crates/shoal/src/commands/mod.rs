@@ -1,0 +1,144 @@
+//! The command line: `shoal NOUN VERB`, with a module for each noun.
+
+mod cluster;
+mod dev;
+mod df;
+mod node;
+mod object;
+mod osd;
+mod pool;
+mod status;
+mod user;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use shoal_io::Host;
+
+use crate::process;
+use crate::session::{Flags, Session};
+
+/// Under the first name, the binary is the noun that is second.
+const ALIASES: [(&str, &str); 1] = [("rados", "object")];
+
+/// A self-healing distributed store
+#[derive(Parser)]
+#[command(name = "shoal", version, after_help = "To try it on this machine: shoal dev --dir data")]
+pub struct Cli {
+    #[command(subcommand)]
+    noun: Noun,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Subcommand)]
+enum Noun {
+    /// Run a whole cluster on this machine
+    Dev(dev::Dev),
+    /// Show the cluster's health
+    Status,
+    /// Show how much space is used and free
+    Df,
+    /// Found a cluster, and let nodes and clients in
+    #[command(subcommand)]
+    Cluster(cluster::Verb),
+    /// Add this host to a cluster, or run its node
+    #[command(subcommand)]
+    Node(node::Verb),
+    /// Show the disks
+    #[command(subcommand)]
+    Osd(osd::Verb),
+    /// Create, list, change and remove pools
+    #[command(subcommand)]
+    Pool(pool::Verb),
+    /// Read and write a pool's objects, with the verbs of `rados`
+    Object(object::Object),
+    /// Create, list and remove S3 users
+    #[command(subcommand)]
+    User(user::Verb),
+}
+
+impl Cli {
+    pub async fn run(self, host: Host) -> Result<()> {
+        let level = match self.noun {
+            Noun::Node(_) | Noun::Cluster(_) => "info",
+            _ => "warn",
+        };
+        process::start_log(&process::log_filter(level))?;
+        let session = &Session::new(host, self.flags);
+        match self.noun {
+            Noun::Dev(dev) => dev.run(session).await,
+            Noun::Status => status::run(session).await,
+            Noun::Df => df::run(session).await,
+            Noun::Cluster(verb) => verb.run(session).await,
+            Noun::Node(verb) => verb.run(session).await,
+            Noun::Osd(verb) => verb.run(session).await,
+            Noun::Pool(verb) => verb.run(session).await,
+            Noun::Object(object) => object.run(session).await,
+            Noun::User(verb) => verb.run(session).await,
+        }
+    }
+}
+
+/// Turns `rados ...` into `shoal object ...`.
+pub fn expand_alias(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments: Vec<_> = arguments.into_iter().collect();
+    let program = arguments.first().and_then(|program| Path::new(program).file_name()?.to_str());
+    if let Some((_, noun)) = ALIASES.iter().find(|(alias, _)| Some(*alias) == program) {
+        arguments.splice(..1, ["shoal".into(), noun.into()]);
+    }
+    arguments
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn parse(line: &str) -> Result<Cli, clap::Error> {
+        Cli::try_parse_from(expand_alias(line.split(' ').map(OsString::from)))
+    }
+
+    #[test]
+    fn no_two_flags_clash() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn the_lines_that_scripts_rely_on_are_understood() {
+        for line in [
+            "shoal dev --dir d --osds 6 --data-layout 4+2 --processes --gateways 2 --wire crc",
+            "shoal dev --dir d --any-port --osd-size 2G",
+            "shoal node run --dir d/node-1",
+            "shoal status --json",
+            "shoal --conf c df --format json",
+            "shoal osd tree",
+            "shoal pool create p --layout 3x",
+            "shoal pool rm p --yes",
+            "shoal user create u --display-name N --email E --access-key A --secret-key S",
+            "shoal object -p data put name file",
+            "shoal object get name - --pool data -N space",
+            "/usr/bin/rados -p data bench 10 write -b 4096 -t 32 --no-cleanup",
+            "rados -c conf -p data setomapval name key -1",
+        ] {
+            assert!(parse(line).is_ok(), "{line}");
+        }
+    }
+
+    #[test]
+    fn wrong_usage_exits_with_two() {
+        for line in [
+            "shoal dev",
+            "shoal dev --dir d --osds 2",
+            "shoal dev --dir d --osd-size big",
+            "shoal pool create p --layout 3",
+            "shoal user create u --access-key A",
+            "rados -p data bench 10 write -t 0",
+        ] {
+            assert_eq!(parse(line).err().map(|error| error.exit_code()), Some(2), "{line}");
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! `shoal node`: joining a cluster, and running a node.
+
+use std::io::Read;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use shoal_client::Config;
+use shoal_io::Host;
+use shoal_monitor::JoinToken;
+
+use crate::failure::Usage;
+use crate::node::create::{Draft, Siting};
+use crate::node::{DiskRequest, Node, NodeDirectory, Reactors, Settings, random_uuid};
+use crate::process::{self, StopSignals};
+use crate::session::{Session, reach};
+use crate::terminal::{announce, shell_word};
+use crate::toml_file::Format;
+
+pub const DEFAULT_DIRECTORY: &str = "/var/lib/shoal";
+pub const S3_PORT: u16 = 7480;
+const NODE_PORT: u16 = 6800;
+const TOKEN_BYTES_MAX: u64 = 64 << 10;
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Make this host a node of a cluster, and run it
+    Join {
+        /// From `shoal cluster init` or `shoal cluster token`; `-` reads standard input
+        #[arg(env = "SHOAL_JOIN_TOKEN", hide_env_values = true)]
+        token: String,
+        /// Where other nodes reach this one [default: the address that faces the monitors, port 6800]
+        #[arg(long, value_name = "IP[:PORT]", value_parser = parse_node_address)]
+        address: Option<SocketAddr>,
+        /// Never make this node a monitor
+        #[arg(long)]
+        no_monitor: bool,
+        #[command(flatten)]
+        node: Box<NewNode>,
+    },
+    /// Run a node in the foreground, until SIGTERM or SIGINT
+    Run {
+        /// The node's directory
+        #[arg(long, default_value = DEFAULT_DIRECTORY)]
+        dir: PathBuf,
+    },
+}
+
+/// What `cluster init` and `node join` both ask.
+#[derive(Args)]
+pub struct NewNode {
+    /// The node's directory, for its settings, keys and monitor
+    #[arg(long, default_value = DEFAULT_DIRECTORY)]
+    pub dir: PathBuf,
+    /// An OSD; repeat it for each disk. Options: size, class, data, log, memory
+    #[arg(long = "osd", value_name = "DIR[,OPTION=VALUE...]")]
+    osds: Vec<DiskRequest>,
+    /// Let an OSD lie on the boot disk, or in memory
+    #[arg(long)]
+    allow_boot_disk: bool,
+    /// Serve S3 here; the port is 7480 unless given
+    #[arg(long, value_name = "IP[:PORT]", value_parser = |text: &str| parse_address(text, S3_PORT))]
+    s3: Option<SocketAddr>,
+    /// The node's name [default: the host's]
+    #[arg(long)]
+    name: Option<String>,
+    /// The host, as a failure domain [default: the host name]
+    #[arg(long)]
+    host: Option<String>,
+    /// The rack, as a failure domain
+    #[arg(long, default_value = "default")]
+    rack: String,
+    /// Use at most this many cores [default: all]
+    #[arg(long)]
+    cores: Option<NonZeroU16>,
+    /// Only make the node; `shoal node run` starts it
+    #[arg(long)]
+    no_run: bool,
+}
+
+impl Verb {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let host = &session.host;
+        match self {
+            Self::Run { dir } => {
+                process::follow_parent()?;
+                serve(NodeDirectory::open(host, &dir).await?).await
+            }
+            Self::Join { token, address, no_monitor, node } => {
+                let JoinToken { credential, monitors, mode: wire, expires } = read_token(token)?;
+                let directory = NodeDirectory::claim(host, &node.dir).await?;
+                ensure!(
+                    expires > host.wall() || directory.has_joined().await?,
+                    "the join token has expired: get another with `shoal cluster token`"
+                );
+                let address = match (address, monitors.first()) {
+                    (Some(address), _) => address,
+                    (None, monitor) => facing(monitor.context("the token is empty")?.socket)?,
+                };
+                let settings = Settings { monitor: !no_monitor, ..node.settings(host, address) };
+                let draft = node.prepare(directory, settings).await?;
+                draft.join(&reach(host, &Config { monitors, wire, credential }).1, wire).await?;
+                draft.register().await?;
+                announce(format_args!("Node {} has joined, at {address}.", draft.settings.name));
+                node.finish(draft.directory).await
+            }
+        }
+    }
+}
+
+impl NewNode {
+    pub fn settings(&self, host: &Host, address: SocketAddr) -> Settings {
+        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host_name = self.host.clone().unwrap_or_else(host_name);
+        Settings {
+            format: Format,
+            uuid: random_uuid(host),
+            name: self.name.clone().unwrap_or_else(|| host_name.clone()),
+            host: host_name,
+            rack: self.rack.clone(),
+            address,
+            monitor: true,
+            s3: self.s3,
+            cores: self.cores,
+        }
+    }
+
+    pub async fn prepare(&self, directory: NodeDirectory, settings: Settings) -> Result<Draft> {
+        if settings.s3.is_some_and(|s3| s3.port() == settings.address.port()) {
+            return Err(Usage("--s3 and --address need different ports".into()).into());
+        }
+        let siting = if self.allow_boot_disk { Siting::Anywhere } else { Siting::OwnDisk };
+        Draft::prepare(directory, settings, &self.osds, siting).await
+    }
+
+    /// Runs the finished node, or says how to.
+    pub async fn finish(&self, directory: NodeDirectory) -> Result<()> {
+        let command = format!("shoal node run --dir {}", shell_word(directory.path().display()));
+        if self.no_run {
+            announce(format_args!("Start it with: {command}"));
+            return Ok(());
+        }
+        announce(format_args!("It runs until Ctrl-C. Start it again with: {command}"));
+        serve(directory).await
+    }
+}
+
+async fn serve(directory: NodeDirectory) -> Result<()> {
+    let mut signals = StopSignals::catch()?;
+    let Settings { name, address, cores, .. } = directory.settings().await?;
+    let mut reactors = Reactors::new(cores);
+    let node = Node::start(directory, &mut reactors).await?;
+    tracing::info!("node {name} listens at {address}");
+    signals.next().await;
+    node.stop().await?;
+    tracing::info!("node {name} has stopped");
+    Ok(())
+}
+
+/// The token is a secret, so no error quotes it.
+fn read_token(mut token: String) -> Result<JoinToken> {
+    if token == "-" {
+        token.clear();
+        let read = std::io::stdin().take(TOKEN_BYTES_MAX).read_to_string(&mut token);
+        read.context("cannot read the token from standard input")?;
+    }
+    let token = token.trim_start_matches('\u{feff}').parse::<JoinToken>();
+    Ok(token.map_err(|error| Usage(error.to_string()))?)
+}
+
+/// The local address from which `peer` is reached. No packet is sent.
+fn facing(peer: SocketAddr) -> Result<SocketAddr> {
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let local = UdpSocket::bind((any, 0))
+        .and_then(|socket| socket.connect(peer).and_then(|()| socket.local_addr()))
+        .with_context(|| format!("cannot find a route to the monitor at {peer}"))?;
+    Ok(SocketAddr::new(local.ip(), NODE_PORT))
+}
+
+pub fn parse_node_address(text: &str) -> Result<SocketAddr, String> {
+    let address = parse_address(text, NODE_PORT)?;
+    if address.ip().is_unspecified() {
+        return Err("other nodes cannot connect there: give this host's own address".into());
+    }
+    Ok(address)
+}
+
+fn parse_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {
+    let text = text.trim();
+    let ip = || text.trim_matches(['[', ']']).parse().map(|ip| SocketAddr::new(ip, default_port));
+    let address = text.parse().or_else(|_| ip()).ok().filter(|address| address.port() != 0);
+    address.ok_or_else(|| format!("write an IP address, as in 10.0.0.1 or 10.0.0.1:{default_port}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_may_leave_out_its_port() {
+        let cases = [("10.0.0.1", "10.0.0.1:6800"), ("[::1]:7", "[::1]:7"), ("::1", "[::1]:6800")];
+        for (text, address) in cases {
+            assert_eq!(parse_node_address(text).unwrap().to_string(), address);
+        }
+    }
+
+    #[test]
+    fn an_address_that_nobody_can_reach_is_refused() {
+        for text in ["0.0.0.0", "[::]:6800", "10.0.0.1:0", "10.0.0.1:70000", ""] {
+            assert!(parse_node_address(text).is_err(), "{text}");
+        }
+    }
+}

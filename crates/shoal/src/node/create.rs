@@ -1,0 +1,240 @@
+//! Making a node. Each step is durable before the next, and a second try skips those that are done.
+//!
+//! The order is [`Draft::prepare`], then [`Draft::found`] or [`Draft::join`], then
+//! [`Draft::register`]. So a mistake in the flags or the disks is met before the cluster hears of
+//! the node.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::join_all;
+use shoal_client::Config;
+use shoal_io::{Address, Reactor};
+use shoal_monitor::{ADMIN, FOUNDER, Founding, Monitor, MonitorCount, Monitors, OsdSpec};
+use shoal_placement::FailureDomain;
+use shoal_wire::{Authority, Identity, Mode, Validity};
+
+use super::disk::Disk;
+use super::hardware::{Footing, usable_bytes};
+use super::{DiskRequest, NodeDirectory, Settings, port, random_uuid};
+use crate::session::reach;
+use crate::toml_file::Format;
+
+/// Where a new OSD may lie.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Siting {
+    OwnDisk,
+    Anywhere,
+}
+
+/// What is chosen once for a whole cluster.
+pub struct Charter {
+    pub monitors: MonitorCount,
+    pub failure_domain: FailureDomain,
+    pub wire: Mode,
+}
+
+/// A node whose settings are stored and whose disks are formatted.
+pub struct Draft {
+    pub directory: NodeDirectory,
+    pub settings: Settings,
+    /// Disks that have no id yet, and their capacities.
+    unnamed: Vec<(Disk, u64)>,
+}
+
+/// The first monitor, running alone so that nodes and disks can be enrolled. Stops when dropped.
+pub struct Registrar {
+    _reactor: Reactor,
+}
+
+impl Draft {
+    pub async fn prepare(
+        directory: NodeDirectory,
+        mut settings: Settings,
+        requests: &[DiskRequest],
+        siting: Siting,
+    ) -> Result<Self> {
+        if let Some(stored) = directory.stored_settings().await? {
+            settings.uuid = stored.uuid;
+            ensure!(
+                stored.spec() == settings.spec() || !directory.has_joined().await?,
+                "{} already holds node {} at {}, which these flags do not describe: start it \
+                 with `shoal node run`, or use another --dir",
+                directory.path().display(),
+                stored.name,
+                stored.address
+            );
+        }
+        for address in [Some(settings.address), settings.s3].into_iter().flatten() {
+            port::check(directory.host(), address).await?;
+        }
+        directory.set_settings(&settings).await?;
+
+        let (host, node) = (directory.host(), directory.path());
+        let planned = plan_disks(&directory, requests, siting).await?;
+        let formats = planned.iter().map(|(disk, size)| disk.format(host, node, *size));
+        let capacities = join_all(formats).await.into_iter().collect::<Result<Vec<_>>>()?;
+        let unnamed = planned.into_iter().map(|(disk, _)| disk).zip(capacities).collect();
+        Ok(Self { directory, settings, unnamed })
+    }
+
+    /// Makes this the first node of a new cluster, unless it is that already.
+    pub async fn found(&self, charter: &Charter) -> Result<()> {
+        let (directory, host) = (&self.directory, self.directory.host());
+        if !directory.has_joined().await? {
+            directory.begin_founding().await?;
+            let authority = Authority::generate()?;
+            let Charter { monitors, failure_domain, wire } = *charter;
+            let founding =
+                Founding { node: self.settings.spec(), monitors, failure_domain, mode: wire };
+            let volume = host.volume(directory.monitor_path()).await?;
+            Monitor::found(host, &volume, &authority, &founding).await?;
+            let config = |identity| {
+                let credential = authority.issue(identity, Validity::Forever)?;
+                anyhow::Ok(Config { monitors: vec![self.lane_zero()], wire, credential })
+            };
+            directory.set_admin(&config(Identity::Client(ADMIN.into()))?).await?;
+            directory.set_member(&config(Identity::Node(FOUNDER.0))?).await?;
+        }
+        ensure!(
+            *directory.member().await?.credential.identity() == Identity::Node(FOUNDER.0),
+            "{} holds a node that has joined a cluster: start it with `shoal node run`, or use \
+             another --dir",
+            directory.path().display()
+        );
+        directory.end_founding().await
+    }
+
+    /// Joins the cluster of `monitors`, unless the node is a member already.
+    pub async fn join(&self, monitors: &Monitors, wire: Mode) -> Result<()> {
+        if self.directory.has_joined().await? {
+            return Ok(());
+        }
+        let joined = monitors.join(&self.settings.spec()).await.context("cannot join")?;
+        // The mark of an abandoned founding would let a later one erase this node's monitor.
+        self.directory.end_founding().await?;
+        let member = Config { monitors: joined.monitors, wire, credential: joined.credential };
+        self.directory.set_member(&member).await
+    }
+
+    pub fn has_unnamed_disks(&self) -> bool {
+        !self.unnamed.is_empty()
+    }
+
+    /// Has the monitors name the new disks, in the order in which they were asked for.
+    pub async fn register(&self) -> Result<()> {
+        let (_, monitors) = reach(self.directory.host(), &self.directory.member().await?);
+        for (disk, capacity_bytes) in self.unnamed.iter().cloned() {
+            let spec = OsdSpec { uuid: disk.uuid, class: disk.class, capacity_bytes };
+            let id = (monitors.register_osd(&spec).await)
+                .with_context(|| format!("cannot add the OSD in {}", disk.path.display()))?;
+            self.directory.set_disk(&Disk { id: Some(id), ..disk }).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs the monitor that [`found`](Self::found) made.
+    pub async fn start_registrar(&self) -> Result<Registrar> {
+        let (member, address) = (self.directory.member().await?, self.lane_zero());
+        let (path, reactor) = (self.directory.monitor_path(), Reactor::start("registrar")?);
+        let start = reactor.run(async move |host| {
+            let (endpoint, _) = reach(&host, &member);
+            endpoint.listen(address)?;
+            let monitor = Monitor::start(&host, &endpoint, &host.volume(path).await?).await?;
+            let watch = async move {
+                tracing::error!("{}", monitor.stopped().await);
+                drop(endpoint);
+            };
+            host.spawn(watch).detach();
+            anyhow::Ok(())
+        });
+        start.await?;
+        Ok(Registrar { _reactor: reactor })
+    }
+
+    fn lane_zero(&self) -> Address {
+        Address::new(self.settings.address, 0)
+    }
+}
+
+/// Records each disk that has yet to get an id, and gives it with the size to format it to.
+async fn plan_disks(
+    directory: &NodeDirectory,
+    requests: &[DiskRequest],
+    siting: Siting,
+) -> Result<Vec<(Disk, u64)>> {
+    let (host, node) = (directory.host(), directory.path());
+    let mut known = directory.disks().await?.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut planned = Vec::new();
+    for (index, request) in requests.iter().enumerate() {
+        let path = node.join(&request.path);
+        check_apart(node, &path, &requests[..index])?;
+        let earlier = known.extract_if(.., |disk| node.join(&disk.path) == path).next();
+        if earlier.as_ref().is_some_and(|disk| disk.id.is_some()) {
+            continue;
+        }
+        let footing = Footing::of(&path)?;
+        if let Some(place) = footing.objection().filter(|_| siting == Siting::OwnDisk) {
+            bail!(
+                "{} is {place}: mount the OSD's own disk there, or add --allow-boot-disk",
+                path.display()
+            );
+        }
+        let data = request.data.as_ref().map(|data| Footing::of(data.as_ref())).transpose()?;
+        let disk = Disk {
+            format: Format,
+            uuid: earlier.map_or_else(|| random_uuid(host), |disk| disk.uuid),
+            id: None,
+            path: request.path.clone(),
+            class: request.class.unwrap_or_else(|| data.as_ref().unwrap_or(&footing).class()),
+            data: request.data.clone(),
+            log: request.log.clone(),
+            memory_bytes: request.memory_bytes,
+        };
+        disk.is_formatted(host, node).await?;
+        let size_bytes = request.size_bytes.map_or_else(|| share(node, request, requests), Ok)?;
+        planned.push((disk, size_bytes));
+    }
+    for disk in known.into_iter().filter(|disk| disk.id.is_none()) {
+        // The monitors may have named it, and would then wait for it for ever.
+        if directory.has_joined().await? && disk.is_formatted(host, node).await.unwrap_or(false) {
+            let size_bytes = usable_bytes(&node.join(&disk.path))?;
+            planned.push((disk, size_bytes));
+        } else {
+            directory.forget_disk(&disk).await?;
+        }
+    }
+    for (disk, _) in &planned {
+        directory.set_disk(disk).await?;
+    }
+    Ok(planned)
+}
+
+fn check_apart(node: &Path, path: &Path, others: &[DiskRequest]) -> Result<()> {
+    let shown = path.display();
+    ensure!(!node.starts_with(path), "{shown} holds the node's directory: give the OSD its own");
+    ensure!(
+        !path.exists() || path.is_dir(),
+        "{shown} is not a directory; for a raw device, write --osd DIR,data={shown}"
+    );
+    let mut others = others.iter().map(|other| node.join(&other.path));
+    ensure!(
+        !others.any(|other| other.starts_with(path) || path.starts_with(other)),
+        "{shown} overlaps the directory of another OSD: give each its own"
+    );
+    Ok(())
+}
+
+/// An equal part of what the OSDs with a size of their own leave of the file system.
+fn share(node: &Path, request: &DiskRequest, requests: &[DiskRequest]) -> Result<u64> {
+    let path = node.join(&request.path);
+    let (device, mut room_bytes, mut sharers) =
+        (Footing::of(&path)?.device, usable_bytes(&path)?, 0);
+    for other in requests.iter().filter(|other| other.data.is_none()) {
+        if Footing::of(&node.join(&other.path))?.device == device {
+            room_bytes = room_bytes.saturating_sub(other.size_bytes.unwrap_or(0));
+            sharers += u64::from(other.size_bytes.is_none());
+        }
+    }
+    Ok((room_bytes / sharers.max(1)) >> 20 << 20)
+}

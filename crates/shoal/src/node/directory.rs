@@ -1,0 +1,196 @@
+//! The files of a node, under a lock that keeps a second process out.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use shoal_client::Config;
+use shoal_io::{Address, Host, Volume};
+
+use super::Settings;
+use super::disk::Disk;
+use crate::toml_file;
+
+const SETTINGS: &str = "node.toml";
+const MEMBER: &str = "member.toml";
+const ADMIN: &str = "client.toml";
+const DISKS: &str = "disks";
+const MONITOR: &str = "monitor";
+const FOUNDING: &str = "founding";
+const PID: &str = "pid";
+
+/// Clones share the lock.
+#[derive(Clone)]
+pub struct NodeDirectory {
+    host: Host,
+    volume: Volume,
+}
+
+impl NodeDirectory {
+    /// Locks the directory of a node.
+    pub async fn open(host: &Host, path: &Path) -> Result<Self> {
+        ensure!(
+            path.join(SETTINGS).try_exists().unwrap_or(true),
+            "{} holds no node: name the right directory with --dir, or make a node with \
+             `shoal cluster init` or `shoal node join`",
+            path.display()
+        );
+        Self::lock(host, path).await
+    }
+
+    /// Locks a directory that holds a node, or may be given one.
+    pub async fn claim(host: &Host, path: &Path) -> Result<Self> {
+        let directory = Self::lock(host, path).await?;
+        let names = directory.volume.list().await?;
+        let taken =
+            names.iter().find(|name| [MEMBER, ADMIN, DISKS, MONITOR, PID].contains(&&***name));
+        if let Some(name) = taken {
+            ensure!(
+                names.iter().any(|name| name == SETTINGS),
+                "{} has {name} but no {SETTINGS}: put that file back, or use an empty directory",
+                path.display()
+            );
+        }
+        Ok(directory)
+    }
+
+    async fn lock(host: &Host, path: &Path) -> Result<Self> {
+        let volume = host.volume(std::path::absolute(path)?).await.map_err(|error| {
+            let pid = std::fs::read_to_string(path.join(PID)).ok();
+            match pid.and_then(|pid| pid.trim().parse::<u32>().ok()) {
+                Some(pid) if error.kind() == ErrorKind::ResourceBusy => {
+                    anyhow!("{error}; stop process {pid} first")
+                }
+                _ => error.into(),
+            }
+        })?;
+        Ok(Self { host: host.clone(), volume })
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn path(&self) -> &Path {
+        self.volume.path()
+    }
+
+    pub fn monitor_path(&self) -> PathBuf {
+        self.path().join(MONITOR)
+    }
+
+    pub fn admin_path(&self) -> PathBuf {
+        self.path().join(ADMIN)
+    }
+
+    pub async fn stored_settings(&self) -> Result<Option<Settings>> {
+        toml_file::read(&self.volume, SETTINGS).await
+    }
+
+    pub async fn settings(&self) -> Result<Settings> {
+        self.stored_settings().await?.with_context(|| self.unfinished(SETTINGS))
+    }
+
+    pub async fn set_settings(&self, settings: &Settings) -> Result<()> {
+        toml_file::write(&self.volume, SETTINGS, settings).await
+    }
+
+    pub async fn has_joined(&self) -> Result<bool> {
+        self.has(MEMBER).await
+    }
+
+    /// The node's own credential, and where it last saw the monitors.
+    pub async fn member(&self) -> Result<Config> {
+        self.config(MEMBER).await?.with_context(|| self.unfinished(MEMBER))
+    }
+
+    pub async fn set_member(&self, member: &Config) -> Result<()> {
+        Ok(self.volume.replace(MEMBER, member.to_toml()).await?)
+    }
+
+    /// Only the first node of a cluster has the admin's client file.
+    pub async fn admin(&self) -> Result<Option<Config>> {
+        self.config(ADMIN).await
+    }
+
+    pub async fn set_admin(&self, admin: &Config) -> Result<()> {
+        Ok(self.volume.replace(ADMIN, admin.to_toml()).await?)
+    }
+
+    /// Brings the client files up to date, so that they outlast the monitors that they began with.
+    pub async fn remember_monitors(&self, monitors: &[Address]) -> Result<()> {
+        for name in [MEMBER, ADMIN] {
+            if let Some(old) = self.config(name).await?.filter(|old| old.monitors != monitors) {
+                let config = Config { monitors: monitors.to_vec(), ..old };
+                self.volume.replace(name, config.to_toml()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One damaged record leaves the others readable.
+    pub async fn disks(&self) -> Result<Vec<Result<Disk>>> {
+        let (records, mut disks) = (self.disk_records().await?, Vec::new());
+        for name in records.list().await?.iter().filter(|name| name.ends_with(".toml")) {
+            disks.extend(toml_file::read(&records, name).await.transpose());
+        }
+        Ok(disks)
+    }
+
+    pub async fn set_disk(&self, disk: &Disk) -> Result<()> {
+        toml_file::write(&self.disk_records().await?, &record_name(disk), disk).await
+    }
+
+    pub async fn forget_disk(&self, disk: &Disk) -> Result<()> {
+        Ok(self.disk_records().await?.remove(&record_name(disk)).await?)
+    }
+
+    /// Leaves an empty place for a monitor. Only what an unfinished founding left is removed.
+    pub async fn begin_founding(&self) -> Result<()> {
+        ensure!(
+            self.has(FOUNDING).await? || !self.has(MONITOR).await?,
+            "{} holds a monitor but no {MEMBER}: put that file back, get a new one with \
+             `shoal node join`, or use an empty directory",
+            self.path().display()
+        );
+        self.volume.replace(FOUNDING, "").await?;
+        Ok(self.volume.remove(MONITOR).await?)
+    }
+
+    pub async fn end_founding(&self) -> Result<()> {
+        Ok(self.volume.remove(FOUNDING).await?)
+    }
+
+    pub async fn write_pid(&self) -> Result<()> {
+        Ok(self.volume.replace(PID, format!("{}\n", std::process::id())).await?)
+    }
+
+    pub async fn remove_pid(&self) -> Result<()> {
+        Ok(self.volume.remove(PID).await?)
+    }
+
+    /// The records have a lock of their own, held only for a moment, so that another process can
+    /// add one while the node runs.
+    async fn disk_records(&self) -> Result<Volume> {
+        Ok(self.host.volume(self.path().join(DISKS)).await?)
+    }
+
+    async fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.volume.list().await?.iter().any(|found| found == name))
+    }
+
+    async fn config(&self, name: &str) -> Result<Option<Config>> {
+        toml_file::read_with(&self.volume, name, |text| Ok(Config::parse(text)?)).await
+    }
+
+    fn unfinished(&self, missing: &str) -> String {
+        format!(
+            "{} has no {missing}: finish the node by repeating the command that began it",
+            self.path().display()
+        )
+    }
+}
+
+fn record_name(disk: &Disk) -> String {
+    format!("{}.toml", disk.uuid)
+}

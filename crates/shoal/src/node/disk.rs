@@ -1,0 +1,165 @@
+//! One OSD's disk: how it is asked for, the node's record of it, and its store.
+//!
+//! Only a record without an id is ever formatted, and only one with an id is ever served. So an
+//! OSD that has held data cannot come back empty under its old name.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use shoal_io::Host;
+use shoal_placement::{DeviceClass, OsdId, Uuid};
+use shoal_store::{Options, Store};
+
+use crate::terminal::parse_size;
+use crate::toml_file::{self, Format};
+
+const IDENTITY_VERSION: u8 = 1;
+
+/// `DIR[,size=SIZE][,class=CLASS][,data=DEVICE][,log=DEVICE][,memory=SIZE]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DiskRequest {
+    pub path: PathBuf,
+    pub size_bytes: Option<u64>,
+    pub class: Option<DeviceClass>,
+    pub data: Option<String>,
+    pub log: Option<String>,
+    pub memory_bytes: Option<u64>,
+}
+
+impl FromStr for DiskRequest {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let absolute = |path: &str| {
+            let absolute = std::path::absolute(path).map_err(|_| "a path is missing")?;
+            // Without a last slash, so that two spellings of one directory compare equal.
+            Ok::<PathBuf, String>(absolute.components().collect())
+        };
+        let device = |path| absolute(path).map(|path| Some(path.display().to_string()));
+        let mut parts = text.split(',');
+        let mut request = Self { path: absolute(parts.next().unwrap_or(""))?, ..Self::default() };
+        for part in parts {
+            match part.trim().split_once('=') {
+                Some(("size", size)) => request.size_bytes = Some(parse_size(size)?),
+                Some(("memory", size)) => request.memory_bytes = Some(parse_size(size)?),
+                Some(("class", class)) => {
+                    request.class = Some(class.parse().map_err(|error| format!("{error}"))?);
+                }
+                Some(("data", path)) => request.data = device(path)?,
+                Some(("log", path)) => request.log = device(path)?,
+                _ => {
+                    return Err(format!(
+                        "{part:?} is none of size=, class=, data=, log= and memory=; \
+                         for several OSDs, repeat --osd"
+                    ));
+                }
+            }
+        }
+        Ok(request)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Disk {
+    pub format: Format,
+    #[serde(with = "toml_file::uuid")]
+    pub uuid: Uuid,
+    /// None until the monitors have named it.
+    pub id: Option<OsdId>,
+    /// A relative one is within the node's directory.
+    pub path: PathBuf,
+    pub class: DeviceClass,
+    pub data: Option<String>,
+    pub log: Option<String>,
+    pub memory_bytes: Option<u64>,
+}
+
+impl Disk {
+    /// Whether the directory holds this disk's store. Anything else there is an error.
+    pub async fn is_formatted(&self, host: &Host, node: &Path) -> Result<bool> {
+        let path = node.join(&self.path);
+        // Opening would make the directory, perhaps beneath a disk that is not mounted.
+        if !path.try_exists().with_context(|| format!("cannot open {}", path.display()))? {
+            return Ok(false);
+        }
+        let Some(found) = Store::identify(&host.volume(&path).await?).await? else {
+            return Ok(false);
+        };
+        ensure!(found == self.identity(), "{} holds the store of another OSD", path.display());
+        Ok(true)
+    }
+
+    /// Makes the store unless it is there, and gives its capacity.
+    pub async fn format(&self, host: &Host, node: &Path, size_bytes: u64) -> Result<u64> {
+        assert!(self.id.is_none(), "an OSD that may have served is never formatted");
+        let is_formatted = self.is_formatted(host, node).await?;
+        let volume = host.volume(node.join(&self.path)).await?;
+        let options = Options { capacity_bytes: size_bytes, ..self.options() };
+        let store = match is_formatted {
+            true => Store::open(host, volume, &options).await?,
+            false => Store::format(host, volume, self.identity(), &options).await?,
+        };
+        let capacity_bytes = store.usage().total_bytes;
+        store.close().await?;
+        Ok(capacity_bytes)
+    }
+
+    pub async fn open(&self, host: &Host, node: &Path) -> Result<shoal_osd::Disk> {
+        let path = node.join(&self.path);
+        let Some(id) = self.id else {
+            bail!("the OSD in {} is unfinished: repeat the command that began it", path.display());
+        };
+        let open = async {
+            ensure!(
+                self.is_formatted(host, node).await?,
+                "its store in {} is gone; mount or put back that disk, and start the node again",
+                path.display()
+            );
+            Ok(Store::open(host, host.volume(&path).await?, &self.options()).await?)
+        };
+        let store = open.await.with_context(|| format!("osd.{id} stays down"))?;
+        Ok(shoal_osd::Disk { id, uuid: self.uuid, store })
+    }
+
+    fn identity(&self) -> Bytes {
+        [&[IDENTITY_VERSION][..], &self.uuid.0].concat().into()
+    }
+
+    fn options(&self) -> Options {
+        let defaults = Options::default();
+        Options {
+            data_path: self.data.clone(),
+            log_path: self.log.clone(),
+            memory_bytes: self.memory_bytes.unwrap_or(defaults.memory_bytes),
+            ..defaults
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_takes_options_after_its_directory() {
+        let expected = DiskRequest {
+            path: "/mnt/a".into(),
+            size_bytes: Some(3 << 39),
+            class: Some(DeviceClass::Nvme),
+            data: Some("/dev/b".into()),
+            ..DiskRequest::default()
+        };
+        assert_eq!("/mnt/a/,size=1.5T, class=NVMe,data=/dev/b".parse(), Ok(expected));
+    }
+
+    #[test]
+    fn a_list_of_directories_is_not_taken_for_one() {
+        for text in ["/mnt/a,/mnt/b", "", "/mnt/a,sise=1G", "/mnt/a,data="] {
+            assert!(text.parse::<DiskRequest>().is_err(), "{text}");
+        }
+    }
+}

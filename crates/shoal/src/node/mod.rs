@@ -1,0 +1,32 @@
+//! A node: its directory, its creation, and its life on the reactors.
+//!
+//! `docs/formats/node.md` describes the directory, and the order in which it is written.
+
+pub mod create;
+mod directory;
+mod disk;
+mod gateway;
+mod hardware;
+mod lane;
+mod part;
+pub mod port;
+mod running;
+mod settings;
+
+pub use directory::NodeDirectory;
+pub use disk::DiskRequest;
+pub use hardware::usable_bytes;
+pub use part::Reactors;
+pub use running::{Node, STOP_PATIENCE};
+pub use settings::Settings;
+
+/// What the gateways call their region.
+pub fn region() -> String {
+    shoal_s3::Options::default().region
+}
+
+pub fn random_uuid(host: &shoal_io::Host) -> shoal_placement::Uuid {
+    let mut bytes = [0; 16];
+    host.fill_random(&mut bytes);
+    shoal_placement::Uuid(bytes)
+}

@@ -1,0 +1,66 @@
+//! The reactors of a process, and the parts of nodes that run on them.
+
+use std::num::NonZeroU16;
+
+use anyhow::Result;
+use futures_util::future::BoxFuture;
+use shoal_io::{Host, Reactor};
+use tokio::sync::oneshot;
+
+/// At most one for each core. A thread starts only when it is first given work.
+pub struct Reactors {
+    started: Vec<Reactor>,
+    count_max: usize,
+    turn: usize,
+}
+
+/// Something that runs on a reactor. Dropping this tells it to stop, and does not wait.
+pub struct Part {
+    stop: oneshot::Sender<()>,
+    end: BoxFuture<'static, Result<()>>,
+}
+
+/// Resolves when a part should stop.
+pub type Stop = oneshot::Receiver<()>;
+
+impl Reactors {
+    pub fn new(cores: Option<NonZeroU16>) -> Self {
+        let cores = cores.unwrap_or(NonZeroU16::MAX).get();
+        Self { started: Vec::new(), count_max: shoal_io::cores().min(cores.into()), turn: 0 }
+    }
+
+    pub fn count_max(&self) -> usize {
+        self.count_max
+    }
+
+    /// Calls `start` on the next reactor in turn, and leaves it running the future that gives.
+    pub async fn start<S, F>(&mut self, start: S) -> Result<Part>
+    where
+        S: FnOnce(Host, Stop) -> Result<F> + Send + 'static,
+        F: Future<Output = Result<()>> + 'static,
+    {
+        let index = self.turn % self.count_max;
+        if index == self.started.len() {
+            self.started.push(Reactor::start(&format!("reactor-{index}"))?);
+        }
+        self.turn += 1;
+        let ((stop, stopped), (started, has_started)) = (oneshot::channel(), oneshot::channel());
+        let end = self.started[index].run(async move |host| {
+            let life = start(host, stopped)?;
+            let _ = started.send(());
+            life.await
+        });
+        match has_started.await {
+            Ok(()) => Ok(Part { stop, end }),
+            Err(_) => Err(end.await.expect_err("only a failure comes before the start")),
+        }
+    }
+}
+
+impl Part {
+    /// Tells it at once, and resolves when it has ended.
+    pub fn stop(self) -> impl Future<Output = Result<()>> {
+        drop(self.stop);
+        self.end
+    }
+}

@@ -1,0 +1,77 @@
+//! `node.toml`: who a node is, where it listens, and what it runs besides OSDs.
+
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
+
+use serde::{Deserialize, Serialize};
+use shoal_monitor::NodeSpec;
+use shoal_placement::{Candidacy, Uuid};
+
+use crate::toml_file::{self, Format};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub format: Format,
+    #[serde(with = "toml_file::uuid")]
+    pub uuid: Uuid,
+    pub name: String,
+    pub host: String,
+    pub rack: String,
+    pub address: SocketAddr,
+    /// Whether the cluster may make it a monitor.
+    pub monitor: bool,
+    /// Where its gateway listens, if it has one.
+    pub s3: Option<SocketAddr>,
+    /// The most reactors that it runs. One for each core, if none.
+    pub cores: Option<NonZeroU16>,
+}
+
+impl Settings {
+    /// The part that the monitors know, and that cannot change.
+    pub fn spec(&self) -> NodeSpec {
+        NodeSpec {
+            uuid: self.uuid,
+            name: self.name.clone(),
+            host: self.host.clone(),
+            rack: self.rack.clone(),
+            address: self.address,
+            candidacy: if self.monitor { Candidacy::Candidate } else { Candidacy::Never },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = "format = 1\nuuid = \"000102030405060708090a0b0c0d0e0f\"\nname = \"a\"\n\
+        host = \"a\"\nrack = \"r\"\naddress = \"10.0.0.1:6800\"\nmonitor = true\n";
+
+    fn parse(text: &str) -> Result<Settings, String> {
+        toml_file::parse(text).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_first_format_is_read_and_written_alike() {
+        assert_eq!(toml::to_string(&parse(FILE).unwrap()).unwrap(), FILE);
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_a_clean_one() {
+        let saved = format!("\u{feff}{}", FILE.replace('\n', "\r\n").trim_end());
+        assert_eq!(parse(&saved).unwrap(), parse(FILE).unwrap());
+    }
+
+    #[test]
+    fn a_later_format_is_named_before_its_unknown_keys() {
+        let error = parse(&format!("novelty = 1\n{}", FILE.replace("= 1", "= 2"))).unwrap_err();
+        assert_eq!(error, "line 2: it has format 2, and this release reads format 1");
+    }
+
+    #[test]
+    fn a_misspelt_key_is_refused_with_its_line() {
+        let error = parse(&format!("{FILE}core = 2\n")).unwrap_err();
+        assert!(error.starts_with("line 8: unknown field `core`"), "{error}");
+    }
+}
