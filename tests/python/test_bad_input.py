@@ -14,7 +14,7 @@ from botocore.exceptions import (
     ResponseStreamingError,
 )
 
-from harness import Cluster, Site, binary, ok, trees
+from harness import Cluster, Site, binary, ok, refusal, trees
 from harness.trees import KIB, MIB
 from harness.waiting import PATIENCE_S
 
@@ -43,13 +43,6 @@ def round_trip(cluster, bucket):
     s3.create_bucket(Bucket=bucket)
     s3.put_object(Bucket=bucket, Key="k", Body=body)
     assert s3.get_object(Bucket=bucket, Key="k")["Body"].read() == body
-
-
-def refusal(completed):
-    """The one line in which a command that failed says why."""
-    assert completed.returncode == 1, completed
-    [line] = completed.stderr.splitlines()
-    return line
 
 
 def send(address, payload):
@@ -117,8 +110,8 @@ def test_a_file_in_place_of_the_folder_is_named_and_kept():
         assert file.read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["thesis.txt", "env", "node-1/notes"])
-def test_a_folder_of_foreign_data_is_refused_and_left_as_it_was(name):
+@pytest.mark.parametrize("name", ["env", "client.toml", "dev.toml", "node-1/notes"])
+def test_a_folder_whose_files_would_be_replaced_is_refused_and_left_as_it_was(name):
     with Site() as site:
         folder = site.folder / "theirs"
         (folder / name).parent.mkdir(parents=True)

@@ -54,6 +54,14 @@ def ok(completed: Completed) -> str:
     return completed.stdout
 
 
+def refusal(completed: Completed) -> str:
+    """The one line in which a command that must have failed says why."""
+    lines = completed.stderr.splitlines()
+    if completed.returncode != 1 or len(lines) != 1:
+        raise AssertionError(f"expected exit code 1 and one line of error: {completed}")
+    return lines[0]
+
+
 class Site:
     """Leaving the `with` block kills the servers and removes the folder. If an exception is what
     ends the block, their logs are shown first."""
@@ -102,7 +110,7 @@ class Site:
     def log(self) -> str:
         """The end of what each server has printed."""
         lines = []
-        for log in [server.log for server in self._servers] + sorted(self.folder.glob("*/*/log")):
+        for log in (server.log for server in self._servers):
             lines.append(f"--- {log.relative_to(self.folder)}")
             lines += log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
         return "\n".join(lines)
