@@ -40,7 +40,7 @@ def is_whole(site, nodes):
 
 def found(site, *flags):
     """Starts the first node, and returns a token for the others."""
-    site.env["SHOAL_CONF"] = str(site.folder / "a/admin.toml")
+    site.env["SHOAL_CONF"] = str(site.folder / "a/client.toml")
     site.serve("cluster", "init", *node_flags("a"), *flags, until=lambda: is_whole(site, 1))
     return ok(site.shoal("cluster", "token")).strip()
 
