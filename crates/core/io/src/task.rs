@@ -11,7 +11,8 @@ use tokio::task::JoinHandle;
 /// Stands between the runtime and one simulated task.
 pub(crate) trait Supervisor {
     /// The waker for the poll that is about to happen, or `None` if the task must end instead.
-    fn admit(&mut self, waker: &Waker) -> Option<Waker>;
+    /// Pending while its host is paused.
+    fn admit(&mut self, waker: &Waker) -> Poll<Option<Waker>>;
     fn panicked(&mut self, panic: Box<dyn Any + Send>);
 }
 
@@ -89,7 +90,9 @@ impl<F: Future> Future for Watched<F> {
         let Some(supervisor) = this.supervisor else {
             return poll(cx).unwrap_or_else(|panic| abort(&*panic)).map(Some);
         };
-        let Some(waker) = supervisor.admit(cx.waker()) else { return Poll::Ready(None) };
+        let Some(waker) = std::task::ready!(supervisor.admit(cx.waker())) else {
+            return Poll::Ready(None);
+        };
         match poll(&mut Context::from_waker(&waker)) {
             Ok(poll) => poll.map(Some),
             Err(panic) => {

@@ -20,7 +20,7 @@ pub(super) struct Life {
     pub(super) universe: Rc<Universe>,
     pub(super) machine: Rc<Machine>,
     this: Weak<Self>,
-    tasks: Rc<TaskGroup>,
+    pub(super) tasks: Rc<TaskGroup>,
     process: Process,
     locks: RefCell<BTreeSet<PathBuf>>,
     /// Differs between lives, so that comparing their clocks goes wrong as it would for real.
@@ -32,9 +32,9 @@ impl Life {
         let clock_origin = Instant::ZERO + Duration::from_secs(universe.rng().u64(3600..1_000_000));
         Rc::new_cyclic(|this| Self {
             universe,
+            tasks: Rc::new(TaskGroup::new(&machine.name)),
             machine,
             this: this.clone(),
-            tasks: Rc::default(),
             process: Process::default(),
             locks: RefCell::default(),
             clock_origin,

@@ -92,14 +92,17 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn space(&self) -> Space {
+    pub(super) fn used_bytes(&self) -> u64 {
         let used_bytes = |node: &Node| match node {
             Node::Directory => 0,
             Node::File(platter) => platter.borrow().used_bytes(),
             Node::Tree(entries) => entries.borrow().bytes(),
         };
-        let used_bytes = self.nodes.borrow().values().map(used_bytes).sum();
-        let total_bytes = self.total_bytes.get();
+        self.nodes.borrow().values().map(used_bytes).sum()
+    }
+
+    pub(super) fn space(&self) -> Space {
+        let (used_bytes, total_bytes) = (self.used_bytes(), self.total_bytes.get());
         Space { free_bytes: total_bytes.saturating_sub(used_bytes), total_bytes }
     }
 

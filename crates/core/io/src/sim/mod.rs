@@ -18,6 +18,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
 pub use machine::Fault;
+pub use schedule::running_host;
 pub use world::{Latency, World};
 
 use crate::task::Watched;

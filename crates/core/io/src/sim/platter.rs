@@ -184,6 +184,13 @@ impl Platter {
         }
     }
 
+    /// The offset of any byte in a durable block that is not all zeros, from `start` on.
+    pub(super) fn written_byte(&self, start: u64, rng: &mut fastrand::Rng) -> Option<u64> {
+        let mut blocks = self.durable.range(start.div_ceil(BLOCK_BYTES as u64)..);
+        let (index, _) = blocks.nth(rng.usize(..blocks.clone().count().max(1)))?;
+        Some((index * BLOCK_BYTES as u64 + rng.u64(..BLOCK_BYTES as u64)).min(self.size - 1))
+    }
+
     pub(super) fn flip(&mut self, offset: u64) {
         assert!(offset < self.size, "byte {offset} is past the end, at {}", self.size);
         let index = offset / BLOCK_BYTES as u64;

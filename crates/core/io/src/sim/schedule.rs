@@ -14,6 +14,16 @@ use std::task::{Poll, Wake, Waker};
 use crate::lock;
 use crate::task::Supervisor;
 
+thread_local! {
+    /// The name of the host whose task was polled last.
+    static RUNNING: RefCell<Option<Rc<str>>> = const { RefCell::new(None) };
+}
+
+/// The name of the host whose task is running, for logs. `None` in `main`.
+pub fn running_host() -> Option<Rc<str>> {
+    RUNNING.with_borrow(Clone::clone)
+}
+
 #[derive(Default)]
 struct Queue {
     polls: u64,
@@ -35,6 +45,10 @@ impl Schedule {
         Box::new(Member { id, queue: self.queue.clone(), group, relay: None })
     }
 
+    pub(super) fn polls(&self) -> u64 {
+        lock(&self.queue).polls
+    }
+
     /// Passes wake-ups on to the runtime, until a task panics.
     pub(super) async fn dispatch(&self) -> Box<dyn Any + Send> {
         std::future::poll_fn(|cx| {
@@ -54,13 +68,31 @@ impl Schedule {
 }
 
 /// The tasks of one life of a host.
-#[derive(Default)]
 pub(super) struct TaskGroup {
+    host: Rc<str>,
     ended: Cell<bool>,
+    /// While paused: the tasks that would have run.
+    held: RefCell<Option<Vec<Waker>>>,
     wakers: RefCell<BTreeMap<u64, Waker>>,
 }
 
 impl TaskGroup {
+    pub(super) fn new(host: &str) -> Self {
+        let (ended, held, wakers) = Default::default();
+        Self { host: host.into(), ended, held, wakers }
+    }
+
+    pub(super) fn pause(&self) {
+        self.held.borrow_mut().get_or_insert_default();
+    }
+
+    /// A woken process meets its expired timers and its waiting messages in any order.
+    pub(super) fn resume(&self, rng: &mut fastrand::Rng) {
+        let mut held = self.held.take().unwrap_or_default();
+        rng.shuffle(&mut held);
+        held.into_iter().for_each(Waker::wake);
+    }
+
     /// None of the tasks is polled again, and all are dropped before time moves.
     pub(super) fn end(&self) {
         self.ended.set(true);
@@ -80,10 +112,10 @@ struct Member {
 }
 
 impl Supervisor for Member {
-    fn admit(&mut self, waker: &Waker) -> Option<Waker> {
+    fn admit(&mut self, waker: &Waker) -> Poll<Option<Waker>> {
         lock(&self.queue).polls += 1;
         if self.group.as_ref().is_some_and(|group| group.has_ended()) {
-            return None;
+            return Poll::Ready(None);
         }
         let relay = self.relay.get_or_insert_with(|| {
             let relay =
@@ -94,7 +126,14 @@ impl Supervisor for Member {
             }
             relay
         });
-        Some(relay.clone())
+        if let Some(group) = &self.group
+            && let Some(held) = &mut *group.held.borrow_mut()
+        {
+            held.push(waker.clone());
+            return Poll::Pending;
+        }
+        RUNNING.set(self.group.as_ref().map(|group| group.host.clone()));
+        Poll::Ready(Some(relay.clone()))
     }
 
     fn panicked(&mut self, panic: Box<dyn Any + Send>) {

@@ -142,6 +142,26 @@ impl World {
         self.host(&machine(host).name)
     }
 
+    /// Stops the process, like SIGSTOP: no task runs, while its clocks go on and its sockets stay
+    /// open. A kill ends the pause.
+    pub fn pause(&self, host: &Host) {
+        self.latest_life(host).tasks.pause();
+    }
+
+    pub fn resume(&self, host: &Host) {
+        self.latest_life(host).tasks.resume(&mut self.universe.rng());
+    }
+
+    fn latest_life(&self, host: &Host) -> Rc<Life> {
+        let (ip, lives) = (self.ip(host), self.lives.borrow());
+        lives.iter().find(|life| life.machine.ip == ip).expect("it is of this world").clone()
+    }
+
+    /// How often any task has run.
+    pub fn polls(&self) -> u64 {
+        self.universe.schedule.polls()
+    }
+
     /// A timer that belongs to no host.
     pub fn sleep(&self, duration: Duration) -> Sleep {
         Sleep::new(duration)
@@ -216,6 +236,15 @@ impl World {
         platter.borrow_mut().flip(offset);
     }
 
+    /// Inverts one byte in one of the blocks of a disk that hold more than zeros, from `start` on,
+    /// and says where. `None` if there is no such block.
+    pub fn rot(&self, host: &Host, path: impl AsRef<Path>, start: u64) -> Option<u64> {
+        let Node::File(platter) = machine(host).node(path.as_ref())? else { return None };
+        let offset = platter.borrow().written_byte(start, &mut self.universe.rng())?;
+        platter.borrow_mut().flip(offset);
+        Some(offset)
+    }
+
     /// Fails the next `count` such operations on anything at or under `path`.
     /// A write that fails may still reach the disk, in whole or in part.
     pub fn fail_io(&self, host: &Host, path: impl AsRef<Path>, fault: Fault, count: u64) {
@@ -234,6 +263,16 @@ impl World {
     /// Sets the size of the one file system that holds all the host's volumes: 1 TiB at first.
     pub fn limit_space(&self, host: &Host, total_bytes: u64) {
         machine(host).total_bytes.set(total_bytes);
+    }
+
+    /// What the host's volumes take of its file system.
+    pub fn used_bytes(&self, host: &Host) -> u64 {
+        machine(host).used_bytes()
+    }
+
+    /// Erases what is at or under `path`, on a host that is down.
+    pub fn erase(&self, host: &Host, path: impl AsRef<Path>) {
+        machine(host).nodes.borrow_mut().retain(|other, _| !other.starts_with(&path));
     }
 
     /// Erases every volume and device of a host that is down.

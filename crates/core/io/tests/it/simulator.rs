@@ -234,3 +234,35 @@ fn a_panic_in_a_detached_task_fails_the_run() {
 fn a_run_that_waits_forever_fails() {
     sim::run(1, |_| std::future::pending::<()>());
 }
+
+#[test]
+fn a_paused_host_runs_nothing_while_its_clock_goes_on() {
+    sim::run(0, |world| async move {
+        let host = world.host("a");
+        let (began, timer) = (host.now(), host.sleep(SECOND));
+        let task = host.spawn(async move {
+            timer.await;
+            sim::running_host()
+        });
+        world.pause(&host);
+        world.sleep(5 * SECOND).await;
+        assert!(!task.is_finished());
+        assert_eq!(host.now() - began, 5 * SECOND);
+        world.resume(&host);
+        assert_eq!(task.await.as_deref(), Some("a"));
+    });
+}
+
+#[test]
+fn rot_strikes_only_what_was_written() {
+    sim::run(0, |world| async move {
+        let host = world.host("a");
+        let disk = disk(&host).await;
+        write(&disk, 1, 7, Durability::Synced).await.unwrap();
+        assert_eq!(world.rot(&host, "/v/disk", 2 * BLOCK), None);
+        write(&disk, 9, 7, Durability::Synced).await.unwrap();
+        let offset = world.rot(&host, "/v/disk", 2 * BLOCK).unwrap();
+        let block = disk.read(9 * BLOCK, BLOCK_BYTES).await.unwrap();
+        assert_eq!(block.iter().position(|byte| *byte != 7), Some((offset - 9 * BLOCK) as usize));
+    });
+}
