@@ -4,6 +4,7 @@ mod campaign;
 mod lint;
 mod python;
 mod shell;
+mod sim;
 mod tally;
 mod test;
 
@@ -14,6 +15,7 @@ Usage: cargo xtask CHORE
 
   test [WORD]           build, then run the Rust and Python tests, or those with WORD in their name
   lint                  rustfmt, clippy, ruff and mypy
+  sim [...]             simulated clusters under faults; `sim --help` has the options
   campaign NAME [...]   a long run at full size; `campaign --help` lists them";
 
 fn main() -> ExitCode {
@@ -23,6 +25,7 @@ fn main() -> ExitCode {
         ["test"] => test::run(None),
         ["test", word] if !word.starts_with('-') => test::run(Some(word)),
         ["lint"] => lint::run(),
+        ["sim", ref rest @ ..] => sim::run(rest),
         ["campaign", ref rest @ ..] => campaign::run(rest),
         ["help" | "--help" | "-h"] | [_, "--help" | "-h"] => {
             println!("{USAGE}");

@@ -1,0 +1,175 @@
+//! What must come true once the faults have ended, judged by the map and by the stores themselves.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use shoal_monitor::Health;
+use shoal_ops::{KeyRange, ObjectName, Query, limits};
+use shoal_placement::{ClusterMap, OsdId, PgId, PgRecord};
+use shoal_store::{Shard, Store, View};
+
+use crate::FaultKind;
+use crate::cluster::Cluster;
+use crate::object::Response;
+use crate::workload::NAMESPACES;
+
+/// Virtual time.
+const HEALING_TIME_MAX: Duration = Duration::from_secs(90);
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Looks until `check` passes, and fails the seed with its last complaint if it never does.
+async fn eventually(cluster: &Cluster, what: &str, check: impl AsyncFn() -> Result<(), String>) {
+    let mut complaint = String::from("the monitors do not answer");
+    let looking = async {
+        while let Err(why) = check().await {
+            tracing::trace!("{what}: {why}");
+            complaint = why;
+            cluster.world.sleep(LOOK_INTERVAL).await;
+        }
+    };
+    let outcome = cluster.operator().timeout(HEALING_TIME_MAX, looking).await;
+    assert!(outcome.is_ok(), "{what} within {HEALING_TIME_MAX:?}: {complaint}");
+}
+
+/// Health is ok, every group is on its targets, and no OSD holds anything else.
+pub(crate) async fn await_health(cluster: &Cluster, subject: &str) {
+    let check = async || {
+        let map = cluster.watch.current();
+        check_records(cluster, &map)?;
+        let status = cluster.admin.status().await.map_err(|error| error.to_string())?;
+        let is_excused = |code: &str| cluster.plan.is_cramped() && code.contains("full");
+        let mut messages = status.messages.iter().filter(|message| message.severity > Health::Ok);
+        if let Some(message) = messages.find(|message| !is_excused(&message.code)) {
+            return Err(format!("{}: {}", message.code, message.summary));
+        }
+        if status.epoch != map.epoch() {
+            return Err(format!("the map keeps changing, and is at {}", status.epoch));
+        }
+        check_strays(cluster, &map)
+    };
+    eventually(cluster, &format!("{subject} does not become healthy"), check).await;
+}
+
+fn check_records(cluster: &Cluster, map: &ClusterMap) -> Result<(), String> {
+    for (node, drive) in cluster.drives() {
+        if !drive.osd.get().is_some_and(|osd| map.is_up(osd)) {
+            return Err(format!(
+                "{:?}, in {} of {}, is down",
+                drive.osd.get(),
+                drive.path,
+                node.name
+            ));
+        }
+    }
+    for (pg, record) in map.pgs() {
+        let width = map.pool(pg.pool).map(|pool| pool.layout.width());
+        if record.members != record.target || Some(record.osds().count()) != width {
+            return Err(format!("group {pg} is not on its targets: {record:?}"));
+        }
+    }
+    Ok(())
+}
+
+fn stores(cluster: &Cluster) -> BTreeMap<OsdId, Store> {
+    let drives = cluster.drives().into_iter();
+    drives.filter_map(|(_, it)| Some((it.osd.get()?, it.store.borrow().clone()?))).collect()
+}
+
+fn check_strays(cluster: &Cluster, map: &ClusterMap) -> Result<(), String> {
+    for (osd, store) in stores(cluster) {
+        let holder = |shard: &Shard| map.record(shard.pg)?.member(shard.position);
+        if let Some(shard) = store.shards().iter().find(|shard| holder(shard) != Some(osd)) {
+            return Err(format!("osd.{osd} keeps a stray copy of group {}", shard.pg));
+        }
+    }
+    Ok(())
+}
+
+/// Asks for a scrub where there may be rot. [`compare_members`] then waits for its repairs.
+pub(crate) async fn scrub(cluster: &Cluster) {
+    if cluster.plan.has(FaultKind::Rot) {
+        cluster.admin.scrub().await.expect("a healed cluster takes a request to scrub");
+    }
+}
+
+type Contents = BTreeMap<ObjectName, Response>;
+
+/// Every member of every group can read all its objects, and holds just what the others do.
+pub(crate) async fn compare_members(cluster: &Cluster) {
+    let check = async || {
+        let (map, stores) = (cluster.watch.current(), stores(cluster));
+        try_join_all(map.pgs().map(|(pg, record)| compare_group(&stores, pg, record))).await?;
+        Ok(())
+    };
+    eventually(cluster, "the members do not come to agree", check).await;
+}
+
+async fn compare_group(
+    stores: &BTreeMap<OsdId, Store>,
+    pg: PgId,
+    record: &PgRecord,
+) -> Result<(), String> {
+    let mut copies = Vec::new();
+    for (position, osd) in record.osds() {
+        let store = stores.get(&osd).ok_or_else(|| format!("osd.{osd} is not running"))?;
+        let contents = read_shard(store, Shard { pg, position }).await;
+        copies.push((osd, contents.map_err(|why| format!("osd.{osd}, group {pg}: {why}"))?));
+    }
+    let names: BTreeSet<_> = copies.iter().flat_map(|(_, contents)| contents.keys()).collect();
+    for name in names {
+        let held: Vec<_> = copies.iter().map(|(osd, contents)| (osd, contents.get(name))).collect();
+        if held.iter().any(|(_, copy)| *copy != held[0].1) {
+            return Err(format!("the copies of {name} in group {pg} differ: {held:?}"));
+        }
+    }
+    Ok(())
+}
+
+async fn read_shard(store: &Store, shard: Shard) -> Result<Contents, String> {
+    if !store.shards().contains(&shard) {
+        return Err("the member has no copy".into());
+    }
+    let queries = [
+        Query::Stat,
+        Query::Data { offset: 0, length: limits::DATA_BYTES_MAX as u64 },
+        Query::Attributes,
+        Query::Pairs { range: KeyRange::default(), limit: limits::PAGE_ITEMS_MAX },
+    ];
+    let mut contents = Contents::new();
+    for namespace in NAMESPACES.map(Bytes::from) {
+        let listed = store.list(shard, &namespace, None, limits::PAGE_ITEMS_MAX).await;
+        for name in listed.map_err(|error| error.to_string())?.0 {
+            let object = ObjectName { namespace: namespace.clone(), name };
+            let answers = store.read(shard, &object, View::Committed, &queries).await;
+            let answers = answers.map_err(|error| format!("{object}: {error}"))?;
+            contents.insert(object, Response::Read(answers));
+        }
+    }
+    let counted = store.shard_usage(shard).objects;
+    if counted != contents.len() as u64 {
+        return Err(format!("it counts {counted} objects, and lists {}", contents.len()));
+    }
+    Ok(contents)
+}
+
+/// After everything was deleted, no store counts an object or a byte of data.
+pub(crate) async fn await_emptiness(cluster: &Cluster) {
+    let check = async || {
+        for (osd, store) in stores(cluster) {
+            for shard in store.shards() {
+                let usage = store.shard_usage(shard);
+                if usage != Default::default() {
+                    return Err(format!("osd.{osd} has {usage:?} in group {}", shard.pg));
+                }
+            }
+            let usage = store.usage();
+            if usage.used_bytes > 0 || usage.full {
+                return Err(format!("osd.{osd} holds no object, and has {usage:?}"));
+            }
+        }
+        Ok(())
+    };
+    eventually(cluster, "deleted data does not give its space back", check).await;
+}

@@ -1,0 +1,83 @@
+//! Faults of disks.
+
+use std::rc::Rc;
+
+use shoal_io::sim::Fault;
+
+use super::Nemesis;
+use crate::node::{Drive, MONITOR_PATH, Node};
+use crate::plan::pick;
+
+/// The store's file of object data, and where in it that begins.
+const DATA_FILE: &str = "data";
+const DATA_START: u64 = 4096;
+const FILE_SYSTEM_BYTES: u64 = 1 << 40;
+
+impl Nemesis<'_> {
+    /// The disk that may be damaged. `None` between its destruction and its leaving the map.
+    pub(super) fn doomed_drive(&self) -> Option<(Rc<Node>, Rc<Drive>)> {
+        let mut drives = self.cluster.drives();
+        drives.retain(|(_, drive)| drive.osd.get().is_some());
+        if self.doomed.get().is_none() {
+            self.doomed.set(self.rng().choice(&drives).map(|(_, drive)| drive.uuid));
+        }
+        drives.into_iter().find(|(_, drive)| Some(drive.uuid) == self.doomed.get())
+    }
+
+    pub(super) fn rot(&self) {
+        let Some((node, drive)) = self.doomed_drive() else { return };
+        let path = format!("{}/{DATA_FILE}", drive.path);
+        for _ in 0..pick(&mut self.rng(), &[1, 4, 30]) {
+            if let Some(offset) = self.cluster.world.rot(&node.host(), &path, DATA_START) {
+                tracing::info!("byte {offset} of {:?} rots", drive.osd.get());
+            }
+        }
+    }
+
+    pub(super) async fn fail_io(&self, node: &Rc<Node>) {
+        if node.has_bad_disks.replace(true) {
+            return;
+        }
+        let mut rng = self.rng();
+        let drives = node.drives.borrow().clone();
+        let paths =
+            drives.iter().flat_map(|it| [it.path.clone(), format!("{}/{DATA_FILE}", it.path)]);
+        let paths: Vec<_> = paths.chain([MONITOR_PATH.into()]).collect();
+        let path = &paths[rng.usize(..paths.len())];
+        let fault = pick(&mut rng, &[Fault::Read, Fault::Write, Fault::Sync]);
+        let count = pick(&mut rng, &[1, 1, 5, 1000]);
+        tracing::info!("{count} of {fault:?} fail in {path} of {}", node.name);
+        self.cluster.world.fail_io(&node.host(), path, fault, count);
+        self.endure(self.span()).await;
+        self.cluster.world.clear_faults(&node.host());
+        mend(node);
+    }
+
+    pub(super) fn stall(&self, node: &Node) {
+        let span = self.span();
+        tracing::info!("the disks of {} stall for {span:?}", node.name);
+        self.cluster.world.stall_disks(&node.host(), span);
+    }
+
+    /// Something else takes the room on the file system that the stores grow in.
+    pub(super) async fn fill_disk(&self, node: &Rc<Node>) {
+        if node.has_bad_disks.replace(true) {
+            return;
+        }
+        let (world, host) = (&self.cluster.world, node.host());
+        let free_bytes = pick(&mut self.rng(), &[0, 8 << 10, 1 << 20]);
+        tracing::info!("the file system of {} has {free_bytes} bytes left", node.name);
+        world.limit_space(&host, world.used_bytes(&host) + free_bytes);
+        self.endure(self.span()).await;
+        world.limit_space(&host, FILE_SYSTEM_BYTES);
+        mend(node);
+    }
+}
+
+/// An OSD whose disk failed stays stopped until its node is started again, as the operator now does.
+fn mend(node: &Rc<Node>) {
+    tracing::info!("the disks of {} are mended", node.name);
+    node.kill();
+    node.has_bad_disks.set(false);
+    node.start();
+}

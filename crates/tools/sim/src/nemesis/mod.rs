@@ -1,0 +1,175 @@
+//! Decides when and where things go wrong. Each fault is an episode that ends by mending itself,
+//! and episodes overlap.
+
+mod disks;
+mod membership;
+mod network;
+mod processes;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use shoal_io::Host;
+use shoal_placement::Uuid;
+use tokio::sync::Mutex;
+
+use crate::cluster::Cluster;
+use crate::node::Node;
+use crate::plan::pick;
+use crate::session::{Application, Pace};
+use crate::trace;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum FaultKind {
+    Kill,
+    PowerCut,
+    Blackout,
+    Pause,
+    ClientCrash,
+    Drift,
+    WallJump,
+    Partition,
+    OneWay,
+    Reset,
+    Delay,
+    Rot,
+    IoError,
+    Stall,
+    FullDisk,
+    Add,
+    Scrub,
+}
+
+pub(crate) struct Nemesis<'a> {
+    cluster: &'a Cluster,
+    applications: &'a [Application],
+    pace: &'a Pace,
+    /// The true time at which all faults end.
+    end: Duration,
+    /// The one disk that may rot or be wiped. Every group has two members, so one copy stays good.
+    doomed: Cell<Option<Uuid>>,
+    /// Held through a change of membership, so that each sees the outcome of the last.
+    operator_turn: Mutex<()>,
+}
+
+impl<'a> Nemesis<'a> {
+    pub fn new(cluster: &'a Cluster, applications: &'a [Application], pace: &'a Pace) -> Self {
+        let end = cluster.world.elapsed() + cluster.plan.storm;
+        let (doomed, operator_turn) = Default::default();
+        Self { cluster, applications, pace, end, doomed, operator_turn }
+    }
+
+    /// Returns when the storm is over, and everything that it broke has been mended.
+    pub async fn rage(&self) {
+        let mut episodes = FuturesUnordered::new();
+        let mut next = Box::pin(self.aim());
+        while !self.time_left().is_zero() {
+            tokio::select! {
+                biased;
+                Some(()) = episodes.next() => {}
+                node = &mut next => {
+                    if let Some(kind) = self.rng().choice(&self.cluster.plan.faults) {
+                        episodes.push(self.strike(*kind, node));
+                    }
+                    next.set(self.aim());
+                }
+            }
+        }
+        while episodes.next().await.is_some() {}
+    }
+
+    /// Waits for the moment of the next fault, and chooses its node.
+    async fn aim(&self) -> Rc<Node> {
+        let (cluster, mut rng) = (self.cluster, self.rng());
+        let gap = cluster.plan.fault_gap.mul_f32(2.0 * rng.f32()).min(self.time_left());
+        let operator = cluster.operator();
+        let mut culprit = None;
+        match rng.u8(..8) {
+            // Just as a host takes a rare path, which is how swaps, splits and repairs are hit.
+            0..3 => {
+                operator.sleep(gap / 4).await;
+                let ambush = trace::ambush(pick(&mut rng, &[0, 3, 20, 200]));
+                culprit = operator.timeout(gap, ambush).await.ok().flatten();
+            }
+            // While some hosts have the new map, and others have not.
+            3..5 => {
+                operator.sleep(gap / 4).await;
+                let change = cluster.watch.changed(cluster.watch.current().epoch());
+                let _ = operator.timeout(gap, change).await;
+            }
+            _ => operator.sleep(gap).await,
+        }
+        self.pace.rush();
+        if rng.u8(..4) > 0 {
+            operator.sleep(Duration::from_millis(rng.u64(..25))).await;
+        }
+        let mut nodes = cluster.nodes();
+        let named = nodes.iter().position(|node| Some(&*node.name) == culprit.as_deref());
+        let any = rng.usize(..nodes.len());
+        nodes.swap_remove(named.filter(|_| rng.u8(..4) > 0).unwrap_or(any))
+    }
+
+    async fn strike(&self, kind: FaultKind, node: Rc<Node>) {
+        if self.time_left().is_zero() {
+            return;
+        }
+        trace::note(&[kind as u8]);
+        match kind {
+            FaultKind::Kill => self.kill(&node).await,
+            FaultKind::PowerCut => self.cut_power(&node).await,
+            FaultKind::Blackout => self.black_out().await,
+            FaultKind::Pause => self.pause(&node).await,
+            FaultKind::ClientCrash => self.crash_client(),
+            FaultKind::Drift => self.drift(&node),
+            FaultKind::WallJump => self.jump_wall(&node),
+            FaultKind::Partition => self.partition(&node).await,
+            FaultKind::OneWay => self.partition_one_way(&node).await,
+            FaultKind::Reset => self.reset(&node),
+            FaultKind::Delay => self.delay().await,
+            FaultKind::Rot => self.rot(),
+            FaultKind::IoError => self.fail_io(&node).await,
+            FaultKind::Stall => self.stall(&node),
+            FaultKind::FullDisk => self.fill_disk(&node).await,
+            FaultKind::Add => self.add(&node).await,
+            FaultKind::Scrub => self.scrub().await,
+        }
+    }
+
+    fn rng(&self) -> Rng {
+        Rng::with_seed(self.cluster.world.random_u64())
+    }
+
+    fn time_left(&self) -> Duration {
+        self.end.saturating_sub(self.cluster.world.elapsed())
+    }
+
+    /// How long a fault lasts: less than a lease, less than a failure timeout, or longer than both.
+    fn span(&self) -> Duration {
+        let mut rng = self.rng();
+        let ms_max = pick(&mut rng, &[50, 700, 3000, 9000]);
+        Duration::from_millis(rng.u64(ms_max / 4..ms_max)).min(self.time_left())
+    }
+
+    /// Waits out a fault. Its end, too, should meet calls in flight.
+    async fn endure(&self, span: Duration) {
+        self.cluster.world.sleep(span).await;
+        self.pace.rush();
+    }
+
+    /// Every host that a fault may touch, with its name.
+    fn hosts(&self) -> Vec<(String, Host)> {
+        let nodes = self.cluster.nodes().into_iter().map(|node| (node.name.clone(), node.host()));
+        nodes.chain(self.applications.iter().map(|it| (it.name().into(), it.host()))).collect()
+    }
+
+    /// Mostly the node, and now and then any host.
+    fn around(&self, node: &Node) -> (String, Host) {
+        let mut rng = self.rng();
+        let other = rng.choice(self.hosts()).filter(|_| rng.u8(..3) == 0);
+        other.unwrap_or_else(|| (node.name.clone(), node.host()))
+    }
+}

@@ -1,0 +1,75 @@
+//! Faults of the network. Clients are cut off together with nodes, and so meet stale OSDs.
+
+use shoal_io::Host;
+use shoal_io::sim::Latency;
+
+use super::Nemesis;
+use crate::node::Node;
+use crate::plan::pick;
+
+impl Nemesis<'_> {
+    /// The links between two sides, the first of which has `node`. Some hosts may be on neither.
+    fn divide(&self, node: &Node, verb: &str) -> Vec<(Host, Host)> {
+        let mut rng = self.rng();
+        let (near_percent, bridge_percent) = pick(&mut rng, &[(0, 0), (0, 0), (30, 0), (0, 50)]);
+        let (mut near, mut far) = (Vec::new(), Vec::new());
+        for (name, host) in self.hosts() {
+            let is_client = self.applications.iter().any(|it| it.name() == name);
+            let (near_percent, bridge_percent) =
+                if is_client { (40, 40) } else { (near_percent, bridge_percent) };
+            if name == node.name || rng.u8(..100) < near_percent {
+                near.push((name, host));
+            } else if rng.u8(..100) >= bridge_percent {
+                far.push((name, host));
+            }
+        }
+        let names = |side: &[(String, Host)]| Vec::from_iter(side.iter().map(|it| it.0.clone()));
+        tracing::info!("{:?} {verb} {:?}", names(&near), names(&far));
+        let links = near.iter().flat_map(|a| far.iter().map(|b| (a.1.clone(), b.1.clone())));
+        links.collect()
+    }
+
+    async fn heal_later(&self, links: &[(Host, Host)]) {
+        self.endure(self.span()).await;
+        tracing::info!("a partition of {} links heals", links.len());
+        let (world, resets) = (&self.cluster.world, self.rng().u8(..4) == 0);
+        for (a, b) in links {
+            if resets {
+                world.break_connections(a, b);
+            }
+            world.heal(a, b);
+        }
+    }
+
+    pub(super) async fn partition(&self, node: &Node) {
+        let links = self.divide(node, "are cut off from");
+        links.iter().for_each(|(a, b)| self.cluster.world.partition(a, b));
+        self.heal_later(&links).await;
+    }
+
+    pub(super) async fn partition_one_way(&self, node: &Node) {
+        let links = match self.rng().bool() {
+            true => self.divide(node, "cannot send to"),
+            false => self.divide(node, "cannot hear").into_iter().map(|(a, b)| (b, a)).collect(),
+        };
+        links.iter().for_each(|(from, to)| self.cluster.world.partition_one_way(from, to));
+        self.heal_later(&links).await;
+    }
+
+    pub(super) fn reset(&self, node: &Node) {
+        let links = self.divide(node, "lose their connections to");
+        links.iter().for_each(|(a, b)| self.cluster.world.break_connections(a, b));
+    }
+
+    pub(super) async fn delay(&self) {
+        let (mut rng, usual) = (self.rng(), self.cluster.plan.latency);
+        let latency = Latency {
+            network_ms_max: pick(&mut rng, &[30, 150, 600]),
+            disk_ms_max: pick(&mut rng, &[usual.disk_ms_max, 60]),
+        };
+        tracing::info!("everything slows to {latency:?}");
+        self.cluster.world.set_latency(latency);
+        self.endure(self.span()).await;
+        self.cluster.world.set_latency(usual);
+    }
+}

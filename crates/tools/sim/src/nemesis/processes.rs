@@ -1,0 +1,76 @@
+//! Faults of processes and clocks.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::Nemesis;
+use crate::node::Node;
+use crate::plan::pick;
+
+/// Two clocks then differ by under 4%, which leases allow for.
+const DRIFT_PPM_MAX: i32 = 19_000;
+
+impl Nemesis<'_> {
+    pub(super) async fn kill(&self, node: &Rc<Node>) {
+        tracing::info!("{} is killed", node.name);
+        node.kill();
+        self.endure(self.span()).await;
+        node.start();
+    }
+
+    /// A host without power refuses nothing: to its peers it is silent.
+    pub(super) async fn cut_power(&self, node: &Rc<Node>) {
+        tracing::info!("{} loses power", node.name);
+        let (world, host) = (&self.cluster.world, node.host());
+        let mut others = self.hosts();
+        others.retain(|(name, _)| *name != node.name);
+        others.iter().for_each(|(_, other)| world.partition(&host, other));
+        node.cut_power();
+        self.endure(self.span()).await;
+        others.iter().for_each(|(_, other)| world.heal(&host, other));
+        node.start();
+    }
+
+    pub(super) async fn black_out(&self) {
+        tracing::info!("every node loses power");
+        let nodes = self.cluster.nodes();
+        nodes.iter().for_each(|node| node.cut_power());
+        let come_back = async |node: &Rc<Node>| {
+            self.endure(self.span() / 2).await;
+            node.start();
+        };
+        join_all(nodes.iter().map(come_back)).await;
+    }
+
+    pub(super) async fn pause(&self, node: &Node) {
+        let ((name, host), span) = (self.around(node), self.span());
+        tracing::info!("{name} is paused for {span:?}");
+        self.cluster.world.pause(&host);
+        self.endure(span).await;
+        self.cluster.world.resume(&host);
+    }
+
+    pub(super) fn crash_client(&self) {
+        let application = &self.applications[self.rng().usize(..self.applications.len())];
+        tracing::info!("{} crashes, and starts again", application.name());
+        application.restart();
+    }
+
+    pub(super) fn drift(&self, node: &Node) {
+        let ((name, host), ppm) =
+            (self.around(node), pick(&mut self.rng(), &[-1, 1]) * DRIFT_PPM_MAX);
+        tracing::info!("the clock of {name} drifts by {ppm} ppm");
+        self.cluster.world.set_drift(&host, ppm);
+    }
+
+    pub(super) fn jump_wall(&self, node: &Node) {
+        let ((name, host), mut rng) = (self.around(node), self.rng());
+        let jump = Duration::from_secs(pick(&mut rng, &[2, 90, 3600, 30 * 86_400]));
+        let (way, wall) =
+            pick(&mut rng, &[("ahead", host.wall() + jump), ("back", host.wall() - jump)]);
+        tracing::info!("the time of day of {name} jumps {way} by {jump:?}");
+        self.cluster.world.set_wall(&host, wall);
+    }
+}

@@ -1,0 +1,141 @@
+//! What one seed stands for: the cluster's shape, its workloads, and the kinds of fault it meets.
+//!
+//! Each seed takes only some kinds of fault. With all at once, each would hide the others' bugs.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use fastrand::Rng;
+use shoal_io::sim::Latency;
+use shoal_monitor::MonitorCount;
+use shoal_placement::{FailureDomain, Layout};
+use shoal_wire::Mode;
+
+use crate::{FaultKind, WorkloadKind};
+
+const MIB: u64 = 1 << 20;
+
+/// Narrows what seeds may draw, to corner a bug.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Scope {
+    /// Inject exactly these kinds of fault, whatever the seed draws; none, if the list is empty
+    #[arg(long, value_delimiter = ',', num_args = 0..=1, value_name = "KINDS")]
+    pub faults: Option<Vec<FaultKind>>,
+    /// Never inject these kinds of fault
+    #[arg(long, value_delimiter = ',', value_name = "KINDS", hide_possible_values = true)]
+    pub without: Vec<FaultKind>,
+    /// Run exactly these workloads
+    #[arg(long, value_delimiter = ',', value_name = "KINDS")]
+    pub workloads: Vec<WorkloadKind>,
+}
+
+impl Scope {
+    /// The command line that gives this scope.
+    pub fn arguments(&self) -> Vec<String> {
+        fn list<T: ValueEnum>(flag: &str, kinds: &[T]) -> String {
+            let values = kinds.iter().filter_map(T::to_possible_value);
+            let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
+            if names.is_empty() { flag.into() } else { format!("{flag}={}", names.join(",")) }
+        }
+        let mut arguments = Vec::from_iter(self.faults.as_ref().map(|it| list("--faults", it)));
+        arguments.extend((!self.without.is_empty()).then(|| list("--without", &self.without)));
+        arguments
+            .extend((!self.workloads.is_empty()).then(|| list("--workloads", &self.workloads)));
+        arguments
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    /// For each node, the lane of each of its OSDs.
+    pub nodes: Vec<Vec<u16>>,
+    pub monitors: MonitorCount,
+    pub failure_domain: FailureDomain,
+    pub data_layout: Layout,
+    pub meta_layout: Layout,
+    pub mode: Mode,
+    pub latency: Latency,
+    pub store: shoal_store::Options,
+    pub clients: usize,
+    pub workloads: Vec<WorkloadKind>,
+    pub faults: Vec<FaultKind>,
+    pub storm: Duration,
+    /// The mean time between faults.
+    pub fault_gap: Duration,
+}
+
+pub(crate) fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
+    among[rng.usize(..among.len())]
+}
+
+impl Plan {
+    pub fn draw(rng: &mut Rng, scope: &Scope) -> Self {
+        let osds = pick(rng, &[3, 3, 4, 4, 4, 5, 5, 6, 7, 8]);
+        let mut nodes = vec![vec![0]; rng.usize(3..=osds.min(5))];
+        for _ in nodes.len()..osds {
+            let node = rng.usize(..nodes.len());
+            nodes[node].push(rng.u16(..2));
+        }
+        let mut layout = || Layout { k: 1, m: pick(rng, &[1, 2, 2]) };
+        let (data_layout, meta_layout) = (layout(), layout());
+        let workloads = Self::draw_workloads(rng, scope);
+        let is_cramped = workloads.contains(&WorkloadKind::Filler);
+        let store = shoal_store::Options {
+            capacity_bytes: if is_cramped { 16 * MIB } else { 256 * MIB },
+            log_bytes: pick(rng, &[MIB, MIB, 4 * MIB]),
+            memory_bytes: pick(rng, &[4 * MIB, 16 * MIB]),
+            ..shoal_store::Options::default()
+        };
+        Self {
+            monitors: match rng.u8(..8) {
+                0 => MonitorCount::One,
+                1..3 if nodes.len() == 5 => MonitorCount::Five,
+                _ => MonitorCount::Three,
+            },
+            failure_domain: pick(rng, &[FailureDomain::Host, FailureDomain::Osd]),
+            mode: if rng.u8(..8) == 0 { Mode::Secure } else { Mode::Crc },
+            latency: Latency {
+                disk_ms_max: pick(rng, &[1, 4, 4, 15]),
+                network_ms_max: pick(rng, &[0, 2, 2, 8]),
+            },
+            clients: rng.usize(2..=3),
+            faults: Self::draw_faults(rng, scope),
+            storm: Duration::from_secs(rng.u64(6..24)),
+            fault_gap: Duration::from_millis(pick(rng, &[400, 1000, 2500])),
+            nodes,
+            data_layout,
+            meta_layout,
+            store,
+            workloads,
+        }
+    }
+
+    fn draw_workloads(rng: &mut Rng, scope: &Scope) -> Vec<WorkloadKind> {
+        use WorkloadKind::{Buckets, Filler, Objects, Table};
+        let odds = [(Objects, 75), (Table, 25), (Buckets, 25), (Filler, 10)];
+        let drawn = odds.into_iter().filter(|(_, percent)| rng.u8(..100) < *percent);
+        let drawn: Vec<_> = drawn.map(|(kind, _)| kind).collect();
+        [scope.workloads.clone(), drawn]
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .unwrap_or(vec![Objects])
+    }
+
+    fn draw_faults(rng: &mut Rng, scope: &Scope) -> Vec<FaultKind> {
+        let percent = pick(rng, &[20, 35, 60]);
+        let all = FaultKind::value_variants().iter().copied();
+        let drawn = all.filter(|_| rng.u8(..100) < percent).collect();
+        let mut faults = scope.faults.clone().unwrap_or(drawn);
+        faults.retain(|kind| !scope.without.contains(kind));
+        faults
+    }
+
+    /// Whether the OSDs are small enough to fill up.
+    pub fn is_cramped(&self) -> bool {
+        self.workloads.contains(&WorkloadKind::Filler)
+    }
+
+    pub fn has(&self, kind: FaultKind) -> bool {
+        self.faults.contains(&kind)
+    }
+}

@@ -1,0 +1,65 @@
+//! What clients do while the faults go on. Each layer of the product has one [`Workload`].
+
+mod buckets;
+mod filler;
+mod objects;
+mod table;
+mod transactions;
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+
+use crate::plan::Plan;
+use crate::session::Session;
+
+/// One layer's use of the cluster. Its state belongs to no host, and so outlives the clients.
+/// A failed check panics.
+pub(crate) trait Workload {
+    /// Runs once, on a healthy cluster.
+    fn prepare<'a>(&'a self, _session: &'a Session) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
+    /// One client's work, for as long as [`Session::next_turn`] allows. Several run at once, and
+    /// any may be dropped at any point.
+    fn run<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()>;
+
+    /// Once the faults have ended: reads everything back, and checks all that clients saw.
+    fn verify<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()>;
+
+    /// Deletes all that it made, through the layer, and checks that the layer leaves nothing.
+    fn clear<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum WorkloadKind {
+    Objects,
+    Table,
+    Buckets,
+    /// Writes until the OSDs are full
+    Filler,
+}
+
+impl WorkloadKind {
+    pub(crate) fn create(self, plan: &Plan, rng: &mut fastrand::Rng) -> Rc<dyn Workload> {
+        match self {
+            Self::Objects => Rc::new(objects::Objects::new(rng)),
+            Self::Table => Rc::new(table::Rows::new(rng)),
+            Self::Buckets => Rc::new(buckets::Gateways::new(plan, rng)),
+            Self::Filler => Rc::new(filler::Filler::default()),
+        }
+    }
+}
+
+/// Every namespace that a workload uses.
+pub(crate) const NAMESPACES: [&str; 4] =
+    [objects::NAMESPACE, table::NAMESPACE, buckets::NAMESPACE, filler::NAMESPACE];
+
+/// Bytes that follow from `tag`, and differ from those of any other.
+fn pattern(tag: u64, length: usize) -> Bytes {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(tag).fill(&mut bytes);
+    bytes.into()
+}
