@@ -27,10 +27,15 @@ pub struct NodeDirectory {
 }
 
 impl NodeDirectory {
+    /// If that cannot be told, opening it says why.
+    pub fn exists(path: &Path) -> bool {
+        path.join(SETTINGS).try_exists().unwrap_or(true)
+    }
+
     /// Locks the directory of a node.
     pub async fn open(host: &Host, path: &Path) -> Result<Self> {
         ensure!(
-            path.join(SETTINGS).try_exists().unwrap_or(true),
+            Self::exists(path),
             "{} holds no node: name the right directory with --dir, or make a node with \
              `shoal cluster init` or `shoal node join`",
             path.display()

@@ -132,7 +132,11 @@ impl Folder {
             }
         }
         let wire = directories[0].member().await?.wire;
-        let admin = Config { monitors, wire, ..admin_of(&directories[0]).await? };
+        let kept = toml_file::read_with(&self.volume, CLIENT, |text| Ok(Config::parse(text)?));
+        let admin = match (admin_of(&directories[0]).await, kept.await) {
+            (Ok(admin), _) | (_, Ok(Some(admin))) => Config { monitors, wire, ..admin },
+            (Err(error), _) => return Err(error),
+        };
         self.volume.replace(CLIENT, admin.to_toml()).await?;
         Ok(Cluster { directories, access: Access { admin, gateways } })
     }
@@ -149,9 +153,15 @@ impl Folder {
 
     async fn find_nodes(&self) -> Result<Vec<NodeDirectory>> {
         let mut directories = Vec::new();
-        for path in self.numbers().map(|number| self.node_path(number)) {
-            ensure!(path.exists(), "{} is gone: put it back, or use another --dir", path.display());
-            directories.push(NodeDirectory::open(&self.host, &path).await?);
+        for number in self.numbers() {
+            let path = self.node_path(number);
+            if NodeDirectory::exists(&path) {
+                directories.push(NodeDirectory::open(&self.host, &path).await?);
+            } else if (1..=self.shape.osds).contains(&number) {
+                tracing::error!("the node in {} is gone, so it stays down", path.display());
+            } else {
+                bail!("the gateway in {} is gone: put it back", path.display());
+            }
         }
         Ok(directories)
     }
@@ -272,13 +282,14 @@ impl Shape {
     }
 }
 
-/// Refuses a folder in which a new cluster would replace someone's files.
+/// Refuses a folder of someone else's files. A script may have opened its log there already.
 async fn check_unused(volume: &Volume) -> Result<()> {
-    let mut names = volume.list().await?.into_iter();
-    if let Some(name) =
-        names.find(|name| [ENV, CLIENT].contains(&&**name) || name.starts_with("node-"))
-    {
-        bail!("{} has {name} but no {SHAPE}: use an empty --dir", volume.path().display());
+    let is_incidental = |name: &String| {
+        let ending = name.rsplit('.').next().unwrap_or_default();
+        name.starts_with('.') || ["log", "out", "err", "stdout", "stderr", "pid"].contains(&ending)
+    };
+    if let Some(name) = volume.list().await?.iter().find(|name| !is_incidental(name)) {
+        bail!("{} holds {name} and no cluster: use an empty --dir", volume.path().display());
     }
     Ok(())
 }
