@@ -7,7 +7,7 @@ use shoal_client::model::{Calls, Space};
 use shoal_io::sim;
 use shoal_table::{Batch, Error, KEY_BYTES_MAX, Shape};
 
-use crate::rig::{QUEUE, Rig, SMALL, key, put, rows, shape};
+use crate::rig::{Process, QUEUE, Rig, SMALL, key, put, rows, shape};
 
 #[test]
 fn ascending_keys_fill_their_shards_and_any_key_is_found_in_two_reads() {
@@ -96,4 +96,28 @@ fn a_group_is_never_cut_and_a_batch_never_leaves_one() {
         rig.settle().await;
         assert_eq!(rig.shard_sizes(), [40]);
     });
+}
+
+#[test]
+fn sweeps_never_delete_the_child_of_a_split_that_goes_on_to_finish() {
+    for seed in sim::seeds(100) {
+        sim::run(seed, async |world| {
+            let rig = Rig::new(world.clone()).await;
+            let table = rig.process("writer", shape(4)).table;
+            let sweepers = ["a", "b", "c", "d"].map(|name| {
+                let Process { host, tables, .. } = rig.process(name, shape(4));
+                host.spawn(async move {
+                    loop {
+                        tables.sweep(async |_| Ok::<_, Error>(true)).await.unwrap();
+                    }
+                })
+            });
+            for number in 0..5 {
+                table.apply(&put(number)).await.unwrap();
+            }
+            world.sleep(Duration::from_millis(300)).await;
+            drop(sweepers);
+            assert_eq!(rows(&rig.settle().await.table, SMALL).await.unwrap().len(), 5);
+        });
+    }
 }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use futures_util::future::{join_all, try_join_all};
 use shoal_buckets::{Condition, Error, Metadata, Settings};
 use shoal_io::sim;
 
-use crate::rig::{BLOB, BLOBBY, BUCKET, Rig, USER, content, etag, get, hasty, put, read};
+use crate::rig::{BLOB, BLOBBY, BUCKET, Gateway, Multipart, Rig, USER};
+use crate::rig::{content, etag, get, hasty, put, read};
 
 #[test]
 fn a_slow_reader_keeps_its_version_through_replacement_and_the_end_of_the_bucket() {
@@ -38,10 +40,12 @@ fn an_outage_does_not_count_against_a_reader() {
         sim::run(seed, async |world| {
             let rig = Rig::new(world.clone(), Settings::default()).await;
             let bucket = rig.gateway("a").await.bucket;
+            join_all(["b", "c", "d", "e"].map(|name| rig.gateway(name))).await;
             put(&bucket, b"key", 1, BLOBBY).await.unwrap();
             let object = bucket.object(b"key").await.unwrap();
             bucket.delete(b"key", &Condition::Always).await.unwrap();
-            rig.pause(15_000).await;
+            // The garbage has been seen, and the reader has yet to pin it.
+            world.sleep(Duration::from_secs(14)).await;
             rig.model.set_faults_per_1000(1000);
             rig.pause(300_000).await;
             rig.model.set_faults_per_1000(0);
@@ -93,6 +97,31 @@ fn a_commit_that_races_the_collector_either_fails_or_keeps_its_blobs() {
                 Err(Error::Unavailable(_)) => assert_eq!(found, (Err(Error::NoSuchKey), vec![])),
                 Err(error) => panic!("{error}"),
             }
+        });
+    }
+}
+
+#[test]
+fn a_blob_that_lands_after_its_writer_was_given_up_is_freed_even_if_the_bucket_is_gone() {
+    for seed in sim::seeds(4) {
+        sim::run(seed, async |world| {
+            let rig = Rig::new(world.clone(), hasty()).await;
+            let Gateway { buckets, bucket, .. } = rig.gateway("a").await;
+            let upload = Multipart::begin(&bucket, b"key").await.unwrap();
+            let start = async |number| {
+                let (_, mut writer) = bucket.part_writer(b"key", &upload.id, number, None).await?;
+                writer.write(content(1, 1)).await.map(|()| writer)
+            };
+            let writers = try_join_all((1..=600).map(start)).await.unwrap();
+            rig.model.set_faults_per_1000(300);
+            join_all(writers.into_iter().map(|writer| writer.commit(etag(1)))).await;
+            rig.model.set_faults_per_1000(0);
+            match seed % 2 {
+                0 => upload.abort(&bucket).await.unwrap(),
+                _ => buckets.delete_bucket(BUCKET, USER).await.unwrap(),
+            }
+            rig.settle().await;
+            assert_eq!(rig.blobs(), [0; 0]);
         });
     }
 }
