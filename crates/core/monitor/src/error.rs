@@ -57,12 +57,10 @@ pub enum MonitorError {
     Stopped(String),
     #[error("{} holds the monitor of another node or cluster: use an empty directory", .0.display())]
     Foreign(PathBuf),
-    #[error(
-        "this node is a monitor, but its store in {} is gone: a monitor that has forgotten its \
-         votes must not take part, so mount or put back that directory",
-        .0.display()
-    )]
-    StoreLost(PathBuf),
+    #[error("{} holds no monitor: use the directory of a node that was one", .0.display())]
+    NoMonitor(PathBuf),
+    #[error("the cluster has replaced this monitor, so its store is of no further use")]
+    Replaced,
     #[error("a monitor needs a node's credential, and this one is for {0}")]
     NotANode(shoal_wire::Identity),
     #[error(transparent)]

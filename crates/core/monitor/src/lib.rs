@@ -5,6 +5,7 @@
 
 mod client;
 mod error;
+mod failure;
 mod protocol;
 mod raft;
 mod report;
@@ -15,8 +16,9 @@ mod token;
 
 pub use client::{Joined, MapWatch, Monitors};
 pub use error::{Attempts, Error, MonitorError};
+pub use failure::{Incarnation, Lookout, Testimony};
 pub use report::{GroupReport, OsdReport, PgState, REPORT_INTERVAL};
-pub use server::{ADMIN, FOUNDER, Monitor};
+pub use server::{ADMIN, FOUNDER, Monitor, Rebuilt};
 pub use spec::{
     Founding, MonitorCount, NodeSpec, OsdBoot, OsdSpec, PoolChange, PoolSpec, Proposal,
 };

@@ -23,6 +23,14 @@ pub mod kind {
     pub const STATUS: u16 = 5;
     /// Seconds of life as a `u64` message, then the token in a `String` message.
     pub const JOIN_TOKEN: u16 = 6;
+    /// [`TestimonyV1`](crate::failure::TestimonyV1), then nothing.
+    pub const TESTIFY: u16 = 30;
+    /// A new seat as a `u64` message, then whether the group has it as a `bool` message.
+    pub const OFFER: u16 = 31;
+    /// A seat as a `u64` message, then whether the group still has it as a `bool` message.
+    pub const SEATED: u16 = 32;
+    /// The caller's era as a `u64` message, then nothing.
+    pub const ERA: u16 = 33;
 }
 
 /// How long a monitor keeps a request for maps waiting when it has nothing newer.
@@ -40,7 +48,7 @@ pub struct Request {
     /// Sixteen random bytes, the same in every retry.
     #[prost(bytes, tag = "1")]
     pub id: Vec<u8>,
-    #[prost(oneof = "Command", tags = "2, 3, 4, 5, 6, 7, 8, 20, 21, 22")]
+    #[prost(oneof = "Command", tags = "2, 4, 5, 6, 7, 8, 20, 21, 22")]
     pub command: Option<Command>,
 }
 
@@ -48,9 +56,6 @@ pub struct Request {
 pub enum Command {
     #[prost(message, tag = "2")]
     Join(Join),
-    /// The calling node offers to run a monitor. The outcome is 1 if it is to, else 0.
-    #[prost(message, tag = "3")]
-    Volunteer(()),
     #[prost(message, tag = "4")]
     RegisterOsd(RegisterOsd),
     #[prost(message, tag = "5")]

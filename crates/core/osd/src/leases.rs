@@ -9,7 +9,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use prost::Message as _;
-use shoal_io::{Address, Instant};
+use shoal_io::{Address, Instant, Task};
+use shoal_monitor::Lookout;
 use shoal_pg::Standing;
 use shoal_placement::{Epoch, OsdId, PgRecord};
 use shoal_wire::{Body, Callers, Connection, Endpoint, Identity, Message};
@@ -103,20 +104,32 @@ fn heartbeat(service: &Service) -> Heartbeat {
 }
 
 /// Answers the heartbeats of other reactors.
-pub(crate) async fn serve(service: Rc<Service>) {
+pub(crate) async fn serve(service: Rc<Service>, lookout: Rc<Lookout>) {
     let mut acceptor = service.endpoint.accept(shoal_wire::Service::Heartbeat);
+    // They end with this task, or they would answer for OSDs that are gone.
+    let mut conversations = Vec::<Task<()>>::new();
     loop {
         let connection = acceptor.next().await;
+        conversations.retain(|conversation| !conversation.is_finished());
         if let Identity::Node(_) = connection.peer() {
-            service.host.spawn(answer(service.clone(), connection)).detach();
+            conversations.push(service.host.spawn(answer(
+                service.clone(),
+                lookout.clone(),
+                connection,
+            )));
         }
     }
 }
 
-async fn answer(service: Rc<Service>, connection: Connection) {
+async fn answer(service: Rc<Service>, lookout: Rc<Lookout>, connection: Connection) {
     let peer = connection.peer().clone();
     let (sender, mut receiver) = connection.split();
     while let Ok(message) = receiver.recv().await {
+        if message.kind == Lookout::PING {
+            sender.send(lookout.answer(&message));
+            sender.ready().await;
+            continue;
+        }
         let request = message.decode().ok().filter(|_| message.kind == KIND_HEARTBEAT);
         sender.send(match request.and_then(|request| grant(&service, &peer, request)) {
             Some(answer) => Message::new(KIND_HEARTBEAT, message.id, &answer),

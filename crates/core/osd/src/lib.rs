@@ -9,6 +9,7 @@
 
 mod clients;
 mod evaluate;
+mod heartbeat;
 mod leases;
 mod osd;
 mod peers;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use shoal_io::{HashMap, Task};
 use shoal_ops::Refusal;
-use shoal_placement::{ClusterMap, OsdId, PgId, PgRecord};
+use shoal_placement::{ClusterMap, OsdId, PgId, PgRecord, Uuid};
 use shoal_store::{Fatal, Shard, ShardState, Store};
 use tokio::sync::Notify;
 
@@ -20,6 +20,7 @@ const ANNOUNCE_DELAY: Duration = Duration::from_millis(25);
 
 pub(crate) struct Osd {
     pub id: OsdId,
+    pub uuid: Uuid,
     pub store: Store,
     pub admission: Admission,
     replicas: RefCell<HashMap<PgId, Replica>>,
@@ -35,7 +36,7 @@ pub(crate) struct Osd {
 }
 
 impl Osd {
-    pub async fn recover(Disk { id, store, .. }: Disk) -> Rc<Self> {
+    pub async fn recover(Disk { id, uuid, store }: Disk) -> Rc<Self> {
         let mut dormant = BTreeMap::new();
         for shard in store.shards() {
             let state = store.recover(shard).await;
@@ -46,6 +47,7 @@ impl Osd {
         }
         Rc::new(Self {
             id,
+            uuid,
             said_full: Cell::new(store.usage().full),
             store,
             admission: Admission::new(),

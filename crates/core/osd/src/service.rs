@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use crate::leases::Leases;
 use crate::osd::Osd;
 use crate::peers::Peers;
-use crate::{clients, leases, peers, report};
+use crate::{clients, heartbeat, peers, report};
 
 /// How long a message waits for a map, a term or a lease before its sender must try again.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
@@ -86,12 +86,16 @@ pub async fn serve(
         host.spawn(service.clone().follow(watch)),
         host.spawn(clients::serve(service.clone())),
         host.spawn(peers::serve(service.clone())),
-        host.spawn(leases::serve(service.clone())),
-        host.spawn(report::run(service.clone(), monitors)),
+        host.spawn(heartbeat::run(service.clone(), address, monitors.clone())),
+        host.spawn(report::run(service.clone(), monitors.clone())),
     ];
+    let ids: Vec<_> = osds.iter().map(|osd| osd.id).collect();
     let running = osds.into_iter().map(|osd| host.spawn(service.clone().run(osd)));
     let mut failures = join_all(running.collect::<Vec<_>>()).await;
     service.peers.close();
+    if let Err(error) = monitors.stop_osds(&ids).await {
+        tracing::debug!("cannot tell the monitors that the OSDs have stopped: {error}");
+    }
     failures.swap_remove(0)
 }
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
-    ClusterMap, DeltaError, Layout, Members, Osd, OsdId, PgId, PgRecord, Pool, PoolId, Position,
-    Term,
+    ClusterMap, DeltaError, Epoch, Layout, Members, NodeId, Osd, OsdId, PgId, PgRecord, Pool,
+    PoolId, Position, Term,
 };
 
 /// What a record is to become.
@@ -78,6 +78,15 @@ impl ClusterMap {
         let mut succession = Succession::new(self);
         let begin = |it: &mut PgRecord| succession.begin(it, pool.min_size, &[Some(it.primary)]);
         pool.groups.update(|_| true, begin);
+    }
+
+    /// The map with which `monitor` carries on alone: of a much later `epoch`, and with a new term
+    /// in every group. No delta leads to it.
+    pub fn leap(&self, epoch: Epoch, monitor: NodeId) -> Self {
+        assert!(epoch > self.epoch && self.node(monitor).is_some());
+        let mut next = Self { epoch, monitors: [monitor].into(), ..self.clone() };
+        next.renew_groups_of(&self.osds.keys().copied().collect());
+        next
     }
 
     /// The pool as it should be created in the next epoch: without its down members, wherever

@@ -1,5 +1,6 @@
 //! The monitors as their callers see them: one method for each request.
 
+mod liveness;
 mod seeker;
 mod watch;
 
@@ -168,11 +169,6 @@ impl Monitors {
     /// the empty one of epoch zero: [`latest_map`](Self::latest_map) waits, or says what is wrong.
     pub fn subscribe(&self) -> MapWatch {
         MapWatch::shared(&self.seeker, &mut self.subscription.borrow_mut())
-    }
-
-    /// Offers the calling node as a monitor, and says whether it is one.
-    pub(crate) async fn volunteer(&self) -> Result<bool, Error> {
-        Ok(self.command(Command::Volunteer(())).await?.value == 1)
     }
 
     async fn command(&self, command: Command) -> Result<Outcome, Error> {

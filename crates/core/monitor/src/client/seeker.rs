@@ -1,15 +1,17 @@
 //! Knows where the monitors are, and tries them in turn until the leader answers.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
 use shoal_io::{Address, Host, Instant};
-use shoal_wire::{Body, Callers, Endpoint, Service};
+use shoal_placement::ClusterMap;
+use shoal_wire::{Body, Caller, Callers, Endpoint, Service};
 
-use crate::protocol::{Failure, Refusal, kind};
+use crate::protocol::{Failure, Refusal, kind, monitor_address};
+use crate::raft::Era;
 use crate::{Attempts, Error};
 
 const ADDRESSES_MAX: usize = 64;
@@ -25,6 +27,11 @@ pub struct Seeker {
     callers: Callers,
     /// The likeliest leader first.
     addresses: RefCell<Vec<Address>>,
+    /// Those whose last request went unanswered.
+    silent: RefCell<BTreeSet<Address>>,
+    /// Of the newest map, and the connections whose monitors are known to be of it.
+    era: Cell<Era>,
+    vetted: RefCell<BTreeMap<Address, Caller>>,
 }
 
 /// Why one monitor did not give the answer.
@@ -51,7 +58,14 @@ impl Seeker {
         addresses: impl IntoIterator<Item = Address>,
     ) -> Self {
         let callers = Callers::new(endpoint.clone(), Service::Monitor);
-        let seeker = Self { host: host.clone(), callers, addresses: RefCell::default() };
+        let seeker = Self {
+            host: host.clone(),
+            callers,
+            addresses: RefCell::default(),
+            silent: RefCell::default(),
+            era: Cell::default(),
+            vetted: RefCell::default(),
+        };
         seeker.learn(addresses);
         seeker
     }
@@ -64,7 +78,26 @@ impl Seeker {
         self.addresses.borrow().clone()
     }
 
-    pub fn learn(&self, addresses: impl IntoIterator<Item = Address>) {
+    pub fn was_silent(&self, address: Address) -> bool {
+        self.silent.borrow().contains(&address)
+    }
+
+    /// Learns the monitors of a new map. Former ones are kept, since they give directions, but last.
+    pub fn follow(&self, map: &ClusterMap) {
+        let current: Vec<_> = map.monitors().map(monitor_address).collect();
+        self.learn(current.iter().copied());
+        self.addresses.borrow_mut().sort_by_key(|known| !current.contains(known));
+        self.note_era(Era::of(map.epoch()));
+    }
+
+    pub fn note_era(&self, era: Era) {
+        if era > self.era.get() {
+            self.era.set(era);
+            self.vetted.take();
+        }
+    }
+
+    fn learn(&self, addresses: impl IntoIterator<Item = Address>) {
         let mut known = self.addresses.borrow_mut();
         for address in addresses {
             if !known.contains(&address) {
@@ -144,11 +177,15 @@ impl Seeker {
         limit: Duration,
     ) -> Result<R, Miss> {
         use shoal_wire::Error::{NotAuthenticated, Rejected, TooLarge, Version};
-        let call = self.callers.call(address, kind, head, Body::new());
-        let Ok(reply) = self.host.timeout(limit, call).await else {
+        let Ok(reply) = self.host.timeout(limit, self.call(address, kind, head)).await else {
             self.callers.close(address);
+            self.silent.borrow_mut().insert(address);
+            self.demote(address);
             return Err(Miss::Silent);
         };
+        if reply.is_ok() {
+            self.silent.borrow_mut().remove(&address);
+        }
         let reply = reply.map_err(|error| match error {
             NotAuthenticated(_) | Version { .. } => Miss::NotAdmitted(error),
             Rejected(_) | TooLarge { .. } => Miss::Verdict(Error::Invalid(error.to_string())),
@@ -162,13 +199,36 @@ impl Seeker {
         let failure = reply.decode::<Failure>().ok().filter(|_| reply.kind == kind::FAILURE);
         Err(match failure.and_then(|failure| failure.refusal) {
             Some(Refusal::Redirect(leader)) => {
-                leader.parse().map_or_else(|error| malformed(&error), Miss::Redirect)
+                let leader = leader.parse().map_err(|error| malformed(&error))?;
+                self.learn([leader]);
+                Miss::Redirect(leader)
             }
             Some(Refusal::NotNow(why)) => Miss::NotNow(why),
             other => other
                 .and_then(Refusal::verdict)
                 .map_or_else(|| malformed(&"unknown kind"), Miss::Verdict),
         })
+    }
+
+    /// After a rebuild, each connection first names the era, which monitors left over refuse.
+    async fn call(
+        &self,
+        address: Address,
+        kind: u16,
+        head: Bytes,
+    ) -> Result<shoal_wire::Message, shoal_wire::Error> {
+        let (caller, era) = (self.callers.get(address).await?, self.era.get());
+        self.vetted.borrow_mut().retain(|_, caller| !caller.is_closed());
+        if era > Era(0) && !self.vetted.borrow().contains_key(&address) {
+            let reply = caller.call(kind::ERA, era.0.encode_to_vec().into(), Body::new()).await?;
+            if reply.kind != kind::ERA {
+                return Ok(reply);
+            }
+            if era == self.era.get() {
+                self.vetted.borrow_mut().insert(address, caller.clone());
+            }
+        }
+        caller.call(kind, head, Body::new()).await
     }
 
     /// Waits about an eighth of the time since trouble `began`, so an election adds little delay.

@@ -9,7 +9,7 @@ use shoal_placement::{ClusterMap, DecodeError, Delta, Epoch, Uuid};
 use tokio::sync::watch;
 
 use super::seeker::{ANSWER_TIME_MAX, ANSWER_TIME_MIN, Miss, Seeker};
-use crate::protocol::{MAPS_HOLD, Maps, kind, monitor_address};
+use crate::protocol::{MAPS_HOLD, Maps, kind};
 use crate::{Attempts, Error};
 
 /// The newest map that has arrived. It never goes back, and never stops trying. Cheap to clone.
@@ -75,7 +75,9 @@ impl Follower {
         loop {
             let mut addresses = self.seeker.addresses();
             // Subscribers spread over the monitors.
-            addresses.sort_by_cached_key(|_| host.random_u64());
+            addresses.sort_by_cached_key(|&address| {
+                (self.seeker.was_silent(address), host.random_u64())
+            });
             for address in addresses {
                 let miss = loop {
                     match self.fetch(address, MAPS_HOLD + limit).await {
@@ -101,7 +103,7 @@ impl Follower {
             Miss::Verdict(Error::Malformed(error.to_string()))
         })?;
         if let Some(next) = next.filter(|next| next.epoch() > current.epoch()) {
-            self.seeker.learn(next.monitors().map(monitor_address));
+            self.seeker.follow(&next);
             self.map.send_replace(Rc::new(next));
         }
         Ok(())

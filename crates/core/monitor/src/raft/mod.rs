@@ -2,21 +2,28 @@
 
 mod channel;
 mod codec;
+mod contact;
 mod log;
 mod machine;
 mod network;
 mod runtime;
+mod seat;
 mod state;
 mod store;
+pub mod succession;
 #[cfg(test)]
 mod suite;
+
+use std::rc::Rc;
 
 use openraft::{BasicNode, Config, SnapshotPolicy};
 use shoal_wire::Endpoint;
 
+pub use self::contact::Contact;
 pub use self::machine::{Applied, Machine};
-pub use self::network::{Contact, serve_peer};
+pub use self::network::serve_peer;
 pub use self::runtime::{Moment, within};
+pub use self::seat::{Era, Seat};
 pub use self::state::{Counters, Receipt, Settings, State, Update};
 pub use self::store::Store;
 use crate::MonitorError;
@@ -46,6 +53,8 @@ fn config() -> Config {
         heartbeat_interval: 200,
         election_timeout_min: 350,
         election_timeout_max: 500,
+        // Until `succession` has asked the others whether this group still exists.
+        enable_elect: false,
         enable_pre_vote: Some(true),
         // A leader that hears no quorum falls silent, so that its followers look elsewhere.
         quorum_loss_probe_interval: Some(2000),
@@ -62,14 +71,15 @@ fn config() -> Config {
 
 /// Starts this node's member of the group from what its store holds. Call it [`within`] a host.
 pub async fn start(
-    node: u32,
+    seat: Seat,
     endpoint: &Endpoint,
     store: Store,
-) -> Result<(Raft, Machine), MonitorError> {
+) -> Result<(Raft, Machine, Rc<Contact>), MonitorError> {
     let config = config().validate().expect("the constants are in order");
     let log = log::Log::open(endpoint.host(), store.clone()).await?;
     let machine = Machine::open(store).await?;
-    let network = network::Network::new(endpoint);
-    let raft = Raft::new(node.into(), config.into(), network, log, machine.clone()).await;
-    Ok((raft.map_err(|fatal| MonitorError::Stopped(fatal.to_string()))?, machine))
+    let contact = Rc::new(Contact::new(seat, machine.clone()));
+    let network = network::Network::new(endpoint, contact.clone());
+    let raft = Raft::new(seat.0, config.into(), network, log, machine.clone()).await;
+    Ok((raft.map_err(|fatal| MonitorError::Stopped(fatal.to_string()))?, machine, contact))
 }

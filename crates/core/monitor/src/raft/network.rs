@@ -1,32 +1,61 @@
 //! Raft's messages between monitors: both the asking and the answering end.
 
-use std::cell::Cell;
 use std::io;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
+use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2, ServerState};
+use openraft_rt::WatchReceiver;
 use prost::{Message, Oneof};
-use shoal_io::{Address, Host, Instant};
+use shoal_io::{Address, Host};
+use shoal_placement::NodeId;
 use shoal_wire::{Body, Callers, Endpoint, Identity, Service};
 
 use super::codec::{EntryV1, LogIdV1, SnapshotV1, VoteV1};
 use super::store::damaged;
-use super::{Raft, Snapshot, State, Types, Vote};
+use super::{Contact, Era, Raft, Seat, Snapshot, State, Types, Vote};
 
 const APPEND: u16 = 1;
 const VOTE: u16 = 2;
 const PRE_VOTE: u16 = 3;
 const SNAPSHOT: u16 = 4;
+const TRANSFER: u16 = 5;
+/// Nothing, then whether the receiver leads.
+const PROBE: u16 = 6;
+/// The answer to a request for another seat: the receiver's era.
+const STRANGER: u16 = 7;
 
 /// A connection that leaves a request unanswered for this long is given up and made again.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
 const SNAPSHOT_TIME_MAX: Duration = Duration::from_secs(30);
+
+/// Around every request.
+#[derive(Message)]
+#[prost(skip_debug)]
+struct AddressedV1 {
+    #[prost(fixed64, tag = "1")]
+    seat: u64,
+    #[prost(bytes = "bytes", tag = "2")]
+    request: Bytes,
+}
+
+/// Answered with nothing.
+#[derive(Message)]
+struct TransferV1 {
+    #[prost(message, required, tag = "1")]
+    vote: VoteV1,
+    #[prost(uint64, tag = "2")]
+    successor: u64,
+    #[prost(message, optional, tag = "3")]
+    last: Option<LogIdV1>,
+}
 
 #[derive(Message)]
 struct AppendV1 {
@@ -47,6 +76,9 @@ struct AppendedV1 {
     /// With `Partial`: the last entry that matches.
     #[prost(message, optional, tag = "5")]
     matched: Option<LogIdV1>,
+    /// The nodes that the follower has sent on to the leader since its last answer.
+    #[prost(uint32, repeated, tag = "6")]
+    redirected: Vec<u32>,
 }
 
 #[derive(Oneof)]
@@ -70,6 +102,9 @@ struct BallotV1 {
     last: Option<LogIdV1>,
     #[prost(bool, tag = "3")]
     granted: bool,
+    /// The leader has asked for this election, so its lease does not stand in the way.
+    #[prost(bool, tag = "4")]
+    transfer: bool,
 }
 
 /// Answered with the receiver's vote.
@@ -85,13 +120,22 @@ struct InstallV1 {
 pub struct Network {
     host: Host,
     callers: Callers,
+    contact: Rc<Contact>,
 }
 
 impl Network {
-    pub fn new(endpoint: &Endpoint) -> Self {
-        Self {
-            host: endpoint.host().clone(),
-            callers: Callers::new(endpoint.clone(), Service::Raft),
+    pub fn new(endpoint: &Endpoint, contact: Rc<Contact>) -> Self {
+        let callers = Callers::new(endpoint.clone(), Service::Raft);
+        Self { host: endpoint.host().clone(), callers, contact }
+    }
+
+    pub fn peer(&self, seat: u64, at: &BasicNode) -> Peer {
+        Peer {
+            host: self.host.clone(),
+            callers: self.callers.clone(),
+            contact: self.contact.clone(),
+            seat: Seat(seat),
+            address: at.addr.clone(),
         }
     }
 }
@@ -99,21 +143,38 @@ impl Network {
 impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
-    async fn new_client(&mut self, node: u64, at: &BasicNode) -> Peer {
-        Peer {
-            host: self.host.clone(),
-            callers: self.callers.clone(),
-            node,
-            address: at.addr.clone(),
-        }
+    async fn new_client(&mut self, seat: u64, at: &BasicNode) -> Peer {
+        self.peer(seat, at)
     }
 }
 
 pub struct Peer {
     host: Host,
     callers: Callers,
-    node: u64,
+    contact: Rc<Contact>,
+    seat: Seat,
     address: String,
+}
+
+/// What a monitor's address says when asked whether that monitor leads.
+pub enum Standing {
+    Leads,
+    Gone,
+    Unknown,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum CallError {
+    #[error("another node or monitor has taken this one's place")]
+    Stranger,
+    #[error(transparent)]
+    Wire(#[from] shoal_wire::Error),
+}
+
+impl From<CallError> for RPCError<Types> {
+    fn from(error: CallError) -> Self {
+        unreachable(error).into()
+    }
 }
 
 fn unreachable(cause: impl std::error::Error + 'static) -> Unreachable<Types> {
@@ -121,17 +182,29 @@ fn unreachable(cause: impl std::error::Error + 'static) -> Unreachable<Types> {
 }
 
 impl Peer {
+    pub async fn probe(&self) -> Standing {
+        use shoal_wire::Error::{NotServed, Refused};
+        match self.call(PROBE, &()).await {
+            Ok(true) => Standing::Leads,
+            Ok(false) | Err(CallError::Stranger | CallError::Wire(Refused | NotServed(_))) => {
+                Standing::Gone
+            }
+            Err(CallError::Wire(_)) => Standing::Unknown,
+        }
+    }
+
     async fn call<R: Message + Default>(
         &self,
         kind: u16,
         request: &impl Message,
-    ) -> Result<R, Unreachable<Types>> {
-        let address: Address = self.address.parse().map_err(unreachable)?;
-        let caller = self.callers.get(address).await.map_err(unreachable)?;
+    ) -> Result<R, CallError> {
+        let address: Address = self.address.parse().map_err(|_| CallError::Stranger)?;
+        let caller = self.callers.get(address).await?;
         // Another node that took over the address must not be counted as this one.
-        if !matches!(caller.peer(), Identity::Node(node) if u64::from(*node) == self.node) {
-            return Err(unreachable(damaged(format!("{address} is now {}", caller.peer()))));
+        if *caller.peer() != Identity::Node(self.seat.node().0) {
+            return Err(CallError::Stranger);
         }
+        let request = AddressedV1 { seat: self.seat.0, request: request.encode_to_vec().into() };
         let limit = if kind == SNAPSHOT { SNAPSHOT_TIME_MAX } else { SILENCE_MAX };
         let (host, head) = (self.host.clone(), request.encode_to_vec().into());
         // openraft drops a slow heartbeat long before the limit, so a task sees the call out.
@@ -143,8 +216,12 @@ impl Peer {
             }
         };
         self.host.spawn(call).detach();
-        let reply = reply.await.unwrap_or(Err(shoal_wire::Error::Closed));
-        reply.and_then(|reply| reply.decode()).map_err(unreachable)
+        let reply = reply.await.unwrap_or(Err(shoal_wire::Error::Closed))?;
+        if reply.kind == STRANGER {
+            self.contact.note_era(Era(reply.decode()?));
+            return Err(CallError::Stranger);
+        }
+        Ok(reply.decode()?)
     }
 
     async fn ballot(
@@ -153,8 +230,9 @@ impl Peer {
         request: VoteRequest<Types>,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let last = request.last_log_id.map(Into::into);
-        let reply: BallotV1 =
-            self.call(kind, &BallotV1 { vote: request.vote.into(), last, granted: false }).await?;
+        let transfer = request.leadership_transfer;
+        let ballot = BallotV1 { vote: request.vote.into(), last, granted: false, transfer };
+        let reply: BallotV1 = self.call(kind, &ballot).await?;
         Ok(VoteResponse::new(Vote::from(reply.vote), reply.last.map(Into::into), reply.granted))
     }
 }
@@ -173,7 +251,10 @@ impl RaftNetworkV2<Types> for Peer {
             entries: request.entries.iter().map(Into::into).collect(),
             committed: request.leader_commit.map(Into::into),
         };
-        let AppendedV1 { verdict, matched } = self.call(APPEND, &append).await?;
+        let AppendedV1 { verdict, matched, redirected } = self.call(APPEND, &append).await?;
+        let told = (self.seat.node(), self.host.now());
+        let strays = redirected.into_iter().map(|node| (NodeId(node), told));
+        self.contact.strays.borrow_mut().extend(strays);
         Ok(match verdict.ok_or_else(|| unreachable(damaged("an unknown answer to an append")))? {
             VerdictV1::Success(()) => AppendEntriesResponse::Success,
             VerdictV1::Partial(()) => {
@@ -211,13 +292,23 @@ impl RaftNetworkV2<Types> for Peer {
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            vote = self.call::<VoteV1>(SNAPSHOT, &install) => Ok(SnapshotResponse::new(vote?.into())),
+            vote = self.call::<VoteV1>(SNAPSHOT, &install) => Ok(SnapshotResponse::new(vote.map_err(unreachable)?.into())),
         }
     }
-}
 
-/// When this monitor last accepted a leader's word.
-pub type Contact = Cell<Option<Instant>>;
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let transfer = TransferV1 {
+            vote: (*request.from_leader()).into(),
+            successor: *request.to_node_id(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        Ok(Ok(self.call(TRANSFER, &transfer).await?))
+    }
+}
 
 /// Answers one request from another monitor.
 pub async fn serve_peer(
@@ -226,23 +317,35 @@ pub async fn serve_peer(
     contact: &Contact,
     request: &shoal_wire::Message,
 ) -> io::Result<shoal_wire::Message> {
+    let AddressedV1 { seat, request: head } = request.decode().map_err(damaged)?;
+    if Seat(seat) != contact.seat {
+        return Ok(shoal_wire::Message::new(STRANGER, request.id, &contact.era().0));
+    }
+    let request = shoal_wire::Message { head, body: Body::new(), ..*request };
     let head = match request.kind {
         APPEND => {
-            let appended = append(raft, request.decode().map_err(damaged)?).await?;
+            let mut appended = append(raft, request.decode().map_err(damaged)?).await?;
             if let Some(VerdictV1::Success(())) = appended.verdict {
-                contact.set(Some(host.now()));
+                contact.leader_heard.set(Some(host.now()));
+                appended.redirected.extend(contact.redirected.take().iter().map(|node| node.0));
             }
             appended.encode_to_vec()
         }
         VOTE | PRE_VOTE => {
             let ballot: BallotV1 = request.decode().map_err(damaged)?;
-            let ask = VoteRequest::new(ballot.vote.into(), ballot.last.map(Into::into));
+            let mut ask = VoteRequest::new(ballot.vote.into(), ballot.last.map(Into::into));
+            ask.leadership_transfer = ballot.transfer;
             let answer =
                 if request.kind == VOTE { raft.vote(ask).await } else { raft.pre_vote(ask).await };
             let VoteResponse { vote, vote_granted: granted, last_log_id } =
                 answer.map_err(damaged)?;
-            BallotV1 { vote: vote.into(), last: last_log_id.map(Into::into), granted }
-                .encode_to_vec()
+            BallotV1 {
+                vote: vote.into(),
+                last: last_log_id.map(Into::into),
+                granted,
+                transfer: false,
+            }
+            .encode_to_vec()
         }
         SNAPSHOT => {
             let install: InstallV1 = request.decode().map_err(damaged)?;
@@ -251,6 +354,15 @@ pub async fn serve_peer(
             State::decode(snapshot.snapshot.clone())?;
             let answer = raft.install_full_snapshot(install.vote.into(), snapshot).await;
             VoteV1::from(answer.map_err(damaged)?.vote).encode_to_vec()
+        }
+        TRANSFER => {
+            let TransferV1 { vote, successor, last } = request.decode().map_err(damaged)?;
+            let transfer = TransferLeaderRequest::new(vote.into(), successor, last.map(Into::into));
+            raft.handle_transfer_leader(transfer).await.map_err(damaged)?.map_err(damaged)?;
+            Vec::new()
+        }
+        PROBE => {
+            (raft.server_metrics().borrow_watched().state == ServerState::Leader).encode_to_vec()
         }
         kind => return Err(damaged(format!("unknown kind of request {kind}"))),
     };
@@ -284,5 +396,9 @@ async fn append(raft: &Raft, append: AppendV1) -> io::Result<AppendedV1> {
         AppendEntriesResponse::Conflict => (VerdictV1::Conflict(()), None),
         AppendEntriesResponse::HigherVote(vote) => (VerdictV1::HigherVote(vote.into()), None),
     };
-    Ok(AppendedV1 { verdict: Some(verdict), matched: matched.map(Into::into) })
+    Ok(AppendedV1 {
+        verdict: Some(verdict),
+        matched: matched.map(Into::into),
+        redirected: Vec::new(),
+    })
 }

@@ -1,17 +1,19 @@
 //! The monitor's ledger: its keys, and the envelope around every value.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::{fmt, io};
 
 use bytes::Bytes;
 use openraft::impls::leader_id_adv::LeaderId;
-use openraft::{BasicNode, StoredMembership};
+use openraft::{BasicNode, EntryPayload, LogIdOptionExt, StoredMembership};
 use prost::Message;
 use shoal_io::{Address, Batch, Completion, KeyRange, Ledger, Limit, Volume, crc32c};
 
 use super::codec::{EntryV1, LogIdV1, SnapshotV1};
-use super::{Entry, LogId, Membership, Snapshot, SnapshotMeta, State};
+use super::{Entry, LogId, Membership, Seat, Snapshot, SnapshotMeta, State};
 
 const LEDGER: &str = "monitor.ledger";
 const VERSION: u8 = 1;
@@ -52,10 +54,19 @@ pub fn unseal<M: Message + Default>(bytes: Bytes) -> io::Result<M> {
     }
 }
 
+fn wipe() -> Batch {
+    let mut batch = Batch::new();
+    [OWNER, VOTE, PURGED, SNAPSHOT].into_iter().for_each(|key| batch.delete(key));
+    batch.delete_range(KeyRange::prefix(ENTRIES));
+    batch
+}
+
 #[derive(Clone)]
 pub struct Store {
     ledger: Ledger,
     path: PathBuf,
+    /// Set when it is erased, so that a task of the old monitor cannot write to the next one's.
+    erased: Rc<Cell<bool>>,
 }
 
 impl Store {
@@ -64,16 +75,40 @@ impl Store {
     }
 
     pub async fn open(volume: &Volume) -> io::Result<Self> {
-        Ok(Self { ledger: volume.open_ledger(LEDGER).await?, path: volume.path().join(LEDGER) })
+        let ledger = volume.open_ledger(LEDGER).await?;
+        Ok(Self { ledger, path: volume.path().join(LEDGER), erased: Rc::default() })
     }
 
-    /// The node that has claimed this store.
-    pub async fn owner(&self) -> io::Result<Option<u32>> {
-        self.get(OWNER).await
+    /// The member whose store this is.
+    pub async fn owner(&self) -> io::Result<Option<Seat>> {
+        Ok(self.get(OWNER).await?.map(Seat))
     }
 
-    pub async fn claim(&self, node: u32) -> io::Result<()> {
-        self.put(OWNER, &node).await
+    pub async fn claim(&self, seat: Seat) -> io::Result<()> {
+        self.put(OWNER, &seat.0).await
+    }
+
+    /// Empties the store in one step, and gives the only handle that can still write to it.
+    pub async fn erase(self) -> io::Result<Self> {
+        let erasure = self.commit(wipe());
+        self.erased.set(true);
+        erasure.await?;
+        Ok(Self { erased: Rc::default(), ..self })
+    }
+
+    /// The state after every entry of the log, committed or not.
+    pub async fn latest_state(&self) -> io::Result<Option<State>> {
+        let Some(snapshot) = self.snapshot().await? else { return Ok(None) };
+        let mut state = State::decode(snapshot.snapshot).map_err(|error| self.locate(error))?;
+        let first = snapshot.meta.last_log_id.next_index();
+        for entry in self.entries().await?.into_iter().filter(|it| it.log_id.index >= first) {
+            if let EntryPayload::Normal(update) = entry.payload
+                && update.base == state.sequence
+            {
+                state.apply(update).map_err(|error| self.locate(error))?;
+            }
+        }
+        Ok(Some(state))
     }
 
     /// The state in the last snapshot. Every monitor that has taken part has one.
@@ -84,9 +119,10 @@ impl Store {
             .transpose()
     }
 
-    /// Makes a group of one, in one step. Its first state is a snapshot at index zero.
-    pub async fn found(&self, node: u32, address: Address, state: &State) -> io::Result<()> {
-        let node_id = u64::from(node);
+    /// Makes a group of one in place of all that was here, in one step. Its first state is a
+    /// snapshot at index zero.
+    pub async fn found(&self, seat: Seat, address: Address, state: &State) -> io::Result<()> {
+        let node_id = seat.0;
         let first = LogId::new(LeaderId { term: 0, node_id }, 0);
         let nodes = BTreeMap::from([(node_id, BasicNode::new(address))]);
         let membership =
@@ -95,8 +131,8 @@ impl Store {
             last_log_id: Some(first),
             last_membership: StoredMembership::new(Some(first), membership),
         };
-        let mut batch = Batch::new();
-        batch.put(OWNER, seal(&node));
+        let mut batch = wipe();
+        batch.put(OWNER, seal(&seat.0));
         batch.put(PURGED, seal(&LogIdV1::from(first)));
         batch.put(SNAPSHOT, seal(&SnapshotV1::from(&Snapshot { meta, snapshot: state.encode() })));
         self.commit(batch).await
@@ -126,6 +162,9 @@ impl Store {
 
     /// Commits become durable in the order of their calls.
     pub(super) fn commit(&self, batch: Batch) -> Completion<()> {
+        if self.erased.get() {
+            return Box::pin(std::future::ready(Err(io::Error::other("the store was erased"))));
+        }
         self.ledger.commit(batch)
     }
 
@@ -136,8 +175,6 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use openraft::EntryPayload;
-
     use super::*;
     use crate::raft::{Counters, Receipt, Update};
 

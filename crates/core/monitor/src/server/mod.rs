@@ -2,9 +2,13 @@
 
 mod census;
 mod health;
+mod judge;
 mod plan;
+mod rebuild;
 mod recruit;
+mod roster;
 mod service;
+mod standby;
 mod survey;
 
 use std::convert::Infallible;
@@ -13,17 +17,21 @@ use std::time::Duration;
 
 use openraft_rt::WatchReceiver;
 use shoal_io::{Address, Host, Task, Volume};
-use shoal_placement::{Candidacy, NodeId, Uuid};
+use shoal_placement::{NodeId, Uuid};
 use shoal_wire::{Authority, Endpoint, Identity};
 
+pub use self::rebuild::Rebuilt;
 use self::service::Server;
-use crate::raft::{self, Settings, State, Store, within};
+use crate::raft::{self, Seat, Settings, State, Store, within};
 use crate::{Founding, MonitorError, Monitors};
 
 /// The first node of every cluster.
 pub const FOUNDER: NodeId = NodeId(1);
 /// The client, `Identity::Client(ADMIN)`, that may change pools and admit nodes.
 pub const ADMIN: &str = "admin";
+
+/// How often a monitor that hears no leader asks whether it is still one.
+const SEAT_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A running monitor. Dropping it stops it.
 #[derive(Debug)]
@@ -51,7 +59,7 @@ impl Monitor {
         let store = Store::open(volume).await?;
         if store.owner().await?.is_none() {
             return Ok(store
-                .found(FOUNDER.0, Address::new(founding.node.address, 0), &state)
+                .found(Seat(FOUNDER.0.into()), Address::new(founding.node.address, 0), &state)
                 .await?);
         }
         match store.state().await? {
@@ -61,7 +69,8 @@ impl Monitor {
     }
 
     /// What every node runs, for as long as it lives. If `volume` holds a monitor, this is it.
-    /// Otherwise the node offers itself, and becomes a monitor if the cluster wants another.
+    /// Otherwise the node offers itself, and becomes a monitor if the cluster wants another. A
+    /// monitor that has been replaced erases its store, and the node offers itself again.
     ///
     /// `endpoint` has the node's credential, and listens on lane 0 of the node's address.
     pub async fn run(
@@ -71,15 +80,31 @@ impl Monitor {
         monitors: &Monitors,
     ) -> Result<Infallible, MonitorError> {
         let node = node_of(endpoint)?;
-        let store = match Store::exists(volume).await? {
+        let mut kept = match Store::exists(volume).await? {
             true => Some(Store::open(volume).await?),
             false => None,
         };
-        let store = match store {
-            Some(store) if store.state().await?.is_some() => store,
-            store => enlist(node, volume, store, &monitors.with_patience(Duration::MAX)).await?,
-        };
-        Err(Self::launch(host, endpoint, volume, store).await?.stopped().await)
+        loop {
+            let store = match kept {
+                Some(store) if store.owner().await?.is_some() => store,
+                store => {
+                    let seat = standby::await_seat(endpoint, node, monitors).await?;
+                    let store = match store {
+                        Some(store) => store,
+                        None => Store::open(volume).await?,
+                    };
+                    store.claim(seat).await?;
+                    tracing::info!(%node, "this node becomes a monitor");
+                    store
+                }
+            };
+            let monitor = Self::launch(host, endpoint, volume, store.clone(), Some(monitors));
+            match monitor.await?.stopped().await {
+                MonitorError::Replaced => tracing::warn!(%node, "{}", MonitorError::Replaced),
+                error => return Err(error),
+            }
+            kept = Some(store.erase().await?);
+        }
     }
 
     /// Starts the monitor that `volume` holds. [`run`](Self::run) does so when it should.
@@ -88,7 +113,7 @@ impl Monitor {
         endpoint: &Endpoint,
         volume: &Volume,
     ) -> Result<Self, MonitorError> {
-        Self::launch(host, endpoint, volume, Store::open(volume).await?).await
+        Self::launch(host, endpoint, volume, Store::open(volume).await?, None).await
     }
 
     /// Waits until the monitor fails, as it does when its disk does.
@@ -101,16 +126,18 @@ impl Monitor {
         endpoint: &Endpoint,
         volume: &Volume,
         store: Store,
+        monitors: Option<&Monitors>,
     ) -> Result<Self, MonitorError> {
         let node = node_of(endpoint)?;
-        match store.owner().await? {
-            Some(owner) if owner == node.0 => {}
+        let seat = match store.owner().await? {
+            Some(seat) if seat.node() == node => seat,
             Some(_) => return Err(MonitorError::Foreign(volume.path().into())),
-            None => return Err(MonitorError::StoreLost(volume.path().into())),
-        }
-        let (raft, machine) = within(host, raft::start(node.0, endpoint, store)).await?;
-        let server = Rc::new(Server::new(host, raft, machine));
+            None => return Err(MonitorError::NoMonitor(volume.path().into())),
+        };
+        let (raft, machine, contact) = within(host, raft::start(seat, endpoint, store)).await?;
+        let server = Rc::new(Server::new(host, raft, machine, contact));
         let serving = server.clone().serve(endpoint);
+        let (endpoint, monitors) = (endpoint.clone(), monitors.cloned());
         Ok(Self(host.spawn(within(host, async move {
             let mut metrics = server.raft.server_metrics();
             let failure = async {
@@ -121,11 +148,34 @@ impl Monitor {
             };
             tokio::select! {
                 biased;
-                cause = failure => MonitorError::Stopped(cause),
+                cause = failure => return MonitorError::Stopped(cause),
+                () = server.contact.superseded() => {
+                    tracing::trace!(target: "rare", "monitor of an earlier era retires");
+                }
+                () = unseated(&server, monitors) => {
+                    tracing::trace!(target: "rare", "replaced monitor retires");
+                }
                 never = serving => match never {},
+                never = raft::succession::run(&endpoint, &server.raft, &server.contact) => match never {},
+                never = judge::run(&server) => match never {},
                 never = recruit::run(&server) => match never {},
             }
+            let _ = server.raft.shutdown().await;
+            MonitorError::Replaced
         }))))
+    }
+}
+
+/// Returns once the leader says that this monitor has left the group. Raft tells it nothing.
+async fn unseated(server: &Server, monitors: Option<Monitors>) {
+    let Some(monitors) = monitors else { return std::future::pending().await };
+    loop {
+        server.host.sleep(SEAT_CHECK_INTERVAL).await;
+        if server.check_in_touch().is_err()
+            && monitors.is_seated(server.contact.seat).await == Ok(false)
+        {
+            return;
+        }
     }
 }
 
@@ -134,37 +184,4 @@ fn node_of(endpoint: &Endpoint) -> Result<NodeId, MonitorError> {
         Identity::Node(node) => Ok(NodeId(*node)),
         other => Err(MonitorError::NotANode(other.clone())),
     }
-}
-
-/// Returns once this node is one of the map's monitors, which may be never.
-///
-/// The store is claimed before the offer is made. So a monitor without a claimed store has lost
-/// it, together with votes that it must not cast again.
-async fn enlist(
-    node: NodeId,
-    volume: &Volume,
-    store: Option<Store>,
-    monitors: &Monitors,
-) -> Result<Store, MonitorError> {
-    let map = monitors.latest_map().await?;
-    if map.node(node).is_none_or(|node| node.candidacy == Candidacy::Never) {
-        return std::future::pending().await;
-    }
-    let store = match store {
-        Some(store) => store,
-        None => Store::open(volume).await?,
-    };
-    if store.owner().await?.is_none() {
-        if map.is_monitor(node) {
-            return Err(MonitorError::StoreLost(volume.path().into()));
-        }
-        store.claim(node.0).await?;
-    }
-    drop(map);
-    if !monitors.volunteer().await? {
-        drop(store);
-        return std::future::pending().await;
-    }
-    tracing::info!(%node, "this node becomes a monitor");
-    Ok(store)
 }

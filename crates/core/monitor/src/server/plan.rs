@@ -46,7 +46,6 @@ pub fn authorise(caller: &Identity, command: &Command) -> Result<(), Refusal> {
     match command {
         Command::Join(_) if *caller == Identity::Joiner => Ok(()),
         Command::Join(_) => require_admin(caller, "add a node without a join token"),
-        Command::Volunteer(()) => require_node(caller, "run a monitor").map(drop),
         Command::RegisterOsd(_) | Command::BootOsds(_) => {
             require_node(caller, "run OSDs").map(drop)
         }
@@ -77,7 +76,6 @@ pub fn update(
     };
     let value = match command {
         Command::Join(join) => plan.join(join)?.0,
-        Command::Volunteer(()) => plan.volunteer(node()?).into(),
         Command::RegisterOsd(osd) => plan.register_osd(node()?, osd)?.0,
         Command::BootOsds(osds) => plan.boot_osds(node()?, osds).map(|()| 0)?,
         Command::CreatePool(pool) => plan.create_pool(pool)?.0,
@@ -119,12 +117,11 @@ pub fn found(state: &mut State, node: &NodeSpec) -> Result<(), Error> {
     if node.candidacy == Candidacy::Never {
         return Err(Error::Invalid("the first node of a cluster must run a monitor".into()));
     }
-    for command in [Command::Join(node.into()), Command::Volunteer(())] {
-        let update = update(state, &Identity::Node(FOUNDER.0), &[], &command);
-        let update =
-            update.map_err(|refusal| refusal.verdict().expect("plans give only verdicts"))?;
-        state.apply(update).expect("the update was checked against this state");
-    }
+    let verdict = |refusal: Refusal| refusal.verdict().expect("plans give only verdicts");
+    let join = update(state, &Identity::Node(FOUNDER.0), &[], &Command::Join(node.into()));
+    state.apply(join.map_err(verdict)?).expect("the update was checked against this state");
+    let monitors = enact(state, vec![Change::SetMonitors([FOUNDER].into())]);
+    state.apply(monitors.map_err(verdict)?).expect("the update was checked against this state");
     Ok(())
 }
 
@@ -178,16 +175,6 @@ impl Plan<'_> {
             .try_for_each(|other| check_apart(&node, other))?;
         self.changes.push(Change::SetNode(node));
         Ok(id)
-    }
-
-    fn volunteer(&mut self, node: &Node) -> bool {
-        let mut monitors: BTreeSet<NodeId> = self.map.monitors().map(|node| node.id).collect();
-        let wanted = monitors.len() < self.state.settings.monitors_wanted as usize;
-        if wanted && node.candidacy == Candidacy::Candidate && monitors.insert(node.id) {
-            self.changes.push(Change::SetMonitors(monitors));
-            return true;
-        }
-        self.map.is_monitor(node.id)
     }
 
     fn register_osd(&mut self, node: &Node, register: &RegisterOsd) -> Result<OsdId, Refusal> {

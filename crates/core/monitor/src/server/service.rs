@@ -14,13 +14,17 @@ use shoal_placement::{Change, Epoch, OsdId};
 use shoal_wire::{Authority, Connection, Endpoint, Identity, Message, Service, Validity};
 
 use super::census::{Census, Channel};
+use super::judge::{self, Judge};
+use super::recruit::{self, Offers};
 use super::{plan, survey};
 use crate::JoinToken;
+use crate::failure::TestimonyV1;
 use crate::protocol::{
     Command, Failure, MAPS_HOLD, Maps, Outcome, Refusal, Request, kind, monitor_address,
 };
 use crate::raft::{
-    Applied, Contact, Machine, Metrics, Moment, Raft, Receipt, State, Update, serve_peer, within,
+    Applied, Contact, Era, Machine, Metrics, Moment, Raft, Receipt, Seat, State, Update,
+    serve_peer, within,
 };
 use crate::report::ReportsV1;
 
@@ -35,7 +39,9 @@ pub struct Server {
     pub host: Host,
     pub raft: Raft,
     pub machine: Machine,
-    contact: Contact,
+    pub contact: Rc<Contact>,
+    pub judge: Judge,
+    pub offers: Offers,
     /// It has applied all that it had before it last started.
     recovered: Cell<bool>,
     /// Commands are worked out one at a time, each against the state that the last one left.
@@ -56,12 +62,14 @@ impl From<Update> for Step {
 }
 
 impl Server {
-    pub fn new(host: &Host, raft: Raft, machine: Machine) -> Self {
+    pub fn new(host: &Host, raft: Raft, machine: Machine, contact: Rc<Contact>) -> Self {
         Self {
             host: host.clone(),
             raft,
             machine,
-            contact: Contact::default(),
+            contact,
+            judge: Judge::default(),
+            offers: Offers::default(),
             recovered: Cell::new(false),
             planning: tokio::sync::Mutex::new(()),
             census: RefCell::default(),
@@ -112,6 +120,7 @@ impl Server {
             reply.unwrap_or_else(|error| Message::rejection(request.id, error))
         })
         .await;
+        self.contact.hang_up.notify_one();
     }
 
     async fn serve_client(self: Rc<Self>, connection: Connection, channel: Channel) {
@@ -123,6 +132,7 @@ impl Server {
         })
         .await;
         self.census.borrow_mut().hang_up(channel);
+        self.judge.hang_up(channel);
     }
 
     async fn answer(
@@ -132,7 +142,7 @@ impl Server {
         request: &Message,
     ) -> Result<Message, Refusal> {
         let Message { kind, id, .. } = *request;
-        if *caller == Identity::Joiner && kind != kind::COMMAND {
+        if *caller == Identity::Joiner && !matches!(kind, kind::COMMAND | kind::ERA) {
             return Err(Refusal::Denied("a join token is good only for joining".into()));
         }
         Ok(match kind {
@@ -156,6 +166,22 @@ impl Server {
             kind::JOIN_TOKEN => {
                 let lifetime = Duration::from_secs(decode(request)?);
                 Message::new(kind, id, &self.join_token(caller, lifetime).await?.to_string())
+            }
+            kind::TESTIFY => {
+                let node = plan::require_node(caller, "say who is alive")?;
+                judge::hear(self, node, channel, decode::<TestimonyV1>(request)?.into())?;
+                Message::new(kind, id, &())
+            }
+            kind::OFFER => {
+                let node = plan::require_node(caller, "run a monitor")?;
+                Message::new(kind, id, &recruit::offer(self, node, Seat(decode(request)?))?)
+            }
+            kind::SEATED => {
+                Message::new(kind, id, &recruit::is_seated(self, Seat(decode(request)?)).await?)
+            }
+            kind::ERA => {
+                recruit::check_era(self, caller, Era(decode(request)?))?;
+                Message::new(kind, id, &())
             }
             _ => Message::rejection(id, format!("unknown kind of request {kind}")),
         })
@@ -307,12 +333,12 @@ impl Server {
     }
 
     /// Proves that this monitor leads, and waits until it has applied all that is committed.
-    async fn catch_up(&self) -> Result<(), Refusal> {
+    pub async fn catch_up(&self) -> Result<(), Refusal> {
         let read = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
         read.map(drop).map_err(|_| self.elsewhere())
     }
 
-    fn check_in_touch(&self) -> Result<(), Refusal> {
+    pub fn check_in_touch(&self) -> Result<(), Refusal> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let in_touch = match metrics.state {
@@ -326,7 +352,7 @@ impl Server {
         Err(no_quorum())
     }
 
-    fn elsewhere(&self) -> Refusal {
+    pub fn elsewhere(&self) -> Refusal {
         let metrics = self.metrics();
         let leader = metrics.current_leader.filter(|&leader| leader != metrics.id);
         let heard = self.contact.get().is_some_and(|at| self.is_recent(Moment(at)));

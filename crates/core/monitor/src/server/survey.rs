@@ -8,9 +8,7 @@ use super::census::Census;
 use super::service::Server;
 use super::{health, recruit};
 use crate::raft::Metrics;
-use crate::{
-    Health, Liveness, MonitorRole, MonitorStatus, OsdStatus, PgCounts, PgState, PoolStatus, Status,
-};
+use crate::{Health, Liveness, MonitorStatus, OsdStatus, PgCounts, PgState, PoolStatus, Status};
 
 /// What lies behind the counts of placement groups.
 #[derive(Default)]
@@ -65,14 +63,7 @@ pub fn status(server: &Server, metrics: &Metrics, census: &Census) -> Status {
 
 fn monitors(server: &Server, metrics: &Metrics, map: &ClusterMap) -> Vec<MonitorStatus> {
     let monitors = map.monitors().map(|node| {
-        let id = u64::from(node.id.0);
-        let votes = metrics.committed_membership_config.voter_ids().any(|voter| voter == id);
-        let role = match votes {
-            _ if id == metrics.id => MonitorRole::Leader,
-            true => MonitorRole::Follower,
-            false => MonitorRole::Learner,
-        };
-        let in_quorum = votes && recruit::is_answering(server, metrics, id);
+        let (role, in_quorum) = recruit::standing(server, metrics, node.id);
         MonitorStatus {
             node: node.id,
             name: node.name.clone(),

@@ -1,0 +1,58 @@
+//! The requests by which nodes tell the leader who is alive.
+
+use std::time::Duration;
+
+use shoal_io::Address;
+use shoal_placement::{Epoch, OsdId};
+
+use super::Monitors;
+use crate::failure::TestimonyV1;
+use crate::protocol::kind;
+use crate::raft::{Era, Seat};
+use crate::{Error, Incarnation, Testimony};
+
+/// Long enough to give up on a silent leader and ask the others. After it, a testimony is stale.
+const TESTIMONY_PATIENCE: Duration = Duration::from_secs(2);
+
+impl Monitors {
+    /// Every monitor's address that is known, the likeliest leader first. Monitors move, so a
+    /// process that keeps a file of them writes these to it.
+    pub fn addresses(&self) -> Vec<Address> {
+        self.seeker.addresses()
+    }
+
+    /// Says that the cluster has been at `epoch`, as a disk's records show. Monitors that were left
+    /// out of a quorum rebuilt before then are not listened to.
+    pub fn note_epoch(&self, epoch: Epoch) {
+        self.seeker.note_era(Era::of(epoch));
+    }
+
+    /// What a [`Lookout`](crate::Lookout) calls. An OSD for which nobody does is marked down.
+    pub async fn testify(&self, testimony: &Testimony) -> Result<(), Error> {
+        let testimony = TestimonyV1::from(testimony);
+        self.seeker.ask_leader(kind::TESTIFY, &testimony, TESTIMONY_PATIENCE).await
+    }
+
+    /// Has the leader mark OSDs of the calling node down, once they no longer serve. It waits two
+    /// seconds at most, and nothing is lost if it fails: their neighbours then find out.
+    pub async fn stop_osds(&self, osds: &[OsdId]) -> Result<(), Error> {
+        let stop = async {
+            let map = self.latest_map().await?;
+            let stopped = osds.iter().filter_map(|&id| map.osd(id)).map(Incarnation::of).collect();
+            self.testify(&Testimony { stopped, ..Testimony::default() }).await
+        };
+        let (patience, attempts) = (TESTIMONY_PATIENCE, crate::Attempts::default());
+        let outcome = self.seeker.host().timeout(patience, stop).await;
+        outcome.unwrap_or(Err(Error::Unavailable { patience, attempts }))
+    }
+
+    /// Offers the calling node as a monitor with an empty store, and says whether it is taken.
+    pub(crate) async fn offer(&self, seat: Seat) -> Result<bool, Error> {
+        self.ask(kind::OFFER, &seat.0).await
+    }
+
+    /// Whether a monitor still belongs to the group.
+    pub(crate) async fn is_seated(&self, seat: Seat) -> Result<bool, Error> {
+        self.ask(kind::SEATED, &seat.0).await
+    }
+}

@@ -1,0 +1,66 @@
+//! What a monitor learns from the traffic between monitors, beyond what Raft makes of it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+
+use shoal_io::Instant;
+use shoal_placement::NodeId;
+use tokio::sync::{Notify, watch};
+
+use super::{Era, Machine, Seat};
+
+pub struct Contact {
+    pub seat: Seat,
+    machine: Machine,
+    pub(super) leader_heard: Cell<Option<Instant>>,
+    /// At a follower: the nodes that it has sent on to the leader since it last answered that one.
+    pub(super) redirected: RefCell<BTreeSet<NodeId>>,
+    /// At the leader: which follower last told of each such node, and when.
+    pub(super) strays: RefCell<BTreeMap<NodeId, (NodeId, Instant)>>,
+    /// Another monitor's connection to this one has ended.
+    pub hang_up: Notify,
+    superseded: watch::Sender<bool>,
+}
+
+impl Contact {
+    pub(super) fn new(seat: Seat, machine: Machine) -> Self {
+        Self {
+            seat,
+            machine,
+            leader_heard: Cell::default(),
+            redirected: RefCell::default(),
+            strays: RefCell::default(),
+            hang_up: Notify::new(),
+            superseded: watch::Sender::new(false),
+        }
+    }
+
+    /// When this monitor last accepted a leader's word.
+    pub fn get(&self) -> Option<Instant> {
+        self.leader_heard.get()
+    }
+
+    pub fn note_redirect(&self, node: NodeId) {
+        self.redirected.borrow_mut().insert(node);
+    }
+
+    pub fn take_strays(&self) -> BTreeMap<NodeId, (NodeId, Instant)> {
+        self.strays.take()
+    }
+
+    pub fn era(&self) -> Era {
+        Era::of(self.machine.state().map.epoch())
+    }
+
+    /// Takes another node's word for the era. A monitor that has no state yet belongs to none.
+    pub fn note_era(&self, era: Era) {
+        if era > self.era() && self.machine.state().map.epoch().0 > 0 {
+            self.superseded.send_replace(true);
+        }
+    }
+
+    /// Waits until it is known that the quorum was rebuilt without this monitor.
+    pub async fn superseded(&self) {
+        let _ = self.superseded.subscribe().wait_for(|&superseded| superseded).await;
+    }
+}
