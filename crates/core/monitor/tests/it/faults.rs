@@ -57,21 +57,6 @@ fn a_failed_sync_stops_that_monitor_alone() {
 }
 
 #[test]
-fn a_monitor_that_lost_its_store_stays_out() {
-    sim::run(0, async |world| {
-        let cluster = Cluster::grown(world.clone(), MonitorCount::Three).await;
-        let host = cluster.host(2);
-        world.crash(&host);
-        world.wipe(&host);
-        for _ in 0..2 {
-            cluster.start(2);
-            assert!(matches!(cluster.failure(2).await, MonitorError::StoreLost(_)));
-            world.crash(&host);
-        }
-    });
-}
-
-#[test]
 fn without_a_quorum_the_error_says_what_each_monitor_did() {
     sim::run(0, async |world| {
         let cluster = Cluster::grown(world.clone(), MonitorCount::Three).await;

@@ -3,7 +3,9 @@
 mod access;
 mod cluster;
 mod commands;
+mod detection;
 mod faults;
+mod fleet;
 mod growth;
 mod health;
 mod model;
