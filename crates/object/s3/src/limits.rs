@@ -10,11 +10,18 @@ pub struct Limits {
     pub buffered_bytes_max: u32,
     /// For every part of an object but the last.
     pub part_bytes_min: u64,
+    /// How long a copy leaves its client without a byte.
+    pub copy_silence_max: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { connections_max: 4096, buffered_bytes_max: 2 << 30, part_bytes_min: 5 << 20 }
+        Self {
+            connections_max: 4096,
+            buffered_bytes_max: 2 << 30,
+            part_bytes_min: 5 << 20,
+            copy_silence_max: Duration::from_secs(10),
+        }
     }
 }
 

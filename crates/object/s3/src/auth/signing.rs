@@ -75,6 +75,17 @@ impl Chain {
         Self { key, time_and_scope: format!("\n{}\n{}\n", claim.time, claim.scope), previous }
     }
 
+    /// With the secret, time and scope of AWS's examples.
+    #[cfg(test)]
+    pub fn example(seed: &str) -> Box<Self> {
+        let scope = "20130524/us-east-1/s3/aws4_request";
+        Box::new(Self {
+            key: Rc::new(SigningKey::derive("wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY", scope)),
+            time_and_scope: format!("\n20130524T000000Z\n{scope}\n"),
+            previous: super::parse_hash(seed.as_bytes()).unwrap(),
+        })
+    }
+
     pub fn check_chunk(&mut self, hash: Digest, signature: Option<[u8; 32]>) -> Result<()> {
         let mut text = self.start("AWS4-HMAC-SHA256-PAYLOAD");
         text.extend([SHA256_OF_NOTHING, "\n"]);

@@ -1,7 +1,7 @@
 //! Copying an object into another, or into a part.
 
 use std::ops::Range;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
@@ -19,8 +19,6 @@ use crate::response::{self, Body, Response};
 use crate::xml::{DECLARATION, Document};
 use crate::{metadata, range, time};
 
-/// Well within the time that clients wait for a byte.
-const SILENCE_MAX: Duration = Duration::from_secs(10);
 /// Hashing this much takes under a millisecond. Then the reactor's other work gets a turn.
 const HASHED_AT_ONCE_BYTES: usize = 256 << 10;
 
@@ -161,7 +159,8 @@ impl Call<'_> {
         copy: impl Future<Output = Result<Document>> + 'static,
     ) -> Result<Response> {
         let (host, mut copy) = (self.gateway.host.clone(), copy.boxed_local());
-        if let Ok(outcome) = host.timeout(SILENCE_MAX, &mut copy).await {
+        let silence_max = self.gateway.limits.copy_silence_max;
+        if let Ok(outcome) = host.timeout(silence_max, &mut copy).await {
             return outcome.map(response::xml);
         }
         let (resource, id) = (self.resource.to_owned(), self.id.to_owned());
@@ -172,9 +171,9 @@ impl Call<'_> {
             });
             document.finish().slice(DECLARATION.len()..)
         });
-        let rest = stream::unfold(Some((host, ending)), async |state| {
+        let rest = stream::unfold(Some((host, ending)), move |state| async move {
             let (host, mut ending) = state?;
-            Some(match host.timeout(SILENCE_MAX, &mut ending).await {
+            Some(match host.timeout(silence_max, &mut ending).await {
                 Ok(document) => (document, None),
                 Err(_) => (Bytes::from_static(b" "), Some((host, ending))),
             })

@@ -160,3 +160,53 @@ impl Chunks {
         }
     }
 }
+
+/// The two streams that AWS's guide to Signature Version 4 gives as examples. They cannot go through
+/// the whole gateway, because their heads ask for a storage class.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decode(mut chunks: Chunks, signatures: [&str; 3], tail: &str) -> Result<Option<String>> {
+        let ([first, second, last], a) = (signatures, |count| "a".repeat(count));
+        let mut input = Bytes::from(format!(
+            "10000;chunk-signature={first}\r\n{}\r\n400;chunk-signature={second}\r\n{}\r\n\
+             0;chunk-signature={last}\r\n{tail}\r\n",
+            a(65_536),
+            a(1024)
+        ));
+        let mut data = Vec::new();
+        while let Some(piece) = chunks.decode(&mut input)? {
+            data.extend_from_slice(&piece);
+        }
+        assert_eq!(data, a(66_560).as_bytes());
+        chunks.finish()
+    }
+
+    #[test]
+    fn the_documented_chunks_are_accepted() {
+        let seed = "4f232c4386841ef735655705268965c44a0e4690baa4adea153f7db9fa80a0a9";
+        let signatures = [
+            "ad80c730a21e5b8d04586a2213dd63b9a0e99e0e2307b0ade35a65485a288648",
+            "0055627c9e194cb4542bae2aa5492e3c1575bbb81b612b7d234b86a503ef5497",
+            "b6c6ea8a5354eaf15b3cb7646744f4275b71ea724fed81ceb9323e279d449df9",
+        ];
+        let chunks = Chunks::without_trailer(Chain::example(seed));
+        assert_eq!(decode(chunks, signatures, "").unwrap(), None);
+    }
+
+    #[test]
+    fn the_documented_trailer_is_accepted() {
+        let seed = "106e2a8a18243abcf37539882f36619c00e2dfc72633413f02d3b74544bfeb8e";
+        let signatures = [
+            "b474d8862b1487a5145d686f57f013e54db672cee1c953b3010fb58501ef5aa2",
+            "1c1344b170168f8e65b41376b44b20fe354e373826ccbbe2c1d40a8cae51e5c7",
+            "2ca2aba2005185cf7159c6277faf83795951dd77a3a99e6e65d5c9f85863f992",
+        ];
+        let tail = "x-amz-checksum-crc32c:sOO8/Q==\r\nx-amz-trailer-signature:\
+            d81f82fc3505edab99d459891051a732e8730629a2e4a59689829ca17fe2e435\r\n";
+        let chunks =
+            Chunks::with_trailer(Some(Chain::example(seed)), Some("x-amz-checksum-crc32c"));
+        assert_eq!(decode(chunks, signatures, tail).unwrap().as_deref(), Some("sOO8/Q=="));
+    }
+}
