@@ -65,16 +65,26 @@ pub struct Crush {
 }
 
 impl Crush {
-    /// Uses the OSDs that are in, have weight and are of the rule's class.
+    /// Uses the OSDs that the rule admits. They must be enough for every position.
     pub fn new(map: &ClusterMap, layout: Layout, rule: Rule) -> Result<Self, PlacementError> {
-        let osds = map
-            .osds()
-            .filter(|osd| osd.is_in() && osd.weight > 0)
-            .filter(|osd| rule.class.is_none_or(|class| class == osd.class))
-            .map(|osd| (&map.nodes[&osd.node], osd))
-            .collect();
+        Self::with_at_least(layout.width(), map, layout, rule)
+    }
+
+    /// As [`new`](Self::new), but positions for which there is no failure domain stay empty.
+    pub fn partial(map: &ClusterMap, layout: Layout, rule: Rule) -> Result<Self, PlacementError> {
+        Self::with_at_least(layout.k.into(), map, layout, rule)
+    }
+
+    fn with_at_least(
+        domains_min: usize,
+        map: &ClusterMap,
+        layout: Layout,
+        rule: Rule,
+    ) -> Result<Self, PlacementError> {
+        let osds = map.osds().filter(|osd| rule.admits(osd));
+        let osds = osds.map(|osd| (&map.nodes[&osd.node], osd)).collect();
         let domains = Item::level(rule.failure_domain, osds);
-        if domains.len() < layout.width() {
+        if domains.len() < domains_min {
             return Err(PlacementError { layout, rule, found: domains.len() });
         }
         Ok(Self { layout, domains })
@@ -85,7 +95,7 @@ impl Crush {
         // The depth is left out, so that the first child of a split stays where it is.
         let words = [pg.pool.0, pg.generation.0, pg.start.0].map(u32::to_le_bytes);
         let seed = xxh3_64(words.as_flattened());
-        let width = self.layout.width();
+        let width = self.layout.width().min(self.domains.len());
 
         let mut race: Vec<Draw> = self.domains.iter().map(|item| item.draw(seed)).collect();
         race.select_nth_unstable_by(width - 1, Draw::order);
@@ -93,7 +103,7 @@ impl Crush {
         let mut chosen: Vec<OsdId> =
             race[..width].iter().map(|won| won.item.descend(seed)).collect();
 
-        let mut members: Members = std::iter::repeat_n(None, width).collect();
+        let mut members: Members = std::iter::repeat_n(None, self.layout.width()).collect();
         for (member, before) in members.iter_mut().zip(previous) {
             if let Some(index) = chosen.iter().position(|&osd| Some(osd) == *before) {
                 *member = Some(chosen.remove(index));

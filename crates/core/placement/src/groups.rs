@@ -49,6 +49,11 @@ impl PgRecord {
         occupied(&self.target)
     }
 
+    /// The targets that are not members yet.
+    pub fn learners(&self) -> impl Iterator<Item = (Position, OsdId)> + '_ {
+        self.targets().filter(|&(position, osd)| self.member(position) != Some(osd))
+    }
+
     pub fn target_position_of(&self, osd: OsdId) -> Option<Position> {
         self.targets().find(|&(_, target)| target == osd).map(|(position, _)| position)
     }

@@ -15,6 +15,7 @@ mod pool;
 mod records;
 mod spelling;
 mod spread;
+mod steer;
 
 pub use crush::{Crush, PlacementError};
 pub use delta::{Change, Delta, DeltaError};
@@ -29,3 +30,4 @@ pub use policy::{Fence, Policy};
 pub use pool::{FailureDomain, Pool, Rule};
 pub use records::Assignment;
 pub use spelling::ParseError;
+pub use steer::{BATCH_MAX, GroupSounding, Helm, PGS_MAX, Soundings, Space};

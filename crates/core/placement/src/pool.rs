@@ -1,6 +1,6 @@
 //! A pool: a layout, a rule for placing it, and its placement groups.
 
-use crate::{DeviceClass, Generation, Groups, Layout, NameHash, PgId, PgRecord, PoolId};
+use crate::{DeviceClass, Generation, Groups, Layout, NameHash, Osd, PgId, PgRecord, PoolId};
 
 /// What no two members of a placement group share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,13 @@ pub struct Rule {
     pub failure_domain: FailureDomain,
     /// Any class, if none.
     pub class: Option<DeviceClass>,
+}
+
+impl Rule {
+    /// Whether `osd` is in, has weight and is of the class.
+    pub fn admits(self, osd: &Osd) -> bool {
+        osd.is_in() && osd.weight > 0 && self.class.is_none_or(|class| class == osd.class)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

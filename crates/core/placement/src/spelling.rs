@@ -1,9 +1,9 @@
-//! How people write layouts, device classes and failure domains.
+//! How people write layouts, placement groups, device classes and failure domains.
 
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{DeviceClass, FailureDomain, Layout};
+use crate::{DeviceClass, FailureDomain, Generation, Layout, NameHash, PgId, PoolId};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {expected}")]
@@ -70,6 +70,30 @@ impl FromStr for Layout {
     }
 }
 
+impl FromStr for PgId {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let parse = || {
+            let (pool, rest) = text.trim().split_once('.')?;
+            let (generation, rest) = rest.split_once('.')?;
+            let (start, depth) = rest.split_once('/')?;
+            Some(Self {
+                pool: PoolId(pool.parse().ok()?),
+                generation: Generation(generation.parse().ok()?),
+                start: NameHash(u32::from_str_radix(start, 16).ok()?),
+                depth: depth.parse().ok().filter(|&depth| depth <= 32)?,
+            })
+        };
+        parse().ok_or_else(|| {
+            ParseError::new(
+                text,
+                "a placement group: write it as `shoal pg ls` does, 2.0.c0000000/6",
+            )
+        })
+    }
+}
+
 macro_rules! keywords {
     ($name:ident, $expected:literal, $($variant:ident = $word:literal),+) => {
         impl fmt::Display for $name {
@@ -124,4 +148,4 @@ macro_rules! serialize_as_text {
     )+};
 }
 
-serialize_as_text!(Layout, DeviceClass, FailureDomain);
+serialize_as_text!(Layout, PgId, DeviceClass, FailureDomain);

@@ -2,33 +2,42 @@
 //! free, so members and primaries are evened out before the records are written.
 
 use crate::crush::Device;
-use crate::{Crush, Generation, Groups, Members, NameHash, PgId, PgRecord, PoolId, Position, Term};
+use crate::{
+    Crush, Generation, Groups, Layout, Members, NameHash, PgId, PgRecord, PoolId, Position, Term,
+};
 
 const PGS_PER_OSD: usize = 8;
+/// So that one shard is about 4% of an OSD's load, or less.
+const SHARDS_PER_OSD: usize = 24;
 const PGS_MAX: usize = 1 << 16;
 const PASSES_MAX: usize = 8;
 
+/// How many groups a pool on so many OSDs has, however little it holds.
+pub(crate) fn groups_wanted(osds: usize, layout: Layout) -> usize {
+    let per_osd = PGS_PER_OSD.max(SHARDS_PER_OSD.div_ceil(layout.width()));
+    (osds * per_osd).next_power_of_two().min(PGS_MAX)
+}
+
 impl Crush {
-    /// The placement groups of a new pool: eight to sixteen for each usable OSD.
+    /// The placement groups of a new pool.
     pub fn spread(&self, pool: PoolId, generation: Generation, term: Term) -> Groups {
         let devices = self.devices();
-        let count = (devices.len() * PGS_PER_OSD).next_power_of_two().min(PGS_MAX);
+        let count = groups_wanted(devices.len(), self.layout);
         let depth = count.trailing_zeros() as u8;
         let place = |index: usize| {
             let start = NameHash((index as u32) << (32 - depth));
             let members = self.place(PgId { pool, generation, start, depth }, &[]);
             let device = |osd| devices.binary_search_by_key(&osd, |device| device.osd).ok();
-            members
-                .into_iter()
-                .map(|osd| osd.and_then(device).expect("CRUSH fills every position"))
-                .collect()
+            members.into_iter().flatten().map(|osd| device(osd).expect("a usable OSD")).collect()
         };
         let mut groups: Vec<Vec<usize>> = (0..count).map(place).collect();
         even_members(&devices, &mut groups);
         let primaries = even_primaries(&devices, &groups);
 
         let records = groups.iter().zip(primaries).map(|(group, primary)| {
-            let members: Members = group.iter().map(|&device| Some(devices[device].osd)).collect();
+            let mut members: Members =
+                group.iter().map(|&device| Some(devices[device].osd)).collect();
+            members.resize(self.layout.width(), None);
             let target = members.clone();
             (depth, PgRecord { term, primary: Position(primary as u8), members, target })
         });

@@ -1,0 +1,166 @@
+//! Changes of target that cannot wait. No target is ever made narrower: an OSD that should leave
+//! stays in it until there is another to take its place.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::chart::{Chart, Crowding};
+use crate::{ClusterMap, OsdId, PgId, Pool};
+
+/// For each substitute that is not yet a member, by group and position: the OSD that it stands for.
+pub type Displaced = BTreeMap<(PgId, usize), OsdId>;
+
+/// Whether every group is whole, where it should be, and on OSDs that the pool may use.
+pub fn is_needless(map: &ClusterMap, pool: &Pool) -> bool {
+    let unfit = map.osds().filter(|osd| !osd.is_up || !pool.rule.admits(osd));
+    let unfit: BTreeSet<OsdId> = unfit.map(|osd| osd.id).collect();
+    let is_fit = |osd: &Option<OsdId>| osd.is_some_and(|osd| !unfit.contains(&osd));
+    pool.pgs().all(|(_, it)| it.members == it.target && it.target.iter().all(is_fit))
+}
+
+pub fn run(chart: &mut Chart, displaced: &mut Displaced, budget: usize) {
+    displaced.retain(|&(pg, position), osd| {
+        let (found, record) = chart.pool.locate(pg.start);
+        let is_pending = record.target[position] != record.members[position];
+        let is_known = chart.devices.binary_search_by_key(osd, |it| it.osd).is_ok();
+        found == pg && is_pending && is_known && record.target[position] != Some(*osd)
+    });
+    for group in 0..chart.groups.len() {
+        if chart.changed() >= budget {
+            return;
+        }
+        let mut repair = Repair { chart, group };
+        for position in 0..repair.chart.pool.layout.width() {
+            if let Some(&osd) = displaced.get(&(repair.chart.groups[group].pg, position)) {
+                repair.restore(position, osd);
+            }
+            repair.replace(position);
+        }
+        repair.substitute(displaced);
+    }
+}
+
+struct Repair<'a, 'b> {
+    chart: &'a mut Chart<'b>,
+    group: usize,
+}
+
+impl Repair<'_, '_> {
+    /// Calls off a substitute, if the OSD that it stands for is back or the group can wait for it.
+    fn restore(&mut self, position: usize, osd: OsdId) {
+        let device = self.chart.index(osd);
+        let held = self.chart.groups[self.group].record.position_of(osd);
+        let others = self.covered().filter(|&at| at != position).count();
+        let is_spare = self.chart.devices[device].is_up || others >= self.min_size();
+        if is_spare
+            && self.chart.devices[device].weight > 0
+            && self.fits(device, position)
+            && held.is_none_or(|held| usize::from(held.0) == position)
+        {
+            tracing::trace!(target: "rare", "substitute called off");
+            self.chart.aim(self.group, position, device);
+        }
+    }
+
+    /// Finds another OSD for a position whose target is missing, out, or too full to be filled.
+    fn replace(&mut self, position: usize) {
+        let (chart, member, target) = (&*self.chart, self.member(position), self.target(position));
+        let holder = member.filter(|&it| chart.devices[it].is_up);
+        let is_unfit = target.is_none_or(|it| chart.devices[it].weight == 0);
+        let is_jammed = target != member
+            && chart.groups[self.group].sounding.is_some_and(|it| it.is_blocked)
+            && target.is_some_and(|it| chart.space(it).full);
+        if !is_unfit && !is_jammed {
+            return;
+        }
+        // A full OSD keeps a margin for recovery, which only a missing copy may use.
+        let worst = match holder {
+            _ if !is_unfit => Crowding::Roomy,
+            Some(_) => Crowding::Crowded,
+            None => Crowding::Full,
+        };
+        let holder = holder.filter(|&it| self.fits(it, position));
+        let choice = holder
+            .filter(|&it| chart.devices[it].is_open())
+            .or_else(|| self.best(position, worst))
+            .or(holder.filter(|_| is_unfit));
+        match choice {
+            Some(device) if choice != target => {
+                if !is_unfit {
+                    tracing::trace!(target: "rare", "target turned from a full osd");
+                }
+                self.chart.aim(self.group, position, device);
+            }
+            _ => tracing::trace!(target: "rare", "no replacement for a target"),
+        }
+    }
+
+    /// Aims at up OSDs until `min_size` positions have an up member or target.
+    fn substitute(&mut self, displaced: &mut Displaced) {
+        let layout = self.chart.pool.layout;
+        for position in 0..layout.width() {
+            let sources = (0..layout.width()).filter(|&at| self.is_up(self.member(at)));
+            if self.covered().count() >= self.min_size() || sources.count() < layout.k.into() {
+                return;
+            }
+            if self.covered().any(|at| at == position) {
+                continue;
+            }
+            let absent = self.chart.target(self.group)[position];
+            if let Some(device) = self.best(position, Crowding::Full) {
+                self.chart.aim(self.group, position, device);
+            } else if !self.borrow_learner(position) {
+                continue;
+            }
+            tracing::trace!(target: "rare", "substitute chosen");
+            if let Some(osd) = absent {
+                displaced.entry((self.chart.groups[self.group].pg, position)).or_insert(osd);
+            }
+        }
+    }
+
+    /// Takes for `position` a learner that was only going to relieve an up member.
+    fn borrow_learner(&mut self, position: usize) -> bool {
+        let found = (0..self.chart.pool.layout.width()).find_map(|at| {
+            let (member, target) = (self.member(at), self.target(at));
+            let is_relief = member != target && self.is_up(member) && self.is_up(target);
+            member.filter(|&it| is_relief && self.fits(it, position))
+        });
+        if let Some(member) = found {
+            // It keeps its own position, and so the learner comes to this one.
+            self.chart.aim(self.group, position, member);
+        }
+        found.is_some()
+    }
+
+    /// The least strained OSD that fits. It passes over at most one domain for each position.
+    fn best(&self, position: usize, worst: Crowding) -> Option<usize> {
+        let heads = self.chart.heads.iter().take_while(|rank| rank.crowding <= worst);
+        heads.map(|rank| rank.device).find(|&device| self.fits(device, position))
+    }
+
+    fn fits(&self, device: usize, position: usize) -> bool {
+        self.chart.is_apart(device, self.chart.target(self.group), position)
+    }
+
+    /// The positions that have an up member or target.
+    fn covered(&self) -> impl Iterator<Item = usize> {
+        let positions = 0..self.chart.pool.layout.width();
+        positions.filter(|&at| self.is_up(self.member(at)) || self.is_up(self.target(at)))
+    }
+
+    fn is_up(&self, device: Option<usize>) -> bool {
+        device.is_some_and(|device| self.chart.devices[device].is_up)
+    }
+
+    fn member(&self, position: usize) -> Option<usize> {
+        self.chart.groups[self.group].record.members[position].map(|osd| self.chart.index(osd))
+    }
+
+    fn target(&self, position: usize) -> Option<usize> {
+        self.chart.target(self.group)[position].map(|osd| self.chart.index(osd))
+    }
+
+    fn min_size(&self) -> usize {
+        self.chart.pool.min_size.into()
+    }
+}
