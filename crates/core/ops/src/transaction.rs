@@ -172,3 +172,19 @@ impl Transaction {
         matches!(self.changes.last(), Some(Change::Edit(Edit::Delete)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_removals_and_small_freeing_steps_pass_a_full_osd() {
+        let set = |length| Transaction::new().set_pair("k", vec![0; length]);
+        assert!(set(1).needs_space());
+        assert!(!set(RESERVE_BYTES_MAX).remove_pair("other").needs_space());
+        assert!(!Transaction::new().delete().needs_space());
+        assert!(!set(RESERVE_BYTES_MAX - 1).freeing().needs_space());
+        assert!(set(RESERVE_BYTES_MAX).freeing().needs_space());
+        assert!(Transaction::new().remove_pair("k").write(0, "data").freeing().needs_space());
+    }
+}
