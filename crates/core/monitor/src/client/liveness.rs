@@ -37,7 +37,8 @@ impl Monitors {
     /// seconds at most, and nothing is lost if it fails: their neighbours then find out.
     pub async fn stop_osds(&self, osds: &[OsdId]) -> Result<(), Error> {
         let stop = async {
-            let map = self.latest_map().await?;
+            // OSDs that have served did so under a map that shows their boot.
+            let map = self.subscribe().changed(Epoch(0)).await;
             let stopped = osds.iter().filter_map(|&id| map.osd(id)).map(Incarnation::of).collect();
             self.testify(&Testimony { stopped, ..Testimony::default() }).await
         };

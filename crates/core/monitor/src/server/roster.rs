@@ -107,8 +107,10 @@ impl Roster<'_> {
     fn must_go(&self, member: &Member) -> bool {
         let node = member.seat.node();
         // An offer may be an old one, so it does not count against a member that answers.
+        let answering = self.members.iter().filter(|it| it.silence.is_zero()).map(|it| &it.seat);
+        let mut claims = self.offers.iter().chain(answering);
         let lost_its_store = !member.silence.is_zero()
-            && self.offers.iter().any(|offer| offer.node() == node && *offer != member.seat);
+            && claims.any(|seat| seat.node() == node && *seat != member.seat);
         let policy = self.map.policy();
         let is_excused =
             self.map.node(node).is_some_and(|it| policy.maintenance.contains(&it.host));

@@ -88,8 +88,11 @@ impl Cluster {
 
     pub async fn join(&mut self, candidacy: Candidacy) -> u32 {
         let n = self.nodes.len() as u32 + 1;
-        let joined =
-            self.admin.join(&NodeSpec { candidacy, ..spec(&self.world, n) }).await.unwrap();
+        self.join_as(NodeSpec { candidacy, ..spec(&self.world, n) }).await
+    }
+
+    pub async fn join_as(&mut self, spec: NodeSpec) -> u32 {
+        let (n, joined) = (self.nodes.len() as u32 + 1, self.admin.join(&spec).await.unwrap());
         assert_eq!(joined.node.0, n);
         self.nodes.push(Node { credential: joined.credential, failure: Rc::default() });
         n

@@ -9,4 +9,5 @@ mod fleet;
 mod growth;
 mod health;
 mod model;
+mod moves;
 mod token;
