@@ -50,6 +50,10 @@ impl Lane {
                 _ = stop => {}
                 () = work => {}
             }
+            let osds: Vec<_> = stores.borrow().iter().map(|(id, _)| *id).collect();
+            if let Err(error) = monitors.stop_osds(&osds).await {
+                tracing::debug!("cannot tell the monitors that the OSDs have stopped: {error}");
+            }
             drop((endpoint, monitors));
             let closes = stores.take().into_iter().map(async |(id, store)| {
                 store.close().await.with_context(|| format!("cannot close osd.{id}"))

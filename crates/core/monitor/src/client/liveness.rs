@@ -9,10 +9,12 @@ use super::Monitors;
 use crate::failure::TestimonyV1;
 use crate::protocol::kind;
 use crate::raft::{Era, Seat};
-use crate::{Error, Incarnation, Testimony};
+use crate::{Attempts, Error, Incarnation, Testimony};
 
 /// Long enough to give up on a silent leader and ask the others. After it, a testimony is stale.
 const TESTIMONY_PATIENCE: Duration = Duration::from_secs(2);
+/// Enough for an election, and no drag on stopping a whole cluster.
+const FAREWELL_PATIENCE: Duration = Duration::from_millis(500);
 
 impl Monitors {
     /// Every monitor's address that is known, the likeliest leader first. Monitors move, so a
@@ -33,16 +35,19 @@ impl Monitors {
         self.seeker.ask_leader(kind::TESTIFY, &testimony, TESTIMONY_PATIENCE).await
     }
 
-    /// Has the leader mark OSDs of the calling node down, once they no longer serve. It waits two
-    /// seconds at most, and nothing is lost if it fails: their neighbours then find out.
+    /// Has the leader mark OSDs of the calling node down, once they no longer serve. It waits half
+    /// a second at most, and nothing is lost if it fails: their neighbours then find out.
     pub async fn stop_osds(&self, osds: &[OsdId]) -> Result<(), Error> {
+        if osds.is_empty() {
+            return Ok(());
+        }
         let stop = async {
             // OSDs that have served did so under a map that shows their boot.
             let map = self.subscribe().changed(Epoch(0)).await;
             let stopped = osds.iter().filter_map(|&id| map.osd(id)).map(Incarnation::of).collect();
             self.testify(&Testimony { stopped, ..Testimony::default() }).await
         };
-        let (patience, attempts) = (TESTIMONY_PATIENCE, crate::Attempts::default());
+        let (patience, attempts) = (FAREWELL_PATIENCE, Attempts::default());
         let outcome = self.seeker.host().timeout(patience, stop).await;
         outcome.unwrap_or(Err(Error::Unavailable { patience, attempts }))
     }

@@ -173,3 +173,87 @@ impl Roster<'_> {
 pub fn may_run_monitor(map: &ClusterMap, node: NodeId) -> bool {
     map.node(node).is_some_and(|node| node.candidacy == Candidacy::Candidate)
 }
+
+#[cfg(test)]
+mod tests {
+    use shoal_placement::{Change, Delta, Epoch, Node, Uuid};
+
+    use super::*;
+
+    /// Follows the steps until there are none, and gives the voters. Node n is the nth letter:
+    /// `v` a voter, `x` a dead one, `s` one silent for a moment, `o` an offer. Capitals are drained.
+    fn settle(wanted: usize, nodes: &str) -> Vec<u32> {
+        let node = |(letter, n): (char, u32)| {
+            Change::SetNode(Node {
+                id: NodeId(n),
+                uuid: Uuid([n as u8; 16]),
+                name: n.to_string(),
+                host: n.to_string(),
+                rack: "rack".into(),
+                address: ([10, 0, 0, n as u8], 1).into(),
+                candidacy: if letter.is_uppercase() {
+                    Candidacy::Never
+                } else {
+                    Candidacy::Candidate
+                },
+            })
+        };
+        let delta = Delta { epoch: Epoch(1), changes: nodes.chars().zip(1..).map(node).collect() };
+        let map = ClusterMap::new(Uuid([0; 16])).apply(&delta).unwrap();
+        let mut roster =
+            Roster { map: &map, leader: Seat(1), members: Vec::new(), offers: Vec::new(), wanted };
+        let member = |seat, votes, seconds| Member {
+            seat,
+            votes,
+            silence: Duration::from_secs(seconds),
+            caught_up: seconds == 0,
+        };
+        for (letter, seat) in nodes.to_lowercase().chars().zip((1..).map(Seat)) {
+            match letter {
+                'v' => roster.members.push(member(seat, true, 0)),
+                's' => roster.members.push(member(seat, true, 2)),
+                'x' => roster.members.push(member(seat, true, 600)),
+                _ => roster.offers.push(seat),
+            }
+        }
+        for _ in 0..16 {
+            match roster.next_step() {
+                None => return roster.seats(|it| it.votes).iter().map(|it| it.node().0).collect(),
+                Some(Step::Enlist(seat)) => {
+                    roster.offers.retain(|offer| *offer != seat);
+                    roster.members.push(member(seat, false, 0));
+                }
+                Some(Step::Dismiss(seat)) => roster.members.retain(|it| it.seat != seat),
+                Some(Step::Elect(voters)) => {
+                    assert!(roster.would_have_quorum(&voters));
+                    roster.members.retain(|it| !it.votes || voters.contains(&it.seat));
+                    roster.members.iter_mut().for_each(|it| it.votes = voters.contains(&it.seat));
+                }
+            }
+        }
+        panic!("{nodes} never settles");
+    }
+
+    #[test]
+    fn a_drained_or_dead_monitor_goes_only_when_the_group_is_no_weaker_for_it() {
+        let cases: [(_, _, &[u32]); 13] = [
+            (3, "Vvvo", &[2, 3, 4]),
+            (3, "VVVooo", &[4, 5, 6]),
+            (3, "VVvo", &[1, 3, 4]),
+            (3, "Vvv", &[1, 2, 3]),
+            (3, "vvXO", &[1, 2]),
+            (3, "vvx", &[1, 2, 3]),
+            (3, "vvso", &[1, 2, 3]),
+            (3, "vvo", &[1, 2, 3]),
+            (1, "Vo", &[2]),
+            (1, "V", &[1]),
+            (5, "vvvxx", &[1, 2, 3]),
+            (5, "vvvxxoo", &[1, 2, 3, 6, 7]),
+            // Without the drained two, only one of three would answer.
+            (5, "VVvss", &[1, 2, 3, 4, 5]),
+        ];
+        for (wanted, nodes, voters) in cases {
+            assert_eq!(settle(wanted, nodes), voters, "{nodes}");
+        }
+    }
+}

@@ -232,6 +232,23 @@ fn old_monitors_that_cannot_reach_the_new_one_retire_when_a_node_that_knows_it_c
 }
 
 #[test]
+fn a_rebuilt_monitor_without_its_quorum_does_not_take_the_word_of_old_ones_that_it_is_replaced() {
+    sim::run(0, async |world| {
+        let cluster = with_spares(world.clone(), 2).await;
+        (1..=5).for_each(|n| world.crash(&cluster.host(n)));
+        rebuild(&cluster, 1).await.unwrap();
+        [1, 4, 5].into_iter().for_each(|n| cluster.start(n));
+        until_monitors(&cluster, &[1, 4, 5]).await;
+        [1, 4, 5].into_iter().for_each(|n| world.crash(&cluster.host(n)));
+        [2, 3].into_iter().for_each(|n| cluster.start(n));
+        world.sleep(3 * SECOND).await;
+        cluster.start(4);
+        world.sleep(10 * SECOND).await;
+        assert!(rebuild(&cluster, 4).await.is_ok(), "it has erased its store");
+    });
+}
+
+#[test]
 fn a_follower_that_is_cut_off_or_loses_its_connections_deposes_nobody() {
     for seed in sim::seeds(3) {
         sim::run(seed, async |world| {
