@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::header::{CONNECTION, DATE, SERVER};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
@@ -35,8 +36,25 @@ pub struct Gateway {
 }
 
 /// A share of the memory for bodies, which is given back when this is dropped.
-pub struct Room {
-    _permit: Option<OwnedSemaphorePermit>,
+pub struct Room(Option<Arc<OwnedSemaphorePermit>>);
+
+impl Room {
+    /// The same bytes, which keep the room taken until a slow client has read them.
+    pub fn lodge(&self, data: Bytes) -> Bytes {
+        struct Lodged {
+            data: Bytes,
+            _permit: Arc<OwnedSemaphorePermit>,
+        }
+        impl AsRef<[u8]> for Lodged {
+            fn as_ref(&self) -> &[u8] {
+                &self.data
+            }
+        }
+        match &self.0 {
+            Some(permit) => Bytes::from_owner(Lodged { data, _permit: permit.clone() }),
+            None => data,
+        }
+    }
 }
 
 impl Gateway {
@@ -101,12 +119,12 @@ impl Gateway {
     pub async fn room(&self, streams: u64, length: Option<u64>) -> Result<Room> {
         let bytes = length.unwrap_or(u64::MAX).min(STREAM_BYTES_MAX);
         if bytes <= SMALL_BODY_BYTES {
-            return Ok(Room { _permit: None });
+            return Ok(Room(None));
         }
         let bytes = (streams * bytes).min(self.limits.buffered_bytes_max.into()) as u32;
         let permit = self.memory.clone().acquire_many_owned(bytes);
         match self.host.timeout(MEMORY_WAIT_MAX, permit).await {
-            Ok(permit) => Ok(Room { _permit: Some(permit.expect("never closed")) }),
+            Ok(permit) => Ok(Room(Some(Arc::new(permit.expect("never closed"))))),
             Err(_) => Err(Code::SlowDown.because("too many large transfers are under way")),
         }
     }

@@ -33,13 +33,13 @@ impl Call<'_> {
         let room = self.gateway.room(1, Some(length)).await?;
         let mut reader = object.reader(range);
         // Until the head is sent, a failure can still be an error that the client understands.
-        let first = reader.next().await?.unwrap_or_default();
+        let first = room.lodge(reader.next().await?.unwrap_or_default());
         if first.len() as u64 == length {
             *response.body_mut() = Body::Whole(first);
             return Ok(response);
         }
         let rest = stream::try_unfold((reader, room), async |(mut reader, room)| {
-            Ok(reader.next().await?.map(|data| (data, (reader, room))))
+            Ok(reader.next().await?.map(|data| (room.lodge(data), (reader, room))))
         });
         let (resource, id) = (self.resource.to_owned(), self.id.to_owned());
         let rest = rest.inspect_err(move |error: &Error| error.log(&resource, &id));

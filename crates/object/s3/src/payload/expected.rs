@@ -5,15 +5,21 @@ use http::HeaderMap;
 use shoal_buckets::{ChecksumAlgorithm, Digests};
 
 use crate::checksum;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::request::Headers;
 
 pub struct Expected {
     /// In hexadecimal, as an ETag has it.
     md5: Option<String>,
     pub algorithm: Option<ChecksumAlgorithm>,
-    /// If it came in a header rather than a trailer.
-    checksum: Option<String>,
+    checksum: Claimed,
+}
+
+enum Claimed {
+    /// The client may still have chosen an algorithm, for the gateway to compute.
+    Nothing,
+    InHeader(String),
+    InTrailer,
 }
 
 impl Expected {
@@ -25,10 +31,14 @@ impl Expected {
                 .ok_or_else(|| Code::InvalidDigest.because("Content-MD5 is not an MD5 in base64"))
         };
         let md5 = headers.text("content-md5")?.map(parse).transpose()?;
-        let trailing =
-            |name: &str| checksum::named(name.get("x-amz-checksum-".len()..).unwrap_or(name));
+        let trailing = |name: &str| {
+            let name = name.to_ascii_lowercase();
+            let algorithm = name.strip_prefix("x-amz-checksum-").and_then(checksum::parse);
+            algorithm.ok_or_else(|| Error::not_built(format_args!("the trailer {name:?}")))
+        };
         let algorithm = headers.text("x-amz-trailer")?.map(trailing).transpose()?;
-        Ok(Self { md5, algorithm, checksum: None })
+        let checksum = algorithm.map_or(Claimed::Nothing, |_| Claimed::InTrailer);
+        Ok(Self { md5, algorithm, checksum })
     }
 
     pub fn new(headers: &HeaderMap) -> Result<Self> {
@@ -37,7 +47,7 @@ impl Expected {
             if expected.algorithm.replace(algorithm).is_some() {
                 return Err(checksum::more_than_one());
             }
-            expected.checksum = Some(value.into());
+            expected.checksum = Claimed::InHeader(value.into());
         }
         if let Some(name) = headers.text("x-amz-sdk-checksum-algorithm")? {
             let named = checksum::named(name)?;
@@ -46,11 +56,14 @@ impl Expected {
                 return Err(Code::InvalidRequest.because(why));
             }
         }
+        if let Some(name) = headers.text(checksum::ALGORITHM_HEADER)? {
+            expected.algorithm.get_or_insert(checksum::named(name)?);
+        }
         Ok(expected)
     }
 
     pub fn is_nothing(&self) -> bool {
-        self.md5.is_none() && self.algorithm.is_none()
+        self.md5.is_none() && matches!(self.checksum, Claimed::Nothing)
     }
 
     /// The algorithm to compute, if the client's choice is the only one.
@@ -62,7 +75,11 @@ impl Expected {
         if self.md5.as_ref().is_some_and(|md5| *md5 != digests.etag) {
             return Err(Code::BadDigest.because("the body does not match Content-MD5"));
         }
-        let Some(claimed) = self.checksum.as_deref().or(trailer) else { return Ok(()) };
+        let claimed = match &self.checksum {
+            Claimed::Nothing => return Ok(()),
+            Claimed::InHeader(value) => value,
+            Claimed::InTrailer => trailer.unwrap_or_default(),
+        };
         let computed = digests.checksum.as_ref().expect("a digester always computes one");
         if Some(computed.algorithm) != self.algorithm || checksum::text(computed, 0) != claimed {
             let name = checksum::name(computed.algorithm);

@@ -177,3 +177,16 @@ fn large_transfers_wait_for_memory_and_small_ones_pass() {
         rig.send(get("/box/large")).await.expect(200);
     });
 }
+
+#[test]
+fn an_answer_holds_its_memory_until_it_has_been_read() {
+    check_within(Limits { buffered_bytes_max: 4 << 20, ..Limits::default() }, async |rig| {
+        rig.store("/box/key", rig.noise(4 * MIB)).await;
+        let mut connection = rig.connect().await;
+        connection.write(&rig.wire(get("/box/key"))).await.unwrap();
+        let head = connection.head().await.unwrap();
+        rig.send(get("/box/key")).await.refused(503, "SlowDown");
+        connection.rest(head).await.unwrap();
+        rig.send(get("/box/key")).await.expect(200);
+    });
+}

@@ -190,6 +190,8 @@ fn many_keys_are_deleted_at_once_and_each_is_reported() {
             <Object><Key>guarded</Key><ETag>other</ETag></Object></Delete>";
         let request = post("/box?delete").form(Form::Unsigned).body(list);
         rig.send(request.clone()).await.refused(400, "InvalidRequest");
+        let no_value = request.clone().header("x-amz-sdk-checksum-algorithm", "CRC32");
+        rig.send(no_value).await.refused(400, "InvalidRequest");
         let with_crc = |of: &str| {
             request.clone().header("x-amz-checksum-crc32", checksum("crc32", of.as_bytes()))
         };
