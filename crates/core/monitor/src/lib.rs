@@ -6,6 +6,8 @@
 mod client;
 mod error;
 mod failure;
+mod inquiry;
+mod operation;
 mod protocol;
 mod raft;
 mod report;
@@ -17,13 +19,15 @@ mod token;
 pub use client::{Joined, MapWatch, Monitors};
 pub use error::{Attempts, Error, MonitorError};
 pub use failure::{Incarnation, Lookout, Testimony};
+pub use inquiry::{PgCondition, PgDetail, PgFilter, PgOsd, PgPage, PgStatus, Verdict};
+pub use operation::{Force, Removal, Setting, Switch};
 pub use report::{GroupReport, OsdReport, PgState, REPORT_INTERVAL};
 pub use server::{ADMIN, FOUNDER, Monitor, Rebuilt};
 pub use spec::{
     Founding, MonitorCount, NodeSpec, OsdBoot, OsdSpec, PoolChange, PoolSpec, Proposal,
 };
 pub use status::{
-    Health, HealthMessage, Liveness, MonitorRole, MonitorStatus, OsdStatus, PgCounts, PoolStatus,
-    Status,
+    Casualty, Health, HealthMessage, Liveness, MonitorRole, MonitorStatus, OsdStatus, PgCounts,
+    PolicyStatus, PoolStatus, Recovery, ScrubStatus, Status,
 };
 pub use token::{JoinToken, TokenError};

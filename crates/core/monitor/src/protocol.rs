@@ -7,6 +7,7 @@ use shoal_placement::{
     Candidacy, Node, PgIdV1, Position, Term, Uuid, decode_members, encode_members,
 };
 
+use crate::operation::Operate;
 use crate::{Error, NodeSpec, OsdBoot, OsdSpec, PoolSpec, Proposal};
 
 pub mod kind {
@@ -23,6 +24,8 @@ pub mod kind {
     pub const STATUS: u16 = 5;
     /// Seconds of life as a `u64` message, then the token in a `String` message.
     pub const JOIN_TOKEN: u16 = 6;
+    /// An [`Inquiry`](crate::inquiry::Inquiry), then its answer, each JSON in a `String` message.
+    pub const INQUIRY: u16 = 7;
     /// [`TestimonyV1`](crate::failure::TestimonyV1), then nothing.
     pub const TESTIFY: u16 = 30;
     /// A new seat as a `u64` message, then whether the group has it as a `bool` message.
@@ -48,7 +51,7 @@ pub struct Request {
     /// Sixteen random bytes, the same in every retry.
     #[prost(bytes, tag = "1")]
     pub id: Vec<u8>,
-    #[prost(oneof = "Command", tags = "2, 4, 5, 6, 7, 8, 20, 21, 22")]
+    #[prost(oneof = "Command", tags = "2, 4, 5, 6, 7, 8, 20, 21, 22, 23")]
     pub command: Option<Command>,
 }
 
@@ -72,6 +75,8 @@ pub enum Command {
     Fence(FenceClient),
     #[prost(message, tag = "22")]
     Scrub(()),
+    #[prost(message, tag = "23")]
+    Operate(Operate),
 }
 
 #[derive(Clone, Message)]
@@ -125,6 +130,9 @@ pub struct RegisterOsd {
     pub class: u32,
     #[prost(uint64, tag = "3")]
     pub capacity_bytes: u64,
+    /// An OSD of the same node, whose disk has been emptied.
+    #[prost(uint32, optional, tag = "4")]
+    pub replaces: Option<u32>,
 }
 
 #[derive(Clone, Message)]
@@ -175,7 +183,7 @@ pub struct Outcome {
     /// The first epoch that shows the command's effect.
     #[prost(uint64, tag = "1")]
     pub epoch: u64,
-    /// The id of the node, OSD or pool that was made.
+    /// The id of the node, OSD or pool that was made, or how many groups a removal emptied.
     #[prost(uint32, tag = "2")]
     pub value: u32,
     /// After a join: the node's credential.
@@ -259,6 +267,7 @@ impl From<&OsdSpec> for RegisterOsd {
             uuid: osd.uuid.0.into(),
             class: osd.class as u32,
             capacity_bytes: osd.capacity_bytes,
+            replaces: None,
         }
     }
 }

@@ -4,7 +4,9 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
-use shoal_placement::{DeviceClass, Epoch, FailureDomain, Layout, NodeId, OsdId, PoolId};
+use shoal_placement::{
+    DeviceClass, Epoch, FailureDomain, Layout, NodeId, OsdId, PgId, PoolId, Standing,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
@@ -18,14 +20,79 @@ pub struct Status {
     pub osds: Vec<OsdStatus>,
     pub pgs: PgCounts,
     pub pools: Vec<PoolStatus>,
+    /// Both leave out OSDs that are down and out.
     pub raw_used_bytes: u64,
     pub raw_total_bytes: u64,
+    pub recovery: Recovery,
+    pub scrub: ScrubStatus,
+    /// Objects with no good copy of some bytes. At most [`Casualty::LISTED_MAX`].
+    pub lost: Vec<Casualty>,
+    /// Copies that cannot be repaired in place. At most [`Casualty::LISTED_MAX`].
+    pub damaged: Vec<Casualty>,
+    pub policy: PolicyStatus,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// In groups that lack a member.
+    pub degraded_objects: u64,
+    /// Of the copies that are lacking.
+    pub degraded_bytes: u64,
+    /// In groups of which a member is to be relieved.
+    pub misplaced_objects: u64,
+    /// Of the copies that are to move.
+    pub misplaced_bytes: u64,
+    /// The most that is still to be copied to OSDs that run. One that returns needs far less.
+    pub remaining_bytes: u64,
+    /// Over the last ten seconds.
+    pub bytes_per_s: u64,
+    /// Since recovery began, or the leader did. `None` if no OSD is being filled.
+    pub progress_permille: Option<u16>,
+    /// `None` if no OSD is being filled, or nothing has moved lately.
+    pub seconds_left: Option<u64>,
+    /// Repaired by scrubs and reads, since each OSD booted.
+    pub repaired_objects: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScrubStatus {
+    /// The epoch of the last request; zero if there has been none.
+    pub requested: Epoch,
+    /// The groups not known to have been scrubbed whole since then. It is done at zero.
+    pub pending_pgs: u64,
+    /// Those of them that do not serve, and so cannot be scrubbed now.
+    pub stalled_pgs: u64,
+    /// The groups whose last scrub is more than two intervals and a day ago.
+    pub overdue_pgs: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Casualty {
+    pub pool: String,
+    pub pg: PgId,
+    pub object: String,
+    /// Which copy is damaged. `None` if the object is lost.
+    pub osd: Option<OsdId>,
+}
+
+impl Casualty {
+    pub const LISTED_MAX: usize = 256;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    pub out_after_s: u64,
+    pub scrub_interval_s: u64,
+    pub noout: bool,
+    /// Hosts.
+    pub maintenance: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
-    /// Every placement group is active in its current term, by fresh word from every member.
+    /// Every placement group has all its members, is active by fresh word from each, and has
+    /// nothing lost or damaged. A message of this severity only informs.
     Ok,
     Warn,
     /// Some data cannot be read or written.
@@ -72,6 +139,7 @@ pub struct OsdStatus {
     pub liveness: Liveness,
     #[serde(rename = "in")]
     pub is_in: bool,
+    pub standing: Standing,
     /// As last reported; its capacity before that.
     pub total_bytes: u64,
     /// As last reported; zero before that.
@@ -79,6 +147,10 @@ pub struct OsdStatus {
     pub full: bool,
     /// How many placement groups it is a member of.
     pub pgs: u64,
+    /// How many it is the primary of.
+    pub primary_pgs: u64,
+    /// How many it is a target of.
+    pub target_pgs: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,9 +170,17 @@ pub struct PgCounts {
     /// A member has yet to report.
     pub unknown: u64,
     pub peering: u64,
-    /// A member is down, or out of another's reach.
+    /// It has too few members, or one is down or out of another's reach.
     pub waiting: u64,
     pub halted: u64,
+    /// Active, whole, unharmed and where it should be. From here on, the counts overlap the above.
+    pub clean: u64,
+    /// It has fewer running members than its layout.
+    pub degraded: u64,
+    /// A member is to be relieved by another OSD.
+    pub misplaced: u64,
+    /// A learner is being filled.
+    pub recovering: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

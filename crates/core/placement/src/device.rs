@@ -21,6 +21,8 @@ pub struct Node {
 pub enum Candidacy {
     Candidate,
     Never,
+    /// A candidate that has been drained, and is not one until an OSD of its own is marked in.
+    Drained,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

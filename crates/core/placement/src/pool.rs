@@ -55,6 +55,14 @@ impl Pool {
         (0..self.groups.count()).map(|index| self.pg(index))
     }
 
+    /// Those of its placement groups whose ids come after `pg`, which may be of any pool.
+    pub fn pgs_after(&self, pg: Option<PgId>) -> impl Iterator<Item = (PgId, &PgRecord)> {
+        let first =
+            pg.filter(|pg| pg.pool == self.id).map_or(0, |pg| self.groups.index_of(pg.start));
+        let end = if pg.is_some_and(|pg| pg.pool > self.id) { 0 } else { self.groups.count() };
+        (first..end).map(|index| self.pg(index)).skip_while(move |(id, _)| Some(*id) <= pg)
+    }
+
     fn pg(&self, index: usize) -> (PgId, &PgRecord) {
         let (start, depth) = self.groups.range(index);
         let id = PgId { pool: self.id, generation: self.generation, start, depth };

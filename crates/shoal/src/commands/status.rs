@@ -44,7 +44,7 @@ fn describe(status: &Status) -> String {
 }
 
 fn groups(pgs: PgCounts) -> String {
-    let PgCounts { total, active, unknown, peering, waiting, halted } = pgs;
+    let PgCounts { total, active, unknown, peering, waiting, halted, .. } = pgs;
     let others =
         [(peering, "peering"), (waiting, "waiting"), (halted, "halted"), (unknown, "unknown")];
     let others = others.iter().filter(|(count, _)| *count > 0);

@@ -1,6 +1,7 @@
 //! The monitors as their callers see them: one method for each request.
 
 mod liveness;
+mod operations;
 mod seeker;
 mod watch;
 
@@ -15,7 +16,8 @@ use shoal_wire::{Credential, Endpoint};
 use self::seeker::Seeker;
 pub use self::watch::MapWatch;
 use crate::protocol::{
-    BootOsds, Command, FenceClient, Outcome, PROPOSALS_MAX, Propose, Request, SetPool, kind,
+    BootOsds, Command, FenceClient, Outcome, PROPOSALS_MAX, Propose, RegisterOsd, Request, SetPool,
+    kind,
 };
 use crate::report::ReportsV1;
 use crate::{
@@ -79,6 +81,14 @@ impl Monitors {
         Ok(OsdId(self.command(Command::RegisterOsd(osd.into())).await?.value))
     }
 
+    /// As [`register_osd`](Self::register_osd), in the place of an OSD of the calling node whose
+    /// directory has been emptied. The new one inherits its targets. The old one goes down and
+    /// out, and is removed once no record names it.
+    pub async fn replace_osd(&self, osd: &OsdSpec, replaces: OsdId) -> Result<OsdId, Error> {
+        let register = RegisterOsd { replaces: Some(replaces.0), ..osd.into() };
+        Ok(OsdId(self.command(Command::RegisterOsd(register)).await?.value))
+    }
+
     /// Marks OSDs of the calling node up, and raises the term of all their placement groups to
     /// the epoch that is returned.
     pub async fn boot_osds(&self, osds: &[OsdBoot]) -> Result<Epoch, Error> {
@@ -115,7 +125,7 @@ impl Monitors {
     }
 
     /// Creates a pool, or finds one that is just as asked, and gives an epoch whose map has it.
-    /// For the admin.
+    /// Up to three copies may be asked for before there are failure domains enough. For the admin.
     pub async fn create_pool(&self, pool: &PoolSpec) -> Result<(PoolId, Epoch), Error> {
         let outcome = self.command(Command::CreatePool(pool.into())).await?;
         Ok((PoolId(outcome.value), Epoch(outcome.epoch)))

@@ -10,7 +10,7 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use prost::Message;
-use shoal_placement::{ClusterMap, Delta, Uuid};
+use shoal_placement::{ClusterMap, Delta, OsdId, Uuid};
 
 use super::store::{damaged, seal, unseal};
 
@@ -107,6 +107,11 @@ impl State {
             counters: Counters::default(),
             receipts: VecDeque::new(),
         }
+    }
+
+    /// Ids are never reused, so one that was given out and is not in the map has been removed.
+    pub fn was_removed(&self, osd: OsdId) -> bool {
+        (1..=self.counters.osd).contains(&osd.0) && self.map.osd(osd).is_none()
     }
 
     pub fn receipt(&self, request: &[u8]) -> Option<&Receipt> {

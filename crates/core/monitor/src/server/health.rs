@@ -2,21 +2,32 @@
 
 use std::cmp::Reverse;
 
+use shoal_placement::{ClusterMap, Crush, Standing};
+
+use super::deadlines::is_outage;
 use super::survey::Causes;
-use crate::{Health, HealthMessage, Liveness, MonitorRole, OsdStatus, Status};
+use super::wording::{list, osd_list, quoted, size, span};
+use crate::{Casualty, Health, HealthMessage, Liveness, MonitorRole, OsdStatus, Status};
 
 const NEARLY_FULL_PERCENT: u128 = 85;
-/// A message names this many, and counts the rest.
-const NAMES_MAX: usize = 8;
+const MAKE_ROOM: &str = "delete data, or add a disk with `shoal osd add`";
 
 #[derive(Default)]
 struct Messages(Vec<HealthMessage>);
 
-/// The worst first. There is one whenever any placement group is not active.
-pub fn messages(status: &Status, causes: &Causes, monitors_wanted: usize) -> Vec<HealthMessage> {
+/// The worst first. There is one whenever any placement group is not active, whole and unharmed.
+pub fn messages(
+    status: &Status,
+    map: &ClusterMap,
+    causes: &Causes,
+    monitors_wanted: usize,
+) -> Vec<HealthMessage> {
     let mut messages = Messages::default();
+    messages.harm(status, causes);
     messages.placement_groups(status, causes);
+    messages.recovery(status, causes);
     messages.osds(status);
+    messages.placement(status, map, causes);
     messages.monitors(status, monitors_wanted);
     messages.0.sort_by_key(|message| Reverse(message.severity));
     messages.0
@@ -41,10 +52,16 @@ impl Messages {
             self.add(Health::Error, "pg_halted", summary, remedy);
         }
         if pgs.waiting > 0 {
-            let summary = format!("{} cannot serve until all members answer", share(pgs.waiting));
+            let summary = format!("{} cannot serve until more members answer", share(pgs.waiting));
             let remedy = match list(causes.unreachable.iter().map(|osd| format!("osd.{osd}"))) {
                 Some(osds) => format!("check the network between the other OSDs and {osds}"),
-                None => "bring back the OSDs that are down".into(),
+                None if causes.absent.is_empty() => {
+                    "wait for recovery, or add hosts until each pool has its min_size".into()
+                }
+                None => format!(
+                    "bring back {}; `shoal osd remove` gives up one that is gone for good",
+                    osd_list(causes.absent.iter().copied())
+                ),
             };
             self.add(Health::Error, "pg_waiting", summary, remedy);
         }
@@ -63,6 +80,131 @@ impl Messages {
         }
     }
 
+    fn harm(&mut self, status: &Status, causes: &Causes) {
+        let name = |it: &Casualty| {
+            let copy = it.osd.map(|osd| format!(" on osd.{osd}")).unwrap_or_default();
+            format!("{} in pool {}{copy}", quoted(&it.object), it.pool)
+        };
+        if let Some(names) = list(status.lost.iter().map(name)) {
+            let summary = format!(
+                "objects with no good copy of some bytes, at least {}: {names}",
+                causes.lost
+            );
+            let remedy = "restore them from a backup, or delete them; `shoal pg ls` shows the groups that are `lost`";
+            self.add(Health::Error, "objects_lost", summary, remedy);
+        }
+        if let Some(names) = list(status.damaged.iter().map(name)) {
+            let summary = format!(
+                "copies that cannot be repaired in place, at least {}: {names}",
+                causes.damaged
+            );
+            let remedy = "run `shoal osd drain` on that OSD, and replace its disk";
+            self.add(Health::Warn, "copies_damaged", summary, remedy);
+        }
+        if status.scrub.overdue_pgs > 0 {
+            let summary = format!(
+                "{} placement groups are long overdue for a scrub",
+                status.scrub.overdue_pgs
+            );
+            self.add(Health::Warn, "scrub_overdue", summary, "run `shoal scrub`");
+        }
+    }
+
+    fn recovery(&mut self, status: &Status, causes: &Causes) {
+        let Status { pgs, recovery, .. } = status;
+        let wait = match (recovery.progress_permille, recovery.seconds_left) {
+            (Some(_), Some(left)) => {
+                Some(format!("wait about {}, while data is copied", span(left)))
+            }
+            (Some(_), None) => {
+                Some("wait while data is copied; `shoal status` shows how far".into())
+            }
+            (None, _) => None,
+        };
+        if pgs.degraded > 0 {
+            let summary = format!(
+                "{} of {} placement groups degraded: {} objects lack {} of copies",
+                pgs.degraded,
+                pgs.total,
+                recovery.degraded_objects,
+                size(recovery.degraded_bytes)
+            );
+            let is_awaited = |osd: &OsdStatus| osd.liveness == Liveness::Down && osd.is_in;
+            let remedy =
+                wait.clone().unwrap_or_else(|| {
+                    match status.osds.iter().any(is_awaited) {
+                true => "bring back the OSDs that are down, or have their data rebuilt elsewhere \
+                         now with `shoal osd out`",
+                false => "add a host with `shoal node join`, or a disk with `shoal osd add`",
+            }.into()
+                });
+            self.add(Health::Warn, "pg_degraded", summary, remedy);
+        }
+        if pgs.misplaced > 0 {
+            let summary = format!(
+                "{} of {} placement groups misplaced: {} objects have {} to move",
+                pgs.misplaced,
+                pgs.total,
+                recovery.misplaced_objects,
+                size(recovery.misplaced_bytes)
+            );
+            let remedy = wait.unwrap_or_else(|| "bring back the OSDs that are down".into());
+            self.add(Health::Ok, "pg_misplaced", summary, remedy);
+        }
+        if let (blocked, first) = &causes.blocked
+            && blocked.count > 0
+        {
+            let summary = format!("recovery cannot go on in {blocked}: {first}");
+            let remedy = format!("`shoal pg query` shows its OSDs; if one is full, {MAKE_ROOM}");
+            self.add(Health::Warn, "recovery_blocked", summary, remedy);
+        }
+    }
+
+    /// What keeps data from being put where it should be.
+    fn placement(&mut self, status: &Status, map: &ClusterMap, causes: &Causes) {
+        let suspects =
+            status.pools.iter().filter(|it| it.pgs.degraded > 0 || !causes.stranded.is_empty());
+        let mut short = suspects
+            .filter_map(|pool| map.pool(pool.id))
+            .filter_map(|pool| Some((&pool.name, Crush::new(map, pool.layout, pool.rule).err()?)));
+        if let Some((first, error)) = short.next() {
+            let pools = list([first].into_iter().chain(short.map(|it| it.0)).cloned());
+            let summary = format!(
+                "cannot place every copy of the pools {}; in {first}, {error}",
+                pools.unwrap_or_default()
+            );
+            let remedy = "use `shoal node join`, `shoal osd add` or `shoal osd in`";
+            self.add(Health::Warn, "pool_short", summary, remedy);
+        }
+        if !causes.stranded.is_empty() {
+            let summary = format!(
+                "nowhere to move the data of {}",
+                osd_list(causes.stranded.iter().copied())
+            );
+            let remedy =
+                "add a disk with `shoal osd add`, make room on the others, or run `shoal osd in`";
+            self.add(Health::Warn, "osd_stranded", summary, remedy);
+        }
+        if is_outage(map) {
+            let summary = "over a third of the OSDs are down, so none goes out by itself";
+            let remedy = "check the network and the power; run `shoal osd out` on those that are gone for good";
+            self.add(Health::Warn, "outage", summary.into(), remedy);
+        }
+        if status.policy.noout {
+            let summary = "noout is set, so the data of a failed OSD is not rebuilt";
+            self.add(
+                Health::Warn,
+                "noout",
+                summary.into(),
+                "run `shoal osd unset noout` when done",
+            );
+        }
+        if let Some(hosts) = list(status.policy.maintenance.iter().cloned()) {
+            let remedy = "run `shoal node maintenance off HOST` when done";
+            self.add(Health::Warn, "maintenance", format!("in maintenance: {hosts}"), remedy);
+        }
+    }
+
     fn osds(&mut self, status: &Status) {
         let those = |test: fn(&OsdStatus) -> bool| {
             let osds = status.osds.iter().filter(|osd| test(osd));
@@ -76,9 +218,17 @@ impl Messages {
                 "join a node that has disks",
             );
         }
-        if let Some(osds) = those(|osd| osd.liveness == Liveness::Down) {
+        if let Some(osds) = those(|osd| osd.liveness == Liveness::Down && osd.is_in) {
             let remedy = "start the node with `shoal node run`; if it runs, check its log, disks and network";
             self.add(Health::Warn, "osd_down", format!("down: {osds}"), remedy);
+        }
+        let is_gone = |osd: &OsdStatus| {
+            osd.liveness == Liveness::Down
+                && matches!(osd.standing, Standing::Out | Standing::TimedOut)
+        };
+        if let Some(osds) = those(is_gone) {
+            let remedy = "start its node, or forget it with `shoal osd remove`";
+            self.add(Health::Ok, "osd_out", format!("down and out: {osds}"), remedy);
         }
         if let Some(osds) = those(|osd| osd.liveness == Liveness::Unknown) {
             self.add(
@@ -88,22 +238,23 @@ impl Messages {
                 "wait a few seconds",
             );
         }
-        if let Some(osds) = those(|osd| osd.full) {
+        if let Some(osds) = those(|osd| osd.full && osd.liveness != Liveness::Down) {
             self.add(
                 Health::Error,
                 "osd_full",
                 format!("full, and refusing new data: {osds}"),
-                "delete data",
+                MAKE_ROOM,
             );
         }
         let nearly_full = |osd: &OsdStatus| {
             !osd.full
+                && osd.liveness != Liveness::Down
                 && u128::from(osd.used_bytes) * 100
                     > u128::from(osd.total_bytes) * NEARLY_FULL_PERCENT
         };
         if let Some(osds) = those(nearly_full) {
             let summary = format!("over {NEARLY_FULL_PERCENT}% full: {osds}");
-            self.add(Health::Warn, "osd_nearly_full", summary, "delete data before it fills");
+            self.add(Health::Warn, "osd_nearly_full", summary, MAKE_ROOM);
         }
     }
 
@@ -137,15 +288,5 @@ impl Messages {
             };
             self.add(Health::Warn, "monitors_few", summary, remedy);
         }
-    }
-}
-
-/// `None` if there are no names.
-fn list(mut names: impl Iterator<Item = String>) -> Option<String> {
-    let shown: Vec<String> = names.by_ref().take(NAMES_MAX).collect();
-    match names.count() {
-        _ if shown.is_empty() => None,
-        0 => Some(shown.join(", ")),
-        rest => Some(format!("{} and {rest} more", shown.join(", "))),
     }
 }

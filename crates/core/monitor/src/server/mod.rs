@@ -1,15 +1,21 @@
 //! A monitor's life: founding a cluster, being called up, serving, and stopping.
 
+mod answers;
+mod assessment;
 mod census;
+mod deadlines;
 mod health;
 mod judge;
+mod meter;
 mod plan;
 mod rebuild;
 mod recruit;
 mod roster;
 mod service;
 mod standby;
+mod steer;
 mod survey;
+mod wording;
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -158,6 +164,7 @@ impl Monitor {
                 never = serving => match never {},
                 never = raft::succession::run(&endpoint, &server.raft, &server.contact) => match never {},
                 never = judge::run(&server) => match never {},
+                never = steer::run(&server) => match never {},
                 never = recruit::run(&server) => match never {},
             }
             let _ = server.raft.shutdown().await;

@@ -1,6 +1,8 @@
 //! Works out what a command does to the state, or why it is refused. No I/O.
 
+mod operations;
 mod records;
+mod removal;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -8,11 +10,13 @@ use std::net::SocketAddr;
 use shoal_io::Address;
 use shoal_placement::{
     Candidacy, Change, ClusterMap, Crush, Delta, DeviceClass, FailureDomain, Generation, Layout,
-    Node, NodeId, Osd, OsdAddress, OsdId, Pool, PoolId, Rule, Term,
+    Node, NodeId, Osd, OsdAddress, OsdId, PGS_MAX, Pool, PoolId, Rule, Standing, Term,
 };
 use shoal_wire::Identity;
 
+pub use self::operations::find_osds;
 pub use self::records::mark_down;
+use super::census::Census;
 use crate::protocol::Refusal::{self, Conflict, Denied, Invalid, NotFound};
 use crate::protocol::{BootOsds, Command, CreatePool, Join, RegisterOsd, SetPool, uuid};
 use crate::raft::{Counters, Receipt, State, Update};
@@ -22,7 +26,10 @@ use crate::{ADMIN, Error, FOUNDER, NodeSpec};
 const NODES_MAX: usize = 4096;
 const OSDS_MAX: usize = 32_768;
 const POOLS_MAX: usize = 1024;
-const PGS_MAX: usize = 1 << 19;
+
+/// A pool this wide may be created before its hosts have joined. A wider one that the cluster
+/// cannot place is more likely a slip.
+const EARLY_WIDTH_MAX: usize = 3;
 
 const POOL_NAME_BYTES_MAX: usize = 64;
 const HOST_NAME_BYTES_MAX: usize = 253;
@@ -56,17 +63,20 @@ pub fn authorise(caller: &Identity, command: &Command) -> Result<(), Refusal> {
         Command::Fence(_) if *caller != Identity::Joiner => Ok(()),
         Command::Fence(_) => Err(Denied("a join token is good only for joining".into())),
         Command::Scrub(()) => require_admin(caller, "start a scrub"),
+        Command::Operate(_) => require_admin(caller, "change OSDs, nodes or settings"),
     }
 }
 
 /// The update that carries out an authorised command.
 pub fn update(
     state: &State,
+    census: &Census,
     caller: &Identity,
     request: &[u8],
     command: &Command,
 ) -> Result<Update, Refusal> {
-    let mut plan = Plan { state, map: &state.map, counters: state.counters, changes: Vec::new() };
+    let mut plan =
+        Plan { state, census, map: &state.map, counters: state.counters, changes: Vec::new() };
     let node = || {
         let node = require_node(caller, "do this")?;
         state
@@ -83,6 +93,7 @@ pub fn update(
         Command::RemovePool(pool) => plan.remove_pool(PoolId(*pool)).map(|()| 0)?,
         Command::Propose(propose) => plan.propose(node()?, propose).map(|()| 0)?,
         Command::Fence(fence) => plan.fence(fence).map(|()| 0)?,
+        Command::Operate(request) => plan.operate(request)?,
         Command::Scrub(()) => {
             plan.changes.push(Change::SetScrubRequested(state.map.next_epoch()));
             0
@@ -118,7 +129,13 @@ pub fn found(state: &mut State, node: &NodeSpec) -> Result<(), Error> {
         return Err(Error::Invalid("the first node of a cluster must run a monitor".into()));
     }
     let verdict = |refusal: Refusal| refusal.verdict().expect("plans give only verdicts");
-    let join = update(state, &Identity::Node(FOUNDER.0), &[], &Command::Join(node.into()));
+    let join = update(
+        state,
+        &Census::default(),
+        &Identity::Node(FOUNDER.0),
+        &[],
+        &Command::Join(node.into()),
+    );
     state.apply(join.map_err(verdict)?).expect("the update was checked against this state");
     let monitors = enact(state, vec![Change::SetMonitors([FOUNDER].into())]);
     state.apply(monitors.map_err(verdict)?).expect("the update was checked against this state");
@@ -127,6 +144,7 @@ pub fn found(state: &mut State, node: &NodeSpec) -> Result<(), Error> {
 
 struct Plan<'a> {
     state: &'a State,
+    census: &'a Census,
     map: &'a ClusterMap,
     counters: Counters,
     changes: Vec<Change>,
@@ -157,7 +175,8 @@ impl Plan<'_> {
             address: join.address.parse().map_err(|_| Refusal::malformed("address"))?,
             candidacy: if join.monitor_candidate { Candidacy::Candidate } else { Candidacy::Never },
         };
-        if known == Some(&node) {
+        let drained = Node { candidacy: Candidacy::Drained, ..node.clone() };
+        if known == Some(&node) || known == Some(&drained) {
             return Ok(id);
         }
         if self.map.is_monitor(id) || self.map.osds().any(|osd| osd.node == id) {
@@ -194,6 +213,9 @@ impl Plan<'_> {
             class,
             register.capacity_bytes,
         )));
+        if let Some(old) = register.replaces {
+            self.replace_osd(node, OsdId(old), id)?;
+        }
         Ok(id)
     }
 
@@ -202,6 +224,12 @@ impl Plan<'_> {
         let mut seen = BTreeSet::new();
         for boot in &request.boots {
             let id = OsdId(boot.osd);
+            if self.state.was_removed(id) {
+                return Err(NotFound(format!(
+                    "osd.{id} has been removed from the cluster: take its disk out of this node, \
+                     or empty it and add it with `shoal osd add`"
+                )));
+            }
             let osd = self
                 .map
                 .osd(id)
@@ -223,6 +251,10 @@ impl Plan<'_> {
                 boot.address.parse().map_err(|_| Refusal::malformed("address"))?;
             check_reachable(socket)?;
             boots.push((id, OsdAddress { socket, lane }));
+            if osd.standing == Standing::TimedOut {
+                tracing::trace!(target: "rare", "timed-out osd comes in");
+                self.changes.push(Change::SetOsd(Osd { standing: Standing::In, ..osd.clone() }));
+            }
         }
         if !boots.is_empty() {
             self.changes.push(Change::BootOsds(boots));
@@ -253,7 +285,8 @@ impl Plan<'_> {
                 pool.name, pool.layout, pool.min_size, pool.rule.failure_domain,
             )));
         }
-        let crush = Crush::new(self.map, layout, rule)
+        let crush = if layout.width() <= EARLY_WIDTH_MAX { Crush::partial } else { Crush::new };
+        let crush = crush(self.map, layout, rule)
             .map_err(|error| Conflict(format!("cannot create pool {:?}: {error}", create.name)))?;
         let id =
             PoolId(next_id(&mut self.counters.pool, self.map.pools().len(), POOLS_MAX, "pools")?);
@@ -303,7 +336,7 @@ impl Plan<'_> {
     }
 }
 
-fn no_pool(pool: PoolId) -> Refusal {
+pub fn no_pool(pool: PoolId) -> Refusal {
     NotFound(format!("there is no pool {pool}: `shoal pool ls` lists those there are"))
 }
 

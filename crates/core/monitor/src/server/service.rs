@@ -1,6 +1,6 @@
 //! Accepts connections, and answers clients' requests and other monitors'.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,10 +13,11 @@ use shoal_io::{Host, Task};
 use shoal_placement::{Change, Epoch, OsdId};
 use shoal_wire::{Authority, Connection, Endpoint, Identity, Message, Service, Validity};
 
+use super::assessment::Assessor;
 use super::census::{Census, Channel};
 use super::judge::{self, Judge};
 use super::recruit::{self, Offers};
-use super::{plan, survey};
+use super::{answers, plan, survey};
 use crate::JoinToken;
 use crate::failure::TestimonyV1;
 use crate::protocol::{
@@ -47,6 +48,8 @@ pub struct Server {
     /// Commands are worked out one at a time, each against the state that the last one left.
     planning: tokio::sync::Mutex<()>,
     census: RefCell<Census>,
+    /// A report has said something that steering goes by.
+    pub news: tokio::sync::Notify,
 }
 
 enum Step {
@@ -73,11 +76,19 @@ impl Server {
             recovered: Cell::new(false),
             planning: tokio::sync::Mutex::new(()),
             census: RefCell::default(),
+            news: tokio::sync::Notify::new(),
         }
     }
 
     pub fn metrics(&self) -> Metrics {
         self.raft.metrics().borrow_watched().clone()
+    }
+
+    /// What OSDs have reported in this Raft term. Not to be held across an `await`.
+    pub fn census(&self) -> RefMut<'_, Census> {
+        let mut census = self.census.borrow_mut();
+        census.begin_term(self.raft.metrics().borrow_watched().current_term, self.host.now());
+        census
     }
 
     pub fn is_recent(&self, moment: Moment) -> bool {
@@ -157,11 +168,15 @@ impl Server {
             }
             kind::STATUS => {
                 self.catch_up().await?;
-                let metrics = self.metrics();
-                let mut census = self.census.borrow_mut();
-                census.begin_term(metrics.current_term, self.host.now());
-                let status = survey::status(self, &metrics, &census);
+                let status = survey::status(self, &self.metrics(), &self.census());
                 Message::new(kind, id, &serde_json::to_string(&status).expect("plain data"))
+            }
+            kind::INQUIRY => {
+                let question: String = decode(request)?;
+                self.catch_up().await?;
+                let (state, census) = (self.machine.state(), self.census());
+                let cluster = Assessor::new(&state.map, &census, self.host.now());
+                Message::new(kind, id, &answers::answer(&cluster, &question)?)
             }
             kind::JOIN_TOKEN => {
                 let lifetime = Duration::from_secs(decode(request)?);
@@ -222,7 +237,7 @@ impl Server {
     ) -> Result<Receipt, Refusal> {
         self.commit(|state| match state.receipt(key) {
             Some(receipt) => Ok(Step::Answer(receipt.clone())),
-            None => plan::update(state, caller, key, command).map(Step::from),
+            None => plan::update(state, &self.census(), caller, key, command).map(Step::from),
         })
         .await
     }
@@ -312,13 +327,15 @@ impl Server {
         reports: ReportsV1,
     ) -> Result<(), Refusal> {
         let node = plan::require_node(caller, "report on OSDs")?;
-        let reports = reports.parse().ok_or_else(|| Refusal::malformed("report"))?;
+        let mut reports = reports.parse().ok_or_else(|| Refusal::malformed("report"))?;
         let metrics = self.metrics();
         if metrics.state != ServerState::Leader {
             return Err(self.elsewhere());
         }
         self.check_in_touch()?;
         let map = self.machine.state().map.clone();
+        // One that is still running after its removal must not silence the node's others.
+        reports.retain(|report| !self.machine.state().was_removed(report.osd));
         for report in &reports {
             // A leader that has only just been elected may not have applied the OSD's entry yet.
             let unknown =
@@ -326,9 +343,11 @@ impl Server {
             let (node, osd) = map.node(node).zip(map.osd(report.osd)).ok_or_else(unknown)?;
             plan::check_owner(node, osd)?;
         }
-        let mut census = self.census.borrow_mut();
-        census.begin_term(metrics.current_term, self.host.now());
-        reports.into_iter().for_each(|report| census.record(report, channel, self.host.now()));
+        let mut census = self.census();
+        reports.into_iter().for_each(|it| census.record(&map, it, channel, self.host.now()));
+        if census.take_news() {
+            self.news.notify_one();
+        }
         Ok(())
     }
 

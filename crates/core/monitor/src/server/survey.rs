@@ -1,62 +1,88 @@
 //! Counts the cluster's state from the map and the OSDs' reports.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, UNIX_EPOCH};
 
-use shoal_placement::{ClusterMap, OsdId, PgId, PgRecord, Pool};
+use shoal_placement::{ClusterMap, OsdId, PgId, Pool};
 
+use super::assessment::{Assessment, Assessor};
 use super::census::Census;
 use super::service::Server;
+use super::wording::Tally;
 use super::{health, recruit};
 use crate::raft::Metrics;
-use crate::{Health, Liveness, MonitorStatus, OsdStatus, PgCounts, PgState, PoolStatus, Status};
+use crate::{
+    Casualty, Health, Liveness, MonitorStatus, OsdStatus, PgCondition, PgCounts, PgState,
+    PolicyStatus, PoolStatus, Recovery, ScrubStatus, Status,
+};
+
+/// Beyond two intervals, so that a short interval does not raise a warning by itself.
+const SCRUB_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// What lies behind the counts of placement groups.
 #[derive(Default)]
 pub struct Causes {
+    /// Members that are down.
+    pub absent: BTreeSet<OsdId>,
     /// OSDs that report, but that others wait for.
     pub unreachable: BTreeSet<OsdId>,
     /// The first halted group, the member that says so, and its reason.
     pub halted: Option<(PgId, OsdId, String)>,
-}
-
-/// From best to worst. A placement group is in the worst that any member puts it in.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Condition {
-    Active,
-    Unknown,
-    Peering,
-    Waiting,
-    Halted,
+    /// The groups whose recovery cannot go on, and why the first cannot.
+    pub blocked: (Tally, String),
+    /// OSDs that are out or have no weight, and are still targets.
+    pub stranded: BTreeSet<OsdId>,
+    pub lost: u64,
+    pub damaged: u64,
 }
 
 struct Survey<'a> {
-    census: &'a Census,
+    cluster: &'a Assessor<'a>,
+    /// A scrub before this time is overdue.
+    scrub_horizon_ms: u128,
     osds: BTreeMap<OsdId, OsdStatus>,
-    pgs: PgCounts,
+    status: Status,
     causes: Causes,
 }
 
 pub fn status(server: &Server, metrics: &Metrics, census: &Census) -> Status {
-    let state = server.machine.state();
-    let map = &*state.map;
-    let osds = osds(map, census, server.host.now());
-    let mut survey = Survey { census, osds, pgs: PgCounts::default(), causes: Causes::default() };
-    let pools = map.pools().map(|pool| survey.pool(pool)).collect();
-    let osds: Vec<OsdStatus> = survey.osds.into_values().collect();
-    let mut status = Status {
+    let (state, now) = (server.machine.state(), server.host.now());
+    let (map, policy) = (&*state.map, state.map.policy());
+    let cluster = Assessor::new(map, census, now);
+    let status = Status {
         cluster: map.cluster().to_string(),
         epoch: map.epoch(),
         health: Health::Ok,
         messages: Vec::new(),
         monitors: monitors(server, metrics, map),
-        raw_used_bytes: osds.iter().map(|osd| osd.used_bytes).fold(0, u64::saturating_add),
-        raw_total_bytes: osds.iter().map(|osd| osd.total_bytes).fold(0, u64::saturating_add),
-        osds,
-        pgs: survey.pgs,
-        pools,
+        osds: Vec::new(),
+        pgs: PgCounts::default(),
+        pools: Vec::new(),
+        raw_used_bytes: 0,
+        raw_total_bytes: 0,
+        recovery: Recovery { bytes_per_s: census.recovery.bytes_per_s(now), ..Recovery::default() },
+        scrub: ScrubStatus { requested: map.scrub_requested(), ..ScrubStatus::default() },
+        lost: Vec::new(),
+        damaged: Vec::new(),
+        policy: PolicyStatus {
+            out_after_s: policy.out_after.as_secs(),
+            scrub_interval_s: policy.scrub_interval.as_secs(),
+            noout: policy.noout,
+            maintenance: policy.maintenance.iter().cloned().collect(),
+        },
     };
+    let wall = server.host.wall().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let mut survey = Survey {
+        cluster: &cluster,
+        scrub_horizon_ms: wall.saturating_sub(policy.scrub_interval * 2 + SCRUB_GRACE).as_millis(),
+        osds: osds(&cluster),
+        status,
+        causes: Causes::default(),
+    };
+    map.pools().for_each(|pool| survey.pool(pool));
+    let (mut status, causes) = survey.finish();
     status.messages =
-        health::messages(&status, &survey.causes, state.settings.monitors_wanted as usize);
+        health::messages(&status, map, &causes, state.settings.monitors_wanted as usize);
     status.health = status.messages.first().map_or(Health::Ok, |worst| worst.severity);
     status
 }
@@ -75,7 +101,8 @@ fn monitors(server: &Server, metrics: &Metrics, map: &ClusterMap) -> Vec<Monitor
     monitors.collect()
 }
 
-fn osds(map: &ClusterMap, census: &Census, now: shoal_io::Instant) -> BTreeMap<OsdId, OsdStatus> {
+fn osds(cluster: &Assessor) -> BTreeMap<OsdId, OsdStatus> {
+    let Assessor { map, census, .. } = cluster;
     let osds = map.osds().map(|osd| {
         let node = map.node(osd.node).expect("a map has the node of every OSD");
         let report = census.report(osd.id);
@@ -87,41 +114,47 @@ fn osds(map: &ClusterMap, census: &Census, now: shoal_io::Instant) -> BTreeMap<O
             rack: node.rack.clone(),
             class: osd.class,
             weight: osd.weight,
-            liveness: census.liveness(osd, now),
+            liveness: cluster.liveness(osd.id),
             is_in: osd.is_in(),
             total_bytes: report.map_or(osd.capacity_bytes, |report| report.total_bytes),
             used_bytes: report.map_or(0, |report| report.used_bytes),
             full: report.is_some_and(|report| report.full),
             pgs: 0,
+            primary_pgs: 0,
+            target_pgs: 0,
+            standing: osd.standing,
         };
         (osd.id, status)
     });
     osds.collect()
 }
 
-impl Survey<'_> {
-    fn pool(&mut self, pool: &Pool) -> PoolStatus {
-        let mut pgs = PgCounts::default();
-        // For each OSD, how many of the 2^32 hashes it holds a shard of.
+impl<'a> Survey<'a> {
+    fn pool(&mut self, pool: &'a Pool) {
+        let (mut pgs, mut objects, mut stored_bytes) = (PgCounts::default(), 0, 0);
+        // For each OSD, how many of the 2^32 hashes it is to hold a shard of.
         let mut hashes: BTreeMap<OsdId, u64> = BTreeMap::new();
-        for (pg, record) in pool.pgs() {
-            let condition = self.condition(pg, record);
-            count(&mut pgs, condition);
-            count(&mut self.pgs, condition);
-            for (_, osd) in record.osds() {
-                *hashes.entry(osd).or_default() += 1 << (32 - pg.depth);
-                self.osds.get_mut(&osd).expect("a map has every member").pgs += 1;
+        for group in self.cluster.pool(pool) {
+            count(&mut pgs, &group);
+            count(&mut self.status.pgs, &group);
+            add(&mut objects, group.objects);
+            add(&mut stored_bytes, group.stored_bytes);
+            for (_, osd) in group.record.targets() {
+                *hashes.entry(osd).or_default() += 1 << (32 - group.pg.depth);
             }
+            self.holders(&group);
+            self.troubles(&group);
+            self.recovery(&group);
+            self.scrub(&group);
         }
-        let room = hashes.iter().map(|(osd, &hashes)| {
-            let osd = &self.osds[osd];
-            let free = if osd.full { 0 } else { osd.total_bytes.saturating_sub(osd.used_bytes) };
-            (u128::from(free) << 32) * u128::from(pool.layout.k) / u128::from(hashes)
-        });
-        let usage = || {
-            pool.pgs().filter_map(|(pg, it)| self.census.report(it.primary_osd())?.groups.get(&pg))
-        };
-        PoolStatus {
+        let holders = hashes.iter().map(|(osd, &hashes)| (&self.osds[osd], hashes));
+        let room =
+            holders.filter(|(osd, _)| osd.liveness != Liveness::Down).map(|(osd, hashes)| {
+                let free =
+                    if osd.full { 0 } else { osd.total_bytes.saturating_sub(osd.used_bytes) };
+                (u128::from(free) << 32) * u128::from(pool.layout.k) / u128::from(hashes)
+            });
+        self.status.pools.push(PoolStatus {
             id: pool.id,
             name: pool.name.clone(),
             layout: pool.layout,
@@ -129,53 +162,125 @@ impl Survey<'_> {
             failure_domain: pool.rule.failure_domain,
             class: pool.rule.class,
             pgs,
-            objects: usage().map(|usage| usage.objects).fold(0, u64::saturating_add),
-            stored_bytes: usage().map(|usage| usage.stored_bytes).fold(0, u64::saturating_add),
+            objects,
+            stored_bytes,
             available_bytes: room.min().unwrap_or(0).try_into().unwrap_or(u64::MAX),
-        }
-    }
-
-    fn condition(&mut self, pg: PgId, record: &PgRecord) -> Condition {
-        let members = record.members.iter().map(|member| match member {
-            Some(osd) => self.testimony(pg, record, *osd),
-            None => Condition::Waiting,
         });
-        members.max().expect("a record has a primary")
     }
 
-    fn testimony(&mut self, pg: PgId, record: &PgRecord, osd: OsdId) -> Condition {
-        let report = match (self.osds[&osd].liveness, self.census.report(osd)) {
-            (Liveness::Up, Some(report)) => report,
-            (Liveness::Down, _) => return Condition::Waiting,
-            _ => return Condition::Unknown,
-        };
-        if report.epoch.0 < record.term.0 {
-            return Condition::Peering;
+    fn holders(&mut self, group: &Assessment) {
+        const KNOWN: &str = "a map has what records name";
+        for (position, id) in group.record.osds() {
+            let osd = self.osds.get_mut(&id).expect(KNOWN);
+            osd.pgs += 1;
+            osd.primary_pgs += u64::from(position == group.record.primary);
+            self.causes.absent.extend((osd.liveness == Liveness::Down).then_some(id));
         }
-        match report.inactive.get(&pg) {
-            None => Condition::Active,
-            Some(PgState::Peering) => Condition::Peering,
-            Some(PgState::WaitingFor(other)) => {
-                if self.osds.get(other).is_some_and(|other| other.liveness == Liveness::Up) {
-                    self.causes.unreachable.insert(*other);
+        for (_, id) in group.record.targets() {
+            let osd = self.osds.get_mut(&id).expect(KNOWN);
+            osd.target_pgs += 1;
+            self.causes.stranded.extend((!osd.is_in || osd.weight == 0).then_some(id));
+        }
+    }
+
+    fn troubles(&mut self, group: &Assessment) {
+        let Assessment { pool, pg, record, .. } = *group;
+        for (_, osd) in record.osds().filter(|_| group.condition > PgCondition::Peering) {
+            match self.cluster.testimony(pg, record, osd).1 {
+                Some(&PgState::WaitingFor(other))
+                    if self.cluster.liveness(other) == Liveness::Up =>
+                {
+                    self.causes.unreachable.insert(other);
                 }
-                Condition::Waiting
-            }
-            Some(PgState::Halted(reason)) => {
-                self.causes.halted.get_or_insert_with(|| (pg, osd, reason.clone()));
-                Condition::Halted
+                Some(PgState::Halted(reason)) => {
+                    self.causes.halted.get_or_insert_with(|| (pg, osd, reason.clone()));
+                }
+                _ => {}
             }
         }
+        if let Some(obstacle) = group.obstacle() {
+            let (blocked, first) = &mut self.causes.blocked;
+            if blocked.count == 0 {
+                obstacle.clone_into(first);
+            }
+            blocked.add(pg);
+        }
+        let note = |listed: &mut Vec<Casualty>, count: &mut u64, object: &str, osd| {
+            *count += 1;
+            if listed.len() < Casualty::LISTED_MAX {
+                listed.push(Casualty { pool: pool.name.clone(), pg, object: object.into(), osd });
+            }
+        };
+        for object in group.lost() {
+            note(&mut self.status.lost, &mut self.causes.lost, object, None);
+        }
+        for (osd, object) in group.damaged() {
+            note(&mut self.status.damaged, &mut self.causes.damaged, object, Some(*osd));
+        }
+    }
+
+    fn recovery(&mut self, group: &Assessment) {
+        let recovery = &mut self.status.recovery;
+        let shard_bytes = group.stored_bytes / u64::from(group.pool.layout.k);
+        add(&mut recovery.degraded_objects, group.objects * group.missing.min(1));
+        add(&mut recovery.degraded_bytes, shard_bytes.saturating_mul(group.missing));
+        add(&mut recovery.misplaced_objects, group.objects * group.misplaced.min(1));
+        add(&mut recovery.misplaced_bytes, shard_bytes.saturating_mul(group.misplaced));
+        if group.learners > 0 {
+            let left_permille =
+                group.learners * 1000 - u64::from(group.copied_permille().unwrap_or(0));
+            add(&mut recovery.remaining_bytes, shard_bytes.saturating_mul(left_permille) / 1000);
+            recovery.progress_permille = Some(0);
+        }
+    }
+
+    fn scrub(&mut self, group: &Assessment) {
+        let scrub = &mut self.status.scrub;
+        let (epoch, at_ms) =
+            group.report.map(|it| (it.scrubbed, it.scrubbed_ms)).unwrap_or_default();
+        if epoch < scrub.requested {
+            scrub.pending_pgs += 1;
+            scrub.stalled_pgs += u64::from(group.condition >= PgCondition::Waiting);
+        }
+        scrub.overdue_pgs += u64::from((1..self.scrub_horizon_ms).contains(&at_ms.into()));
+    }
+
+    fn finish(self) -> (Status, Causes) {
+        let Self { cluster: Assessor { census, .. }, mut status, .. } = self;
+        status.osds = self.osds.into_values().collect();
+        for osd in status.osds.iter().filter(|osd| osd.is_in || osd.liveness != Liveness::Down) {
+            add(&mut status.raw_used_bytes, osd.used_bytes);
+            add(&mut status.raw_total_bytes, osd.total_bytes);
+        }
+        let recovery = &mut status.recovery;
+        for report in status.osds.iter().filter_map(|osd| census.report(osd.id)) {
+            add(&mut recovery.repaired_objects, report.repaired_objects);
+        }
+        if let Some(progress) = &mut recovery.progress_permille {
+            let (done, left) = (u128::from(census.recovery.done_bytes), recovery.remaining_bytes);
+            *progress = (done * 1000 / (done + u128::from(left)).max(1)) as u16;
+            let rate = recovery.bytes_per_s;
+            recovery.seconds_left = (rate > 0).then(|| left.div_ceil(rate));
+        }
+        (status, self.causes)
     }
 }
 
-fn count(counts: &mut PgCounts, condition: Condition) {
+fn add(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}
+
+fn count(counts: &mut PgCounts, group: &Assessment) {
     counts.total += 1;
-    *match condition {
-        Condition::Active => &mut counts.active,
-        Condition::Unknown => &mut counts.unknown,
-        Condition::Peering => &mut counts.peering,
-        Condition::Waiting => &mut counts.waiting,
-        Condition::Halted => &mut counts.halted,
+    *match group.condition {
+        PgCondition::Active => &mut counts.active,
+        PgCondition::Unknown => &mut counts.unknown,
+        PgCondition::Peering => &mut counts.peering,
+        PgCondition::Waiting => &mut counts.waiting,
+        PgCondition::Halted => &mut counts.halted,
     } += 1;
+    counts.clean += u64::from(group.is_clean());
+    counts.degraded += u64::from(group.missing > 0);
+    counts.misplaced += u64::from(group.misplaced > 0);
+    counts.recovering += u64::from(group.copied_permille().is_some());
 }

@@ -137,8 +137,8 @@ fn a_pool_that_cannot_be_made_is_refused_with_the_reason() {
             Error::Conflict,
             "needs 8 OSDs, and the cluster has 6",
         );
-        let by_host = PoolSpec { failure_domain: Some(FailureDomain::Host), ..pool("a", "3x") };
-        refused(create(by_host).await, Error::Conflict, "needs 3 hosts");
+        let by_host = PoolSpec { failure_domain: Some(FailureDomain::Host), ..pool("a", "4x") };
+        refused(create(by_host).await, Error::Conflict, "needs 4 hosts");
         let on_disks = PoolSpec { class: Some(DeviceClass::Hdd), ..pool("a", "3x") };
         refused(create(on_disks).await, Error::Conflict, "needs 3 hdd OSDs");
     });

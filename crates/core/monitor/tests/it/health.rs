@@ -115,9 +115,9 @@ fn an_osd_is_down_when_it_falls_silent_and_at_once_when_it_hangs_up() {
         let healthy = Healthy::new(world.clone()).await;
         world.sleep(Duration::from_secs(7)).await;
         healthy.report(|reports| reports.truncate(5)).await;
-        let status = healthy.check(Health::Error, "pg_waiting osd_down").await;
+        let status = healthy.check(Health::Error, "pg_waiting pg_degraded osd_down").await;
         assert_eq!(
-            (status.pgs.waiting, status.messages[1].summary.as_str()),
+            (status.pgs.waiting, status.messages[2].summary.as_str()),
             (32, "down: osd.6 on node-1")
         );
 
@@ -125,7 +125,7 @@ fn an_osd_is_down_when_it_falls_silent_and_at_once_when_it_hangs_up() {
         healthy.check(Health::Ok, "").await;
         world.kill(&world.host("osds"));
         world.sleep(Duration::from_millis(100)).await;
-        healthy.check(Health::Error, "pg_waiting osd_down").await;
+        healthy.check(Health::Error, "pg_waiting pg_degraded osd_down").await;
     });
 }
 

@@ -159,6 +159,8 @@ struct NodeV1 {
     address: String,
     #[prost(bool, tag = "7")]
     monitor_candidate: bool,
+    #[prost(bool, tag = "8")]
+    drained: bool,
 }
 
 #[derive(Message)]
@@ -253,6 +255,7 @@ impl From<&Change> for ChangeV1 {
                 rack: node.rack.clone(),
                 address: node.address.to_string(),
                 monitor_candidate: node.candidacy == Candidacy::Candidate,
+                drained: node.candidacy == Candidacy::Drained,
             }),
             Change::SetMonitors(nodes) => {
                 Kind::SetMonitors(MonitorsV1 { nodes: nodes.iter().map(|node| node.0).collect() })
@@ -318,10 +321,10 @@ impl TryFrom<ChangeV1> for Change {
                 host: node.host,
                 rack: node.rack,
                 address: socket(&node.address)?,
-                candidacy: if node.monitor_candidate {
-                    Candidacy::Candidate
-                } else {
-                    Candidacy::Never
+                candidacy: match (node.monitor_candidate, node.drained) {
+                    (true, _) => Candidacy::Candidate,
+                    (false, true) => Candidacy::Drained,
+                    (false, false) => Candidacy::Never,
                 },
             }),
             Kind::SetMonitors(set) => {

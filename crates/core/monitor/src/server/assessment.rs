@@ -1,0 +1,166 @@
+//! The state of one placement group, from its record and the OSDs' reports.
+
+use std::collections::BTreeMap;
+
+use shoal_io::Instant;
+use shoal_placement::{ClusterMap, OsdId, PgId, PgRecord, Pool};
+
+use super::census::Census;
+use crate::{GroupReport, Liveness, PgCondition, PgState, PgStatus};
+
+/// The cluster at one moment.
+pub struct Assessor<'a> {
+    pub map: &'a ClusterMap,
+    pub census: &'a Census,
+    liveness: BTreeMap<OsdId, Liveness>,
+}
+
+pub struct Assessment<'a> {
+    pub pool: &'a Pool,
+    pub pg: PgId,
+    pub record: &'a PgRecord,
+    /// The latest, however old.
+    pub report: Option<&'a GroupReport>,
+    pub condition: PgCondition,
+    pub objects: u64,
+    pub stored_bytes: u64,
+    /// How many positions have no member that runs.
+    pub missing: u64,
+    /// How many have one, and are to get another.
+    pub misplaced: u64,
+    /// How many have an up target that is not a member yet.
+    pub learners: u64,
+}
+
+impl<'a> Assessor<'a> {
+    pub fn new(map: &'a ClusterMap, census: &'a Census, now: Instant) -> Self {
+        let liveness = map.osds().map(|osd| (osd.id, census.liveness(osd, now))).collect();
+        Self { map, census, liveness }
+    }
+
+    pub fn liveness(&self, osd: OsdId) -> Liveness {
+        self.liveness.get(&osd).copied().unwrap_or(Liveness::Down)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Assessment<'a>> {
+        self.map.pools().flat_map(|pool| self.pool(pool))
+    }
+
+    pub fn pool(&self, pool: &'a Pool) -> impl Iterator<Item = Assessment<'a>> {
+        pool.pgs().map(move |(pg, record)| self.assess(pool, pg, record))
+    }
+
+    pub fn assess(&self, pool: &'a Pool, pg: PgId, record: &'a PgRecord) -> Assessment<'a> {
+        let runs = |osd: OsdId| self.liveness(osd) != Liveness::Down;
+        let running = record.osds().filter(|&(_, osd)| runs(osd)).count();
+        let own = match self.census.is_current(pg, record) {
+            _ if running < pool.min_size.into() => PgCondition::Waiting,
+            true => PgCondition::Active,
+            // Until its primary has spoken, it may have lost objects.
+            false => PgCondition::Unknown,
+        };
+        let testimonies = record.osds().map(|(_, osd)| self.testimony(pg, record, osd).0);
+        let (objects, stored_bytes) = self.census.usage(pg).unwrap_or_default();
+        let is_held = |position| record.member(position).is_some_and(runs);
+        Assessment {
+            pool,
+            pg,
+            record,
+            report: self.census.group_report(pg),
+            condition: testimonies.fold(own, Ord::max),
+            objects,
+            stored_bytes,
+            missing: (pool.layout.width() - running) as u64,
+            misplaced: record.learners().filter(|&(at, _)| is_held(at)).count() as u64,
+            learners: record.learners().filter(|&(_, osd)| runs(osd)).count() as u64,
+        }
+    }
+
+    /// What a member's report makes of the group, and what it says if it is not active.
+    pub fn testimony(
+        &self,
+        pg: PgId,
+        record: &PgRecord,
+        osd: OsdId,
+    ) -> (PgCondition, Option<&'a PgState>) {
+        let report = match (self.liveness(osd), self.census.report(osd)) {
+            (Liveness::Up, Some(report)) => report,
+            (Liveness::Down, _) => return (PgCondition::Waiting, None),
+            _ => return (PgCondition::Unknown, None),
+        };
+        if report.epoch.0 < record.term.0 {
+            return (PgCondition::Peering, None);
+        }
+        let state = report.inactive.get(&pg);
+        let condition = match state {
+            None => PgCondition::Active,
+            Some(PgState::Peering) => PgCondition::Peering,
+            Some(PgState::WaitingFor(_)) => PgCondition::Waiting,
+            Some(PgState::Halted(_)) => PgCondition::Halted,
+        };
+        (condition, state)
+    }
+}
+
+impl<'a> Assessment<'a> {
+    pub fn lost(&self) -> &'a [String] {
+        self.report.map_or(&[], |report| &report.lost)
+    }
+
+    /// A copy on an OSD that is no longer a member does no harm.
+    pub fn damaged(&self) -> impl Iterator<Item = &'a (OsdId, String)> + use<'a> {
+        let (all, record) = (self.report.into_iter().flat_map(|it| &it.damaged), self.record);
+        all.filter(move |(osd, _)| record.position_of(*osd).is_some())
+    }
+
+    pub fn obstacle(&self) -> Option<&'a str> {
+        self.report?.obstacle.as_deref().filter(|_| self.missing + self.misplaced > 0)
+    }
+
+    pub fn copied_permille(&self) -> Option<u16> {
+        self.report?.copied_permille.filter(|_| self.learners > 0)
+    }
+
+    /// It serves with all its members, and nothing is lost or damaged.
+    pub fn is_sound(&self) -> bool {
+        self.condition == PgCondition::Active
+            && self.missing == 0
+            && self.lost().is_empty()
+            && self.damaged().next().is_none()
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.is_sound() && self.misplaced == 0
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = &'static str> {
+        let marks = [
+            (PgStatus::STATES[self.condition as usize], true),
+            ("clean", self.is_clean()),
+            ("degraded", self.missing > 0),
+            ("misplaced", self.misplaced > 0),
+            ("recovering", self.copied_permille().is_some()),
+            ("blocked", self.obstacle().is_some()),
+            ("lost", !self.lost().is_empty()),
+            ("damaged", self.damaged().next().is_some()),
+        ];
+        marks.into_iter().filter_map(|(word, applies)| applies.then_some(word))
+    }
+
+    pub fn status(&self) -> PgStatus {
+        PgStatus {
+            pg: self.pg,
+            pool: self.pool.name.clone(),
+            state: self.states().collect::<Vec<_>>().join("+"),
+            term: self.record.term,
+            primary: self.record.primary_osd(),
+            members: self.record.members.to_vec(),
+            target: self.record.target.to_vec(),
+            objects: self.objects,
+            stored_bytes: self.stored_bytes,
+            copied_permille: self.copied_permille(),
+            scrubbed: self.report.map(|it| it.scrubbed).unwrap_or_default(),
+            scrubbed_ms: self.report.map_or(0, |it| it.scrubbed_ms),
+        }
+    }
+}

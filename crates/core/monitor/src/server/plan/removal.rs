@@ -1,0 +1,170 @@
+//! Taking OSDs and nodes out of the map for good, and putting a new OSD in an old one's place.
+
+use std::collections::BTreeSet;
+
+use shoal_placement::{Assignment, Change, Members, Node, Osd, OsdId, PgId, Pool, Standing};
+
+use super::operations::find_osds;
+use super::{Plan, check_owner};
+use crate::Force;
+use crate::protocol::Refusal::{self, Conflict};
+use crate::server::wording::{Tally, osd_list, size};
+
+impl Plan<'_> {
+    /// Gives the number of groups that lost their data.
+    pub(super) fn remove_osds(&mut self, osds: &[&Osd], force: Force) -> Result<u32, Refusal> {
+        let ids: BTreeSet<OsdId> = osds.iter().map(|osd| osd.id).collect();
+        let stays = |osd: &OsdId| !ids.contains(osd);
+        let (mut assignments, mut serving) = (Vec::new(), BTreeSet::new());
+        let (mut lost, mut at_risk) = (Tally::default(), Tally::default());
+        for pool in self.map.pools() {
+            for (pg, record) in pool.pgs() {
+                if record.osds().chain(record.targets()).all(|(_, osd)| stays(&osd)) {
+                    continue;
+                }
+                let members: Members = record.members.iter().map(|it| it.filter(stays)).collect();
+                // A member that was being relieved is wanted again, so the target stays as wide.
+                let target =
+                    record.target.iter().zip(&members).map(|(it, held)| it.filter(stays).or(*held));
+                let mut assignment =
+                    Assignment { pg, primary: None, target: target.collect(), members };
+                if assignment.members != record.members {
+                    let leaving = record.osds().map(|(_, osd)| osd).filter(|osd| !stays(osd));
+                    serving.extend(leaving.filter(|&osd| self.map.is_up(osd)));
+                    let (left, k) = (|| assignment.members.iter().flatten(), pool.layout.k.into());
+                    if left().count() < k {
+                        lost.add(pg);
+                        assignment = self.begin_again(pool, assignment, &ids);
+                    } else if left().filter(|&&osd| self.map.is_up(osd)).count() < k {
+                        at_risk.add(pg);
+                    }
+                }
+                assignments.push(assignment);
+            }
+        }
+        let names = osd_list(ids.iter().copied());
+        if !serving.is_empty() {
+            return Err(Conflict(format!(
+                "cannot remove {names}: data is still served from {}; run `shoal osd drain`, and \
+                 wait until `shoal osd safe-to-destroy` agrees",
+                osd_list(serving)
+            )));
+        }
+        if force == Force::No && lost.count + at_risk.count > 0 {
+            let cost = self.describe_loss(&lost, &at_risk, &assignments, &ids);
+            return Err(Conflict(format!(
+                "removing {names} {cost}. Bring back what is down if you can; if it is gone for \
+                 good, accept this with --force"
+            )));
+        }
+        if let Some(empty) = assignments.iter().find(|it| it.members.iter().all(Option::is_none)) {
+            return Err(Conflict(format!(
+                "cannot remove {names}: no OSD would be left to hold placement group {}; add one \
+                 with `shoal osd add`, or remove the pool",
+                empty.pg
+            )));
+        }
+        if lost.count > 0 {
+            tracing::trace!(target: "rare", "groups given up for lost");
+            tracing::error!("{names} removed by force, with all data of {lost}");
+        }
+        self.changes.extend([Change::Assign(assignments), Change::RemoveOsds(Vec::from_iter(ids))]);
+        Ok(lost.count as u32)
+    }
+
+    pub(super) fn remove_node(&mut self, node: &Node, force: Force) -> Result<u32, Refusal> {
+        let others = self.map.monitors().map(|it| it.id).filter(|&it| it != node.id);
+        let others: BTreeSet<_> = others.collect();
+        if others.is_empty() {
+            return Err(Conflict(format!(
+                "node {:?} runs the only monitor: join another node, run `shoal node drain {}`, \
+                 and wait until `shoal status` shows the new monitor",
+                node.name, node.name
+            )));
+        }
+        let osds: Vec<&Osd> = self.map.osds().filter(|osd| osd.node == node.id).collect();
+        let emptied = self.remove_osds(&osds, force)?;
+        self.changes.extend([Change::SetMonitors(others), Change::RemoveNode(node.id)]);
+        if self.map.nodes().all(|other| other.id == node.id || other.host != node.host) {
+            let mut policy = self.map.policy().clone();
+            policy.maintenance.remove(&node.host);
+            self.set_policy(policy);
+        }
+        Ok(emptied)
+    }
+
+    /// Aims at `new` all that was aimed at `old`, whose disk is known to be empty.
+    pub(super) fn replace_osd(
+        &mut self,
+        node: &Node,
+        old: OsdId,
+        new: OsdId,
+    ) -> Result<(), Refusal> {
+        if self.state.was_removed(old) {
+            return Ok(());
+        }
+        let osd = find_osds(self.map, [old])?[0];
+        check_owner(node, osd)?;
+        let inherited = self.map.pgs().filter_map(|(pg, record)| {
+            let position = record.target_position_of(old)?;
+            let mut assignment = Assignment::of(pg, record);
+            assignment.target[usize::from(position.0)] = Some(new);
+            Some(assignment)
+        });
+        tracing::trace!(target: "rare", "emptied osd replaced");
+        self.changes.extend([
+            Change::SetOsd(Osd { standing: Standing::Replaced, ..osd.clone() }),
+            Change::Assign(inherited.collect()),
+        ]);
+        self.changes.extend(osd.is_up.then(|| Change::MarkDown(vec![old])));
+        Ok(())
+    }
+
+    /// Gives a group that has lost its data one member, from which steering widens it. That is not
+    /// a learner if it can be helped, since a learner has a part of what was lost.
+    fn begin_again(&self, pool: &Pool, old: Assignment, gone: &BTreeSet<OsdId>) -> Assignment {
+        let fit = self.map.osds().filter(|osd| !gone.contains(&osd.id) && pool.rule.admits(osd));
+        let luck = |osd: &Osd| {
+            let words = [old.pg.start.0, osd.id.0].map(u32::to_le_bytes);
+            xxhash_rust::xxh3::xxh3_64(words.as_flattened())
+        };
+        let first = fit.min_by_key(|it| (!it.is_up, old.target.contains(&Some(it.id)), luck(it)));
+        let mut members: Members = old.members.iter().map(|_| None).collect();
+        members[0] = first.map(|osd| osd.id);
+        Assignment { target: members.clone(), members, ..old }
+    }
+
+    fn describe_loss(
+        &self,
+        lost: &Tally,
+        at_risk: &Tally,
+        assignments: &[Assignment],
+        gone: &BTreeSet<OsdId>,
+    ) -> String {
+        let mut parts = Vec::new();
+        if lost.count > 0 {
+            let is_lost = |pg: &PgId| {
+                let (pool, record) =
+                    self.map.pool(pg.pool).zip(self.map.record(*pg)).expect("known");
+                record.osds().filter(|(_, osd)| !gone.contains(osd)).count() < pool.layout.k.into()
+            };
+            let pgs = || assignments.iter().map(|it| it.pg).filter(is_lost);
+            let pools: BTreeSet<_> =
+                pgs().filter_map(|pg| Some(&self.map.pool(pg.pool)?.name)).collect();
+            let usage = pgs().try_fold((0u64, 0u64), |(objects, bytes), pg| {
+                let usage = self.census.usage(pg)?;
+                Some((objects.saturating_add(usage.0), bytes.saturating_add(usage.1)))
+            });
+            let amount = usage.map_or("an unknown amount of data".into(), |(objects, bytes)| {
+                format!("at the last count {objects} objects, {}", size(bytes))
+            });
+            parts.push(format!(
+                "destroys for good all data in {lost} of the pools {pools:?}: {amount}"
+            ));
+        }
+        if at_risk.count > 0 {
+            parts.push(format!("leaves {at_risk} only on OSDs that are down"));
+        }
+        parts.join("; and ")
+    }
+}
