@@ -24,8 +24,8 @@ const PROBE_TIME_MAX: Duration = Duration::from_millis(500);
 const ROLL_CALL_TIME_MAX: Duration = Duration::from_millis(300);
 /// Between the turns of the followers, so that they seldom stand at once.
 const TURN: Duration = Duration::from_millis(15);
-/// After these, the election timeout is about due anyway.
-const BIDS_MAX: usize = 16;
+/// After this, the election timeout is due anyway.
+const BIDDING_TIME_MAX: Duration = Duration::from_millis(800);
 
 pub async fn run(endpoint: &Endpoint, raft: &Raft, contact: &Rc<Contact>) -> Infallible {
     let network = Network::new(endpoint, contact.clone());
@@ -33,13 +33,13 @@ pub async fn run(endpoint: &Endpoint, raft: &Raft, contact: &Rc<Contact>) -> Inf
     call_the_roll(host, raft, &network).await;
     loop {
         contact.hang_up.notified().await;
-        let metrics = raft.server_metrics().borrow_watched().clone();
-        let (vote, leader) = (metrics.vote, metrics.vote.leader_id.node_id);
-        let group = metrics.membership_config.membership();
-        let mut followers = group.voter_ids().filter(|&voter| voter != leader);
-        let (Some(node), Some(rank), true) =
-            (group.get_node(&leader), followers.position(|it| it == metrics.id), vote.committed)
-        else {
+        // Not the metrics, which may not yet show the leader's last message.
+        let view = raft.with_raft_state(|state| {
+            (*state.vote_ref(), state.membership_state.effective().membership().clone())
+        });
+        let Ok((vote, group)) = view.await else { continue };
+        let (leader, own) = (vote.leader_id.node_id, contact.seat.0);
+        let Some(node) = group.get_node(&leader).filter(|_| vote.committed && leader != own) else {
             continue;
         };
         let peer = network.peer(leader, node);
@@ -49,13 +49,37 @@ pub async fn run(endpoint: &Endpoint, raft: &Raft, contact: &Rc<Contact>) -> Inf
         tracing::trace!(target: "rare", "leader refused a connection");
         // A transfer to another monitor does nothing here but end the lease of this very vote.
         let _ = raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await;
-        host.sleep(TURN * rank as u32).await;
-        for _ in 0..BIDS_MAX {
-            if current_vote(raft) != vote {
-                break;
+        // A learner's bids do nothing, but it may be a voter in the log of another.
+        let followers = || group.nodes().map(|(seat, _)| *seat).filter(|&seat| seat != leader);
+        let rank = followers().position(|seat| seat == own).unwrap_or(0);
+        let bidding = bid(host, raft, vote, rank as u32, followers().count().max(1) as u32);
+        let mut roles = raft.server_metrics();
+        let elected = roles.wait_until(|it| it.vote != vote && it.vote.committed);
+        let race = async {
+            tokio::select! {
+                biased;
+                _ = elected => {}
+                never = bidding => match never {},
             }
+        };
+        let _ = host.timeout(BIDDING_TIME_MAX, race).await;
+    }
+}
+
+/// Asks for pre-votes whenever it is this follower's turn, and no election is under way.
+async fn bid(host: &Host, raft: &Raft, fallen: Vote, rank: u32, followers: u32) -> Infallible {
+    host.sleep(TURN * rank).await;
+    let (mut seen, mut patience) = (fallen, TURN * followers.max(4));
+    loop {
+        let vote = current_vote(raft);
+        if vote == seen {
             let _ = raft.trigger().elect(true).await;
-            host.sleep(TURN * (group.voter_ids().count() as u32 - 1)).await;
+            host.sleep(TURN * followers).await;
+        } else {
+            // The vote may be split, or only slow to reach the disks.
+            seen = vote;
+            host.sleep(patience).await;
+            patience *= 2;
         }
     }
 }

@@ -265,3 +265,24 @@ fn a_follower_that_is_cut_off_or_loses_its_connections_deposes_nobody() {
         });
     }
 }
+
+#[test]
+fn five_monitors_replace_two_killed_leaders_in_300_ms_each() {
+    for seed in sim::seeds(6) {
+        sim::run(seed, async |world| {
+            let cluster = Cluster::grown(world.clone(), MonitorCount::Five).await;
+            let (boots, node) = (cluster.add_osds(1).await, cluster.as_node(1));
+            for _ in 0..2 {
+                let leader = cluster.leader().await;
+                // The followers' logs may differ when the leader goes.
+                let delay = Duration::from_millis(world.random_below(15));
+                let _ = world.host("osds").timeout(delay, node.boot_osds(&boots)).await;
+                world.kill(&cluster.host(leader));
+                let began = world.elapsed();
+                node.boot_osds(&boots).await.unwrap();
+                let took = world.elapsed() - began;
+                assert!(took < Duration::from_millis(300), "it took {took:?}");
+            }
+        });
+    }
+}
