@@ -13,6 +13,8 @@ pub struct Contact {
     pub seat: Seat,
     machine: Machine,
     pub(super) leader_heard: Cell<Option<Instant>>,
+    /// When another monitor last asked this one for a real vote.
+    pub(super) canvassed: Cell<Option<Instant>>,
     /// At a follower: the nodes that it has sent on to the leader since it last answered that one.
     pub(super) redirected: RefCell<BTreeSet<NodeId>>,
     /// At the leader: which follower last told of each such node, and when.
@@ -28,6 +30,7 @@ impl Contact {
             seat,
             machine,
             leader_heard: Cell::default(),
+            canvassed: Cell::default(),
             redirected: RefCell::default(),
             strays: RefCell::default(),
             hang_up: Notify::new(),

@@ -34,6 +34,8 @@ const STRANGER: u16 = 7;
 
 /// A connection that leaves a request unanswered for this long is given up and made again.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
+/// What a candidate is given to win, before those that it asked stand themselves.
+const ELECTION_TIME: Duration = Duration::from_millis(50);
 const SNAPSHOT_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// Around every request.
@@ -278,7 +280,11 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ballot(PRE_VOTE, request).await
+        let mut answer = self.ballot(PRE_VOTE, request).await?;
+        // Standing now would unseat the monitor that this one has only just voted for.
+        let canvassed = self.contact.canvassed.get();
+        answer.vote_granted &= canvassed.is_none_or(|at| self.host.now() - at > ELECTION_TIME);
+        Ok(answer)
     }
 
     async fn full_snapshot(
@@ -335,6 +341,9 @@ pub async fn serve_peer(
             let ballot: BallotV1 = request.decode().map_err(damaged)?;
             let mut ask = VoteRequest::new(ballot.vote.into(), ballot.last.map(Into::into));
             ask.leadership_transfer = ballot.transfer;
+            if request.kind == VOTE {
+                contact.canvassed.set(Some(host.now()));
+            }
             let answer =
                 if request.kind == VOTE { raft.vote(ask).await } else { raft.pre_vote(ask).await };
             let VoteResponse { vote, vote_granted: granted, last_log_id } =

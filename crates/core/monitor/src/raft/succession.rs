@@ -16,7 +16,7 @@ use shoal_io::Host;
 use shoal_wire::Endpoint;
 
 use super::network::{Network, Peer, Standing};
-use super::{Contact, Raft, Vote};
+use super::{Contact, Raft, Vote, within};
 
 /// A dying process may still accept a connection, and then drop it.
 const PROBE_PAUSES_MS: [u64; 6] = [0, 2, 5, 10, 20, 40];
@@ -31,6 +31,7 @@ pub async fn run(endpoint: &Endpoint, raft: &Raft, contact: &Rc<Contact>) -> Inf
     let network = Network::new(endpoint, contact.clone());
     let host = endpoint.host();
     call_the_roll(host, raft, &network).await;
+    let mut _bidding = None;
     loop {
         contact.hang_up.notified().await;
         // Not the metrics, which may not yet show the leader's last message.
@@ -52,17 +53,12 @@ pub async fn run(endpoint: &Endpoint, raft: &Raft, contact: &Rc<Contact>) -> Inf
         // A learner's bids do nothing, but it may be a voter in the log of another.
         let followers = || group.nodes().map(|(seat, _)| *seat).filter(|&seat| seat != leader);
         let rank = followers().position(|seat| seat == own).unwrap_or(0);
-        let bidding = bid(host, raft, vote, rank as u32, followers().count().max(1) as u32);
-        let mut roles = raft.server_metrics();
-        let elected = roles.wait_until(|it| it.vote != vote && it.vote.committed);
-        let race = async {
-            tokio::select! {
-                biased;
-                _ = elected => {}
-                never = bidding => match never {},
-            }
-        };
-        let _ = host.timeout(BIDDING_TIME_MAX, race).await;
+        let (own_host, raft, count) = (host.clone(), raft.clone(), followers().count().max(1));
+        _bidding = Some(host.spawn(within(host, async move {
+            // To the end: the winner of a close race may yet be unseated by the loser's term.
+            let bids = bid(&own_host, &raft, vote, rank as u32, count as u32);
+            let _ = own_host.timeout(BIDDING_TIME_MAX, bids).await;
+        })));
     }
 }
 
@@ -72,7 +68,9 @@ async fn bid(host: &Host, raft: &Raft, fallen: Vote, rank: u32, followers: u32) 
     let (mut seen, mut patience) = (fallen, TURN * followers.max(4));
     loop {
         let vote = current_vote(raft);
-        if vote == seen {
+        if vote.committed && vote != fallen {
+            host.sleep(TURN * followers).await;
+        } else if vote == seen {
             let _ = raft.trigger().elect(true).await;
             host.sleep(TURN * followers).await;
         } else {
