@@ -57,7 +57,7 @@ async fn prepare(
     transaction: Transaction,
 ) -> Result<Index, Reply> {
     let Target { service, osd, shard } = target;
-    osd.store.ready().await;
+    osd.store.ready_for(*shard).await;
     let _turn = osd.admission.turn(&object).lock().await;
 
     let (term, earlier, full) = target.if_active(|replica| {

@@ -1,9 +1,53 @@
 //! The objects of one OSD on its disk.
+//!
+//! A [`Store`] keeps, for each [`Shard`], a promised term, a log of prepared entries, and the
+//! objects that the committed ones made. An entry goes this way:
+//!
+//! 1. `plan` works out its absolute effect against prepared state, and reserves its space.
+//! 2. `pipeline` writes large data to fresh extents, then hands the record to the `journal`.
+//! 3. A commit merges the effect into the active layer of `changes`, in memory.
+//! 4. A `checkpoint` writes that layer's blocks in place, and its metadata to the tree.
+//!
+//! Reads see the layers and the tree through a `snapshot`. `docs/formats/store.md` describes the
+//! bytes, and argues through each crash.
 
+mod audit;
+mod batch;
+mod bitmap;
+mod changes;
+mod checkpoint;
+mod chunk;
+mod codec;
+mod engine;
 mod error;
+mod format;
+mod head;
+mod journal;
+mod keys;
+mod label;
+mod list;
+mod open;
 mod options;
+mod paint;
+mod pipeline;
+mod plan;
+mod read;
+mod record;
+mod replay;
+mod shard;
+mod snapshot;
+mod space;
+mod state;
 mod store;
+mod supply;
+mod sweep;
 
+pub use audit::Audit;
 pub use error::{Fatal, OpenError};
 pub use options::Options;
-pub use store::{Shard, ShardState, ShardUsage, Store, Ticket, Usage, View};
+pub use shard::{Shard, ShardState, ShardUsage, Ticket};
+pub use store::{Store, View};
+pub use supply::Usage;
+
+/// [`shoal_io::BLOCK_BYTES`], for arithmetic on offsets.
+const BLOCK: u64 = shoal_io::BLOCK_BYTES as u64;

@@ -1,5 +1,7 @@
 //! What an operator chooses for a store.
 
+use crate::OpenError;
+
 /// Sizes on disk are fixed by formatting; opening ignores them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
@@ -24,5 +26,57 @@ impl Default for Options {
             log_bytes: 64 << 20,
             memory_bytes: 256 << 20,
         }
+    }
+}
+
+const LOG_BYTES_MIN: u64 = 256 << 10;
+const CAPACITY_BYTES_MIN: u64 = 1 << 20;
+const MEMORY_BYTES_MIN: u64 = 256 << 10;
+
+pub(crate) fn at_least(what: &str, bytes: u64, least: u64) -> Result<(), OpenError> {
+    if bytes < least {
+        return Err(OpenError::Invalid(format!("{what} is {bytes} bytes; the least is {least}")));
+    }
+    Ok(())
+}
+
+impl Options {
+    pub(crate) fn check_for_opening(&self) -> Result<(), OpenError> {
+        let mut paths = self.data_path.iter().chain(&self.log_path);
+        if let Some(path) = paths.find(|path| !path.starts_with('/')) {
+            return Err(OpenError::Invalid(format!("{path:?} is not an absolute path")));
+        }
+        if self.data_path.is_some() && self.data_path == self.log_path {
+            return Err(OpenError::Invalid("the data and the log have the same path".into()));
+        }
+        at_least("the memory budget", self.memory_bytes, MEMORY_BYTES_MIN)
+    }
+
+    pub(crate) fn check_for_formatting(&self) -> Result<(), OpenError> {
+        self.check_for_opening()?;
+        at_least("the log", self.log_bytes, LOG_BYTES_MIN)?;
+        check_capacity(self.capacity_bytes)
+    }
+}
+
+pub(crate) fn check_capacity(bytes: u64) -> Result<(), OpenError> {
+    at_least("the room for data", bytes, CAPACITY_BYTES_MIN)
+}
+
+/// How the memory is shared out. The last eighth is left for receipts, the allocator, and the
+/// batch of a checkpoint.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    pub cache_bytes: u64,
+    /// Committed changes that no checkpoint has finished with.
+    pub dirty_bytes: usize,
+    /// Entries from their submission until they are decided.
+    pub entry_bytes: usize,
+}
+
+impl Budget {
+    pub fn new(memory_bytes: u64) -> Self {
+        let eighth = usize::try_from(memory_bytes).unwrap_or(usize::MAX) / 8;
+        Self { cache_bytes: memory_bytes / 4, dirty_bytes: 2 * eighth, entry_bytes: 3 * eighth }
     }
 }

@@ -1,36 +1,26 @@
 //! The handle through which an OSD uses its store.
-#![allow(unused)]
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use shoal_io::{Host, Volume};
+use shoal_io::{Host, Task, Volume};
 use shoal_ops::request::RequestId;
 use shoal_ops::{Answer, ObjectName, Query, Refusal};
-use shoal_pg::{Entry, EntryId, Index, Seen};
-use shoal_placement::{PgId, Position, Term};
+use shoal_pg::{Entry, Index, Receipts, Seen};
+use shoal_placement::Term;
 
-use crate::{Fatal, OpenError, Options};
+use crate::checkpoint::checkpoint_forever;
+use crate::engine::Engine;
+use crate::journal::write_forever;
+use crate::keys::ObjectKey;
+use crate::label::{Stage, Superblock};
+use crate::shard::Operation;
+use crate::state::State;
+use crate::supply::supply_forever;
+use crate::{Audit, Fatal, OpenError, Options, Shard, ShardState, ShardUsage, Ticket, Usage};
 
-/// One group's log and objects on this OSD.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Shard {
-    pub pg: PgId,
-    pub position: Position,
-}
-
-/// Numbers the submissions to a store, from 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(pub u64);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ShardState {
-    pub promised: Term,
-    pub committed: EntryId,
-    /// The entries after `committed`, in order.
-    pub prepared: Vec<Rc<Entry>>,
-}
-
+/// Which of a shard's entries a read sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
     Committed,
@@ -38,70 +28,127 @@ pub enum View {
     Prepared,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub total_bytes: u64,
-    pub used_bytes: u64,
-    /// New data must be refused. Writes in flight, terms and deletes still fit.
-    pub full: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ShardUsage {
-    pub objects: u64,
-    pub bytes: u64,
-}
-
+/// Cheap to clone; it stays on its reactor. Dropping the last one is like a crash, and unlocks the
+/// directory once the I/O under way has ended.
 #[derive(Clone)]
-pub struct Store(Rc<()>);
+pub struct Store(Rc<Running>);
+
+struct Running {
+    engine: Rc<Engine>,
+    identity: Bytes,
+    /// What `next_durable` last knew of `usage().full`.
+    was_full: Cell<bool>,
+    _tasks: [Task<()>; 3],
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.engine.stop(Fatal("it was dropped".into()));
+    }
+}
+
+fn spawn(
+    engine: &Rc<Engine>,
+    work: impl AsyncFnOnce(&Engine) -> Result<(), Fatal> + 'static,
+) -> Task<()> {
+    let own = engine.clone();
+    engine.host.spawn(async move {
+        if let Err(fatal) = work(&own).await {
+            own.stop(fatal);
+        }
+    })
+}
 
 impl Store {
-    /// Makes a store in an empty directory, and opens it.
+    /// Makes a store in an empty directory, and opens it. `identity` is the caller's to interpret.
     pub async fn format(
         host: &Host,
         volume: Volume,
         identity: Bytes,
         options: &Options,
     ) -> Result<Self, OpenError> {
-        todo!()
+        crate::format::format(host, &volume, identity, options).await?;
+        Self::open(host, volume, options).await
     }
+
+    /// Recovers from however the store last ended.
     pub async fn open(host: &Host, volume: Volume, options: &Options) -> Result<Self, OpenError> {
-        todo!()
+        let (engine, identity) = Box::pin(crate::open::open(host, volume, options)).await?;
+        let engine = Rc::new(engine);
+        let _tasks = [
+            spawn(&engine, write_forever),
+            spawn(&engine, checkpoint_forever),
+            spawn(&engine, supply_forever),
+        ];
+        let was_full = Cell::new(engine.usage().full);
+        Ok(Self(Rc::new(Running { engine, identity, was_full, _tasks })))
     }
+
     /// The identity of the store in a directory; `None` if it is yet to be formatted.
     pub async fn identify(volume: &Volume) -> Result<Option<Bytes>, OpenError> {
-        todo!()
+        let superblock = Superblock::read(volume).await?;
+        Ok(superblock.filter(|found| found.stage == Stage::Ready).map(|found| found.identity))
     }
+
     pub fn identity(&self) -> &Bytes {
-        todo!()
+        &self.0.identity
     }
+
+    /// In order. A shard exists from the first submission to it until it is removed.
     pub fn shards(&self) -> Vec<Shard> {
-        todo!()
+        self.0.engine.state.borrow().shards.keys().copied().collect()
     }
+
     /// The state found at open. Call it before submitting anything to the shard.
     pub async fn recover(&self, shard: Shard) -> Result<ShardState, Refusal> {
-        todo!()
+        self.0.engine.recover(shard).await
     }
+
     pub fn promise(&self, shard: Shard, term: Term) -> Ticket {
-        todo!()
+        self.0.engine.submit(shard, Operation::Promise(term))
     }
+
+    /// The entry must follow the last one submitted. It waits, and holds up its own shard, if the
+    /// disk has no room for it even in the margin.
     pub fn prepare(&self, shard: Shard, entry: Rc<Entry>) -> Ticket {
-        todo!()
+        self.0.engine.submit(shard, Operation::Prepare(entry))
     }
+
+    /// Drops the undecided entries after `keep`.
     pub fn truncate(&self, shard: Shard, keep: Index) -> Ticket {
-        todo!()
+        self.0.engine.submit(shard, Operation::Truncate(keep))
     }
+
     /// Commits the entries up to `index`, which were reported durable. An old index is ignored.
+    ///
+    /// Reads see it at once. After a crash the entries may be undecided again.
     pub fn commit(&self, shard: Shard, index: Index) {
-        todo!()
+        self.0.engine.commit(shard, index);
     }
+
+    /// Drops a shard at once, and frees its space in the background. Its open tickets may never be
+    /// reported. After a crash it may be back, unless a later submission was reported durable.
     pub fn remove(&self, shard: Shard) {
-        todo!()
+        self.0.engine.remove(shard);
     }
+
     /// Waits for progress, and appends each advanced shard's highest durable ticket. Cancel-safe.
+    ///
+    /// It also returns when `usage().full` has changed, perhaps with nothing to append.
     pub async fn next_durable(&self, durable: &mut Vec<(Shard, Ticket)>) -> Result<(), Fatal> {
-        todo!()
+        let Running { engine, was_full, .. } = &*self.0;
+        let collect = |state: &mut State| {
+            let is_full = state.is_full();
+            let has_news = was_full.replace(is_full) != is_full || !state.durable.is_empty();
+            state.durable.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));
+            state.durable.dedup_by_key(|(shard, _)| *shard);
+            durable.append(&mut state.durable);
+            has_news.then_some(())
+        };
+        engine.until(&engine.signals.durable, collect).await
     }
+
+    /// Answers all the queries from one version of the object.
     pub async fn read(
         &self,
         shard: Shard,
@@ -109,11 +156,22 @@ impl Store {
         view: View,
         queries: &[Query],
     ) -> Result<Vec<Answer>, Refusal> {
-        todo!()
+        self.0.engine.read(shard, object, view, queries).await
     }
+
+    /// Whether an entry that touches the object is submitted and undecided.
     pub fn has_prepared(&self, shard: Shard, object: &ObjectName) -> bool {
-        todo!()
+        let state = self.0.engine.state.borrow();
+        let log = state.shards.get(&shard);
+        log.filter(|log| !log.prepared.is_empty() || !log.waiting.is_empty()).is_some_and(|log| {
+            let key = ObjectKey::new(shard, log.lineage, object);
+            log.touching(&key).next().is_some()
+                || log.waiting.iter().any(|waiting| waiting.key.as_ref() == Some(&key))
+        })
     }
+
+    /// The committed names of a namespace that follow `after`, by hash and then by name; and
+    /// whether there are more.
     pub async fn list(
         &self,
         shard: Shard,
@@ -121,24 +179,83 @@ impl Store {
         after: Option<&ObjectName>,
         limit: u32,
     ) -> Result<(Vec<Bytes>, bool), Refusal> {
-        todo!()
+        self.0.engine.list(shard, namespace, after, limit as usize).await
     }
+
+    /// What the committed entries say of a request.
     pub fn receipt(&self, shard: Shard, request: &RequestId) -> Seen {
-        todo!()
+        match self.0.engine.state.borrow().shards.get(&shard) {
+            Some(log) => log.receipts.look_up(request),
+            None => Receipts::default().look_up(request),
+        }
     }
+
     pub fn usage(&self) -> Usage {
-        todo!()
+        self.0.engine.usage()
     }
+
     pub fn shard_usage(&self, shard: Shard) -> ShardUsage {
-        todo!()
+        self.0.engine.state.borrow().shards.get(&shard).map(|log| log.usage).unwrap_or_default()
     }
+
+    /// The memory that the budget counts: undecided entries, and changes since the last checkpoint.
+    pub fn memory_bytes(&self) -> u64 {
+        let state = self.0.engine.state.borrow();
+        (state.undecided_bytes + state.dirty_bytes()) as u64
+    }
+
+    /// Whether the disk is keeping up. The store always makes room again by itself.
     pub fn has_room(&self) -> bool {
-        todo!()
+        self.has_room_in(&self.0.engine.state.borrow())
     }
+
+    fn has_room_in(&self, state: &State) -> bool {
+        let budget = self.0.engine.budget;
+        // Deletes are what ends a shortage of space, so those who wait for it must not bar them.
+        state.dirty_bytes() < budget.dirty_bytes
+            && (state.unlogged_bytes < budget.entry_bytes || state.is_starved())
+    }
+
+    /// Waits until [`has_room`](Self::has_room), or the store has stopped.
     pub async fn ready(&self) {
-        todo!()
+        let engine = &self.0.engine;
+        let _ =
+            engine.until(&engine.signals.room, |state| self.has_room_in(state).then_some(())).await;
     }
+
+    /// Like [`ready`](Self::ready), and also bounds the entries that are durable but undecided.
+    /// When they fill their share, only a shard that has none may go on; so groups that are stuck
+    /// slow the others to one entry at a time, but never stop them.
+    pub async fn ready_for(&self, shard: Shard) {
+        let engine = &self.0.engine;
+        let admits = |state: &mut State| {
+            let is_clear = |shard| {
+                let log = state.shards.get(shard);
+                log.is_none_or(|log| log.prepared.is_empty() && log.waiting.is_empty())
+            };
+            let has_share = state.undecided_bytes < engine.budget.entry_bytes || is_clear(&shard);
+            (has_share && self.has_room_in(state)).then_some(())
+        };
+        let _ = engine.until(&engine.signals.room, admits).await;
+    }
+
+    /// Makes every commit so far durable, and the space that they freed usable.
+    pub async fn checkpoint(&self) -> Result<(), Fatal> {
+        self.0.engine.checkpoint().await
+    }
+
+    /// Checks that every block and key has exactly one owner. It reads all the metadata and none of
+    /// the data, and waits until nothing is being written.
+    pub async fn audit(&self) -> Result<Audit, Refusal> {
+        self.0.engine.audit().await.map_err(|error| Refusal::Damaged(error.to_string()))
+    }
+
+    /// Finishes what was submitted, checkpoints, and stops.
     pub async fn close(&self) -> Result<(), Fatal> {
-        todo!()
+        let engine = &self.0.engine;
+        engine.drain().await?;
+        engine.checkpoint().await?;
+        engine.stop(Fatal("it was closed".into()));
+        Ok(())
     }
 }

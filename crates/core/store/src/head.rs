@@ -1,0 +1,93 @@
+//! An object's head, which is all the metadata of a small one; and its attributes.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bytes::Bytes;
+use shoal_ops::{Stat, Version};
+
+use crate::BLOCK;
+use crate::chunk::CHUNK_BLOCKS;
+use crate::codec::{Put, Reader};
+use crate::keys::ObjectId;
+
+const HAS_ATTRIBUTES: u8 = 1;
+const HAS_PARTS: u8 = 2;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Head {
+    pub id: ObjectId,
+    /// The length of the data here. Under an erasure code, `stat` has that of the whole object.
+    pub size: u64,
+    pub stat: Stat,
+    pub has_attributes: bool,
+    /// Whether the tree may hold keys under `id`.
+    pub has_parts: bool,
+    /// Chunk 0, encoded.
+    pub first_chunk: Bytes,
+}
+
+impl Head {
+    /// The chunks past these are holes.
+    pub fn chunk_count(&self) -> u32 {
+        self.size.div_ceil(BLOCK * u64::from(CHUNK_BLOCKS)) as u32
+    }
+
+    /// What the object adds to its shard's bytes.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stat.size.wrapping_add(self.stat.pair_bytes)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let Stat { version, size, modified_ns, pair_count, pair_bytes } = self.stat;
+        let mut out = Vec::with_capacity(48 + self.first_chunk.len());
+        out.push(
+            (u8::from(self.has_attributes) * HAS_ATTRIBUTES)
+                | (u8::from(self.has_parts) * HAS_PARTS),
+        );
+        for number in [self.id.0, self.size, version.0, size, modified_ns, pair_count, pair_bytes] {
+            out.number(number);
+        }
+        out.blob(&self.first_chunk);
+        out
+    }
+
+    pub fn decode(encoded: &Bytes) -> io::Result<Self> {
+        let mut reader = Reader(encoded);
+        let [flags] = reader.array()?;
+        Ok(Self {
+            id: ObjectId(reader.number()?),
+            size: reader.number()?,
+            stat: Stat {
+                version: Version(reader.number()?),
+                size: reader.number()?,
+                modified_ns: reader.number()?,
+                pair_count: reader.number()?,
+                pair_bytes: reader.number()?,
+            },
+            has_attributes: flags & HAS_ATTRIBUTES != 0,
+            has_parts: flags & HAS_PARTS != 0,
+            first_chunk: encoded.slice_ref(reader.blob()?),
+        })
+    }
+}
+
+pub(crate) type Attributes = BTreeMap<Bytes, Bytes>;
+
+/// No attributes are no bytes.
+pub(crate) fn encode_attributes(attributes: &Attributes) -> Bytes {
+    let mut out = Vec::new();
+    for (name, value) in attributes {
+        out.blob(name);
+        out.blob(value);
+    }
+    out.into_boxed_slice().into()
+}
+
+pub(crate) fn decode_attributes(encoded: &Bytes) -> io::Result<Attributes> {
+    let (mut reader, mut attributes) = (Reader(encoded), Attributes::new());
+    while !reader.0.is_empty() {
+        attributes.insert(encoded.slice_ref(reader.blob()?), encoded.slice_ref(reader.blob()?));
+    }
+    Ok(attributes)
+}

@@ -1,0 +1,134 @@
+//! What marks a directory and its disks as one store's.
+
+use std::io;
+
+use bytes::Bytes;
+use shoal_io::{BLOCK_BYTES, Buffer, Disk, Volume, crc32c};
+
+use crate::OpenError;
+use crate::codec::{Put, Reader, damaged};
+
+/// Covers every format of the store, the tree's keys and values included.
+pub(crate) const VERSION: u8 = 1;
+pub(crate) const SUPERBLOCK_NAME: &str = "store";
+pub(crate) const TREE_NAME: &str = "tree";
+const SUPERBLOCK_MAGIC: &[u8] = b"shoal store\n";
+
+/// Random, and chosen by formatting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct StoreId(pub [u8; 16]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Formatting,
+    Ready,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Superblock {
+    pub stage: Stage,
+    pub id: StoreId,
+    pub capacity_bytes: u64,
+    pub log_bytes: u64,
+    /// Names in the directory, or absolute paths.
+    pub data_name: String,
+    pub log_name: String,
+    pub identity: Bytes,
+}
+
+impl Superblock {
+    /// `None` if the directory is empty.
+    pub async fn read(volume: &Volume) -> Result<Option<Self>, OpenError> {
+        let foreign = |found| OpenError::Foreign { path: volume.path().into(), found };
+        let Some(file) = volume.read(SUPERBLOCK_NAME).await? else {
+            return match &volume.list().await?[..] {
+                [] => Ok(None),
+                names if names.iter().any(|name| name == TREE_NAME) => Err(OpenError::Damaged {
+                    path: volume.path().into(),
+                    found: format!("the file {SUPERBLOCK_NAME:?} is missing"),
+                }),
+                [name, ..] => Err(foreign(format!("the file {name:?}"))),
+            };
+        };
+        let path = volume.path().join(SUPERBLOCK_NAME);
+        match file.split_first() {
+            Some((&version, rest)) if rest.starts_with(SUPERBLOCK_MAGIC) && version > VERSION => {
+                Err(OpenError::Newer { path, version })
+            }
+            Some((_, rest)) if rest.starts_with(SUPERBLOCK_MAGIC) => Self::decode(&file)
+                .map(Some)
+                .map_err(|error| OpenError::Damaged { path, found: error.to_string() }),
+            _ => Err(foreign(format!("a file {SUPERBLOCK_NAME:?} that Shoal did not write"))),
+        }
+    }
+
+    fn decode(file: &[u8]) -> io::Result<Self> {
+        let checked =
+            file.split_last_chunk().filter(|(body, sum)| crc32c(body).to_le_bytes() == **sum);
+        let mut reader = Reader(checked.ok_or_else(|| damaged("it fails its checksum"))?.0);
+        reader.take(1 + SUPERBLOCK_MAGIC.len())?;
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ok(Self {
+            stage: if reader.array()? == [0] { Stage::Formatting } else { Stage::Ready },
+            id: StoreId(reader.array()?),
+            capacity_bytes: reader.number()?,
+            log_bytes: reader.number()?,
+            data_name: text(reader.blob()?),
+            log_name: text(reader.blob()?),
+            identity: reader.owned()?,
+        })
+    }
+
+    pub async fn write(&self, volume: &Volume) -> io::Result<()> {
+        let mut out =
+            [&[VERSION], SUPERBLOCK_MAGIC, &[u8::from(self.stage == Stage::Ready)]].concat();
+        out.extend(self.id.0);
+        out.number(self.capacity_bytes);
+        out.number(self.log_bytes);
+        out.blob(self.data_name.as_bytes());
+        out.blob(self.log_name.as_bytes());
+        out.blob(&self.identity);
+        out.word(crc32c(&out));
+        volume.replace(SUPERBLOCK_NAME, out).await
+    }
+}
+
+/// What a disk is to its store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Data,
+    Log,
+}
+
+impl Role {
+    /// Also the name of its file in the directory.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Data => "data",
+            Self::Log => "log",
+        }
+    }
+
+    /// The disk's first block. Only its first sector is not zero, so it cannot be torn.
+    pub fn label(self, id: StoreId) -> Bytes {
+        let mut text = [&[VERSION][..], b"shoal ", self.name().as_bytes(), b"\n", &id.0].concat();
+        text.word(crc32c(&text));
+        let mut block = Buffer::zeroed(BLOCK_BYTES);
+        block[..text.len()].copy_from_slice(&text);
+        block.freeze()
+    }
+
+    pub async fn verify(self, disk: &Disk, id: StoreId) -> Result<(), OpenError> {
+        if disk.size() >= BLOCK_BYTES as u64 && *disk.read(0, BLOCK_BYTES).await? == *self.label(id)
+        {
+            return Ok(());
+        }
+        Err(OpenError::Damaged {
+            path: disk.path().into(),
+            found: format!(
+                "it is not labelled as this store's {} (if the device was renamed, give its new path)",
+                self.name()
+            ),
+        })
+    }
+}

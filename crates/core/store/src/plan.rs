@@ -1,0 +1,387 @@
+//! Works out an entry's absolute effect, against the object's prepared state.
+//!
+//! A [`Draft`] does all the reading. It is finished in one step, once its blocks have been taken.
+//! Only its shard's planner changes that state, so a draft stays true however long it waits.
+
+use std::io;
+use std::ops::Range;
+
+use bytes::Bytes;
+use shoal_io::{BLOCK_BYTES, Buffer, crc32c};
+use shoal_ops::{Edit, Stat};
+use shoal_pg::Update;
+use smallvec::SmallVec;
+
+use crate::changes::{Block, Changes, Effect};
+use crate::chunk::{CHUNK_BLOCKS, Chunk, Place, Runs};
+use crate::engine::Engine;
+use crate::head::{Attributes, Head, encode_attributes};
+use crate::keys::{ObjectId, ObjectKey};
+use crate::paint::{Canvas, Span, Stroke};
+use crate::record::{Source, Sources};
+use crate::snapshot::{PREPARED, Snapshot, Want, blocks_of, chunks_of};
+use crate::{BLOCK, Shard};
+
+/// An entry that writes more blocks than this sends them to fresh extents, and not to the log.
+const LOGGED_BLOCKS_MAX: usize = 16;
+/// A read that fails this often makes its block count as damaged.
+const READ_ATTEMPTS: usize = 3;
+
+/// New contents for consecutive blocks.
+struct Piece {
+    first: u32,
+    data: Bytes,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// A slice of the entry's data.
+    Entry,
+    /// One block, in a buffer of its own.
+    Patched,
+    /// The same, but the bytes that the entry left alone could not be read.
+    Damaged,
+}
+
+impl Piece {
+    fn blocks(&self) -> Range<u32> {
+        self.first..self.first + (self.data.len() / BLOCK_BYTES) as u32
+    }
+}
+
+pub(crate) struct Draft {
+    key: ObjectKey,
+    stat: Option<Stat>,
+    size: u64,
+    /// The old head, if the object lives on.
+    kept: Option<Head>,
+    dead: Option<ObjectId>,
+    old_bytes: Option<u64>,
+    changes: Box<Changes>,
+    /// The chunks that change, in order.
+    chunks: Vec<(u32, Chunk)>,
+    pieces: SmallVec<[Piece; 2]>,
+    freed: Runs,
+    sources: Sources,
+}
+
+pub(crate) struct Plan {
+    pub effect: Effect,
+    pub sources: Sources,
+    /// What to write to the blocks taken, end to end, before the record. Empty if they are logged.
+    pub fresh: Vec<Bytes>,
+}
+
+impl Draft {
+    pub async fn new(
+        engine: &Engine,
+        shard: Shard,
+        key: &ObjectKey,
+        update: &Update,
+    ) -> io::Result<Self> {
+        let old = engine.snapshot(shard, key, PREPARED, &[]).await?.map(|old| old.head);
+        let restart = match update.stat {
+            Some(_) => update.edits.iter().rposition(|edit| *edit == Edit::Delete).map(|at| at + 1),
+            None => Some(update.edits.len()),
+        };
+        let edits = &update.edits[restart.unwrap_or(0)..];
+        let old_bytes = old.as_ref().map(Head::stored_bytes);
+        let (kept, ended) = if restart.is_some() { (None, old) } else { (old, None) };
+        let canvas = Canvas::new(kept.as_ref().map_or(0, |head| head.size), edits);
+        let mut draft = Self {
+            key: key.clone(),
+            stat: update.stat,
+            size: canvas.size,
+            kept,
+            dead: ended.as_ref().filter(|head| head.has_parts).map(|head| head.id),
+            old_bytes,
+            changes: Box::default(),
+            chunks: Vec::new(),
+            pieces: SmallVec::new(),
+            freed: Runs::default(),
+            sources: Sources::new(),
+        };
+        let source = |(offset, data): (u64, &Bytes)| match canvas.shows(offset, data) {
+            true => Source::Object(data.len() as u64),
+            false => Source::Record(data.clone()),
+        };
+        draft.sources = writes(update).map(source).collect();
+        draft.changes.set_pairs(edits);
+        if ended.is_some() {
+            // Boxed, like all that a new object does not need, to keep the planner's task small.
+            Box::pin(draft.free_all(engine, shard)).await?;
+        }
+
+        let spans = canvas.into_spans();
+        let mut old = None;
+        if draft.kept.is_some() {
+            let want = |span: &Span| match span {
+                Span::Patched { .. } => Want::Blocks(span.blocks()),
+                _ => Want::Places(span.blocks()),
+            };
+            let wants: SmallVec<[Want; 2]> = spans.iter().map(want).collect();
+            old = engine.snapshot(shard, key, PREPARED, &wants).await?;
+        }
+        draft.set_attributes(old.as_ref(), edits).await?;
+        draft.load_chunks(old.as_ref(), &spans).await?;
+        for span in spans {
+            match span {
+                Span::Whole { first, data } => {
+                    draft.pieces.push(Piece { first, data, origin: Origin::Entry });
+                }
+                Span::Hole(blocks) => draft.punch(blocks),
+                Span::Lost(blocks) => draft.lose(blocks),
+                Span::Patched { block, patches } => draft.patch(old.as_ref(), block, patches).await,
+            }
+        }
+        draft.rescue_writes(update);
+        Ok(draft)
+    }
+
+    async fn free_all(&mut self, engine: &Engine, shard: Shard) -> io::Result<()> {
+        let wants = [Want::Places(blocks_of(0..u64::MAX))];
+        let Some(old) = engine.snapshot(shard, &self.key, PREPARED, &wants).await? else {
+            return Ok(());
+        };
+        let chunks = old.chunks(0..old.head.chunk_count()).await?;
+        chunks.iter().try_for_each(|chunk| Chunk::collect(chunk, &mut self.freed))
+    }
+
+    async fn set_attributes(
+        &mut self,
+        old: Option<&Snapshot<'_>>,
+        edits: &[Edit],
+    ) -> io::Result<()> {
+        if !edits
+            .iter()
+            .any(|edit| matches!(edit, Edit::SetAttribute { .. } | Edit::RemoveAttribute(_)))
+        {
+            return Ok(());
+        }
+        let mut attributes = match old {
+            Some(old) => old.attributes().await?,
+            None => Attributes::new(),
+        };
+        for edit in edits {
+            match edit {
+                Edit::SetAttribute { name, value } => {
+                    drop(attributes.insert(name.clone(), value.clone()))
+                }
+                Edit::RemoveAttribute(name) => drop(attributes.remove(name)),
+                _ => {}
+            }
+        }
+        self.changes.attributes = Some(encode_attributes(&attributes));
+        Ok(())
+    }
+
+    /// Loads the chunks that the spans touch, but for those that are holes and stay so.
+    async fn load_chunks(&mut self, old: Option<&Snapshot<'_>>, spans: &[Span]) -> io::Result<()> {
+        let old_count = old.map_or(0, |old| old.head.chunk_count());
+        let mut touched = SmallVec::<[(u32, bool); 2]>::new();
+        for span in spans {
+            let is_written = !matches!(span, Span::Hole(_));
+            for number in chunks_of(&span.blocks()).take_while(|n| is_written || *n < old_count) {
+                match touched.last_mut() {
+                    Some((last, was_written)) if *last == number => *was_written |= is_written,
+                    _ => touched.push((number, is_written)),
+                }
+            }
+        }
+        let stored = match old {
+            Some(old) => old.chunks(touched.iter().map(|(number, _)| *number)).await?,
+            None => SmallVec::new(),
+        };
+        self.chunks.reserve_exact(touched.len().min(64));
+        for (at, (number, is_written)) in touched.into_iter().enumerate() {
+            let encoded = stored.get(at).map_or(&[][..], |chunk| chunk);
+            if is_written || !encoded.is_empty() {
+                self.chunks.push((number, Chunk::decode(encoded)?));
+            }
+        }
+        Ok(())
+    }
+
+    fn punch(&mut self, blocks: Range<u32>) {
+        let numbers = chunks_of(&blocks);
+        let from = self.chunks.partition_point(|(number, _)| *number < numbers.start);
+        for (number, chunk) in self.chunks[from..].iter_mut().take_while(|(n, _)| *n < numbers.end)
+        {
+            let first = *number * CHUNK_BLOCKS;
+            for block in blocks.start.max(first)..blocks.end.min(first + CHUNK_BLOCKS) {
+                chunk.punch(block, &mut self.freed);
+            }
+        }
+    }
+
+    fn lose(&mut self, blocks: Range<u32>) {
+        self.punch(blocks.clone());
+        for block in blocks {
+            let at = self.chunk_at(block);
+            self.chunks[at].1.set(block, Place::LOST);
+        }
+    }
+
+    fn chunk_at(&self, block: u32) -> usize {
+        let found =
+            self.chunks.binary_search_by_key(&(block / CHUNK_BLOCKS), |(number, _)| *number);
+        found.expect("the chunk of each written block is loaded")
+    }
+
+    fn place(&self, block: u32) -> Option<Place> {
+        self.chunks[self.chunk_at(block)].1.get(block)
+    }
+
+    async fn patch(
+        &mut self,
+        old: Option<&Snapshot<'_>>,
+        block: u32,
+        patches: Vec<(usize, Stroke)>,
+    ) {
+        let old_size = old.map_or(0, |old| old.head.size);
+        let live = old_size.saturating_sub(u64::from(block) * BLOCK).min(BLOCK);
+        let covered =
+            |(at, patch): &(usize, Stroke)| patch.len().min(live.saturating_sub(*at as u64));
+        let keeps_old =
+            self.place(block).is_some() && patches.iter().map(covered).sum::<u64>() < live;
+        if !keeps_old && patches.iter().all(|(_, patch)| matches!(patch, Stroke::Zeros(_))) {
+            return self.punch(block..block + 1);
+        }
+        let (mut buffer, mut origin) = (Buffer::zeroed(BLOCK_BYTES), Origin::Patched);
+        if let Some(old) = old.filter(|_| keeps_old) {
+            match Box::pin(read_patiently(old, block)).await {
+                Ok(bytes) => buffer.copy_from_slice(&bytes),
+                Err(error) => {
+                    tracing::error!(
+                        "a block stays damaged, since only part of it is overwritten: {error}"
+                    );
+                    origin = Origin::Damaged;
+                }
+            }
+        }
+        for (at, patch) in patches {
+            match patch {
+                Stroke::Data(data) => buffer[at..][..data.len()].copy_from_slice(&data),
+                Stroke::Lost(_) if u64::from(block) * BLOCK + (at as u64) < self.size => {
+                    origin = Origin::Damaged
+                }
+                Stroke::Zeros(len) | Stroke::Lost(len) => buffer[at..][..len as usize].fill(0),
+            }
+        }
+        self.pieces.push(Piece { first: block, data: buffer.freeze(), origin });
+    }
+
+    /// A write to a damaged block cannot be read back from the object, so the record keeps it.
+    fn rescue_writes(&mut self, update: &Update) {
+        for piece in self.pieces.iter().filter(|piece| piece.origin == Origin::Damaged) {
+            for (source, (offset, data)) in self.sources.iter_mut().zip(writes(update)) {
+                if blocks_of(offset..offset + data.len() as u64).contains(&piece.first) {
+                    *source = Source::Record(data.clone());
+                }
+            }
+        }
+    }
+
+    fn is_logged(&self) -> bool {
+        self.pieces.iter().map(|piece| piece.blocks().len()).sum::<usize>() <= LOGGED_BLOCKS_MAX
+    }
+
+    /// How many blocks [`finish`](Self::finish) must be given.
+    pub fn needed_blocks(&self) -> u64 {
+        let (blocks, is_logged) = (self.pieces.iter().flat_map(Piece::blocks), self.is_logged());
+        blocks
+            .filter(|block| !is_logged || self.place(*block).is_none_or(|old| old == Place::LOST))
+            .count() as u64
+    }
+
+    pub fn finish(mut self, taken: Runs, new_id: impl FnOnce() -> ObjectId) -> Plan {
+        let fresh = self.place_pieces(&taken);
+        let Self {
+            key,
+            stat,
+            size,
+            kept,
+            dead,
+            old_bytes,
+            mut changes,
+            chunks,
+            freed,
+            sources,
+            ..
+        } = self;
+        if let Some(stat) = stat {
+            let mut head = kept.unwrap_or_else(|| Head {
+                id: new_id(),
+                size,
+                stat,
+                has_attributes: false,
+                has_parts: false,
+                first_chunk: Bytes::new(),
+            });
+            (head.size, head.stat) = (size, stat);
+            for (number, chunk) in &chunks {
+                match number {
+                    0 => head.first_chunk = chunk.encode(),
+                    _ => drop(changes.chunks.insert(*number, chunk.encode())),
+                }
+            }
+            if let Some(attributes) = &changes.attributes {
+                head.has_attributes = !attributes.is_empty();
+            }
+            head.has_parts |=
+                head.has_attributes || !changes.chunks.is_empty() || !changes.pairs.is_empty();
+            changes.head = Some(head);
+        }
+        Plan { effect: Effect { key, changes, taken, freed, dead, old_bytes }, sources, fresh }
+    }
+
+    /// Gives each written block its address and checksum. Returns what goes to fresh extents.
+    fn place_pieces(&mut self, taken: &Runs) -> Vec<Bytes> {
+        let is_logged = self.is_logged();
+        let mut addresses = taken.iter().flat_map(|run| run.start..run.end());
+        let mut fresh = Vec::new();
+        for piece in std::mem::take(&mut self.pieces) {
+            for (block, bytes) in piece.blocks().zip(piece.data.chunks(BLOCK_BYTES)) {
+                let at = self.chunk_at(block);
+                let chunk = &mut self.chunks[at].1;
+                if !is_logged || chunk.get(block) == Some(Place::LOST) {
+                    chunk.punch(block, &mut self.freed);
+                }
+                let address = chunk.get(block).map(|old| old.address).or_else(|| addresses.next());
+                let (address, checksum) = (address.expect("enough was taken"), crc32c(bytes));
+                // A damaged block keeps failing its check, until all of it is overwritten.
+                let stored = if piece.origin == Origin::Damaged { !checksum } else { checksum };
+                chunk.set(block, Place { address, checksum: stored });
+                if is_logged {
+                    // A slice would keep a whole network buffer alive until the next checkpoint.
+                    let bytes = match piece.origin {
+                        Origin::Entry => Buffer::copy_from(bytes).freeze(),
+                        Origin::Patched | Origin::Damaged => piece.data.clone(),
+                    };
+                    self.changes.blocks.insert(block, Block { address, checksum, bytes });
+                }
+            }
+            if !is_logged {
+                fresh.push(piece.data);
+            }
+        }
+        fresh
+    }
+}
+
+fn writes(update: &Update) -> impl Iterator<Item = (u64, &Bytes)> {
+    update.edits.iter().filter_map(|edit| match edit {
+        Edit::Write { offset, data } => Some((*offset, data)),
+        _ => None,
+    })
+}
+
+async fn read_patiently(old: &Snapshot<'_>, block: u32) -> io::Result<Bytes> {
+    for _ in 1..READ_ATTEMPTS {
+        if let Ok(bytes) = old.blocks(block..block + 1).await {
+            return Ok(bytes);
+        }
+    }
+    old.blocks(block..block + 1).await
+}

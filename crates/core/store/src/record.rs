@@ -1,0 +1,189 @@
+//! The records of the log.
+//!
+//! An entry's record holds its effect, and the entry itself without the data that can be read back
+//! from that effect. So data is stored once, and the entry can still be rebuilt exactly.
+
+use std::io;
+
+use bytes::Bytes;
+use prost::Message as _;
+use shoal_io::{Buffer, crc32c};
+use shoal_pg::{EncodedEntry, Entry, Index};
+use shoal_placement::Term;
+use smallvec::SmallVec;
+
+use crate::Shard;
+use crate::changes::{Block, Changes, Effect};
+use crate::chunk::Runs;
+use crate::codec::{Put, Reader, damaged};
+use crate::head::Head;
+use crate::keys::{Lineage, ObjectId, ObjectKey};
+
+const CREATE: u8 = 1;
+const PROMISE: u8 = 2;
+const PREPARE: u8 = 3;
+const TRUNCATE: u8 = 4;
+const REMOVE: u8 = 5;
+
+/// A record about a shard as a whole.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Control {
+    Create(Lineage),
+    Promise(Term),
+    Truncate(Index),
+    Remove,
+}
+
+/// Where the data of one of an entry's writes is kept.
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    /// This many bytes of the object, as the entry leaves it.
+    Object(u64),
+    /// In the record, because the entry goes on to overwrite it or it shares a damaged block.
+    Record(Bytes),
+}
+
+pub(crate) type Sources = SmallVec<[Source; 1]>;
+
+pub(crate) enum Record<'a> {
+    Control(Control),
+    Prepare(Box<Prepare<'a>>),
+}
+
+pub(crate) struct Prepare<'a> {
+    /// Its writes are empty.
+    pub entry: Entry,
+    pub sources: Sources,
+    effect: Reader<'a>,
+}
+
+fn begin(kind: u8, shard: Shard, capacity: usize) -> Vec<u8> {
+    let mut out = Vec::with_capacity(capacity);
+    out.push(kind);
+    shard.encode(&mut out);
+    out
+}
+
+pub(crate) fn encode_control(shard: Shard, control: Control) -> Bytes {
+    let (kind, number) = match control {
+        Control::Create(lineage) => (CREATE, lineage.0),
+        Control::Promise(term) => (PROMISE, term.0),
+        Control::Truncate(keep) => (TRUNCATE, keep.0),
+        Control::Remove => (REMOVE, 0),
+    };
+    let mut out = begin(kind, shard, 32);
+    out.number(number);
+    out.into()
+}
+
+pub(crate) fn encode_prepare(
+    shard: Shard,
+    entry: &Entry,
+    sources: &[Source],
+    effect: Option<&Effect>,
+) -> Bytes {
+    let encoded = entry.encode(&mut SmallVec::<[Bytes; 2]>::new());
+    let len = encoded.encoded_len();
+    let mut out = begin(PREPARE, shard, len + 128);
+    out.count(len);
+    encoded.encode(&mut out).expect("a vector grows");
+    out.count(sources.len());
+    for source in sources {
+        match source {
+            Source::Object(len) => {
+                out.optional(None);
+                out.number(*len);
+            }
+            Source::Record(data) => out.optional(Some(data)),
+        }
+    }
+    if let Some(effect) = effect {
+        encode_effect(effect, &mut out);
+    }
+    out.into()
+}
+
+fn encode_effect(effect: &Effect, out: &mut Vec<u8>) {
+    let changes = &effect.changes;
+    out.optional(changes.head.as_ref().map(Head::encode).as_deref());
+    out.optional(changes.attributes.as_deref());
+    out.count(changes.chunks.len());
+    for (number, chunk) in &changes.chunks {
+        out.number(*number);
+        out.blob(chunk);
+    }
+    out.count(changes.blocks.len());
+    for (number, block) in &changes.blocks {
+        out.number(*number);
+        out.number(block.address);
+    }
+    effect.taken.encode(out);
+    effect.freed.encode(out);
+    for optional in [effect.dead.map(|id| id.0), effect.old_bytes] {
+        out.count(optional.iter().len());
+        optional.into_iter().for_each(|number| out.number(number));
+    }
+}
+
+pub(crate) fn decode(encoded: &[u8]) -> io::Result<(Shard, Record<'_>)> {
+    let mut reader = Reader(encoded);
+    let ([kind], shard) = (reader.array()?, Shard::decode(&mut reader)?);
+    let control = match kind {
+        CREATE => Control::Create(Lineage(reader.number()?)),
+        PROMISE => Control::Promise(Term(reader.number()?)),
+        TRUNCATE => Control::Truncate(Index(reader.number()?)),
+        REMOVE => Control::Remove,
+        PREPARE => return Ok((shard, Record::Prepare(Box::new(Prepare::decode(reader)?)))),
+        kind => return Err(damaged(format!("a log record is of the unknown kind {kind}"))),
+    };
+    Ok((shard, Record::Control(control)))
+}
+
+impl<'a> Prepare<'a> {
+    fn decode(mut reader: Reader<'a>) -> io::Result<Self> {
+        let entry =
+            EncodedEntry::decode(reader.blob()?).map_err(|error| damaged(error.to_string()))?;
+        let entry = Entry::decode(entry, &mut std::iter::repeat(Bytes::new()))
+            .map_err(|error| damaged(error.0))?;
+        let sources = reader.list(|reader| match reader.optional()? {
+            Some(data) => Ok(Source::Record(Bytes::copy_from_slice(data))),
+            None => reader.number().map(Source::Object),
+        })?;
+        Ok(Self { entry, sources, effect: reader })
+    }
+
+    /// `blocks` holds those that rode with the record, end to end.
+    pub fn effect(
+        &self,
+        shard: Shard,
+        lineage: Lineage,
+        blocks: &[u8],
+    ) -> io::Result<Option<Effect>> {
+        let Some(update) = &self.entry.update else { return Ok(None) };
+        let (mut reader, mut blocks) = (Reader(self.effect.0), Reader(blocks));
+        let head = reader.optional()?.map(Bytes::copy_from_slice);
+        let mut changes = Box::new(Changes {
+            head: head.as_ref().map(Head::decode).transpose()?,
+            attributes: reader.optional()?.map(Bytes::copy_from_slice),
+            chunks: reader.list(|reader| Ok((reader.number()?, reader.owned()?)))?,
+            blocks: reader.list(|reader| {
+                let (number, address) = (reader.number()?, reader.number()?);
+                let bytes = Buffer::copy_from(blocks.take(shoal_io::BLOCK_BYTES)?).freeze();
+                Ok((number, Block { address, checksum: crc32c(&bytes), bytes }))
+            })?,
+            pairs: Default::default(),
+        });
+        changes.set_pairs(&update.edits);
+        let optional = |reader: &mut Reader| {
+            reader.list(Reader::number::<u64>).map(|numbers: Vec<u64>| numbers.first().copied())
+        };
+        Ok(Some(Effect {
+            key: ObjectKey::new(shard, lineage, &update.object),
+            changes,
+            taken: Runs::decode(&mut reader)?,
+            freed: Runs::decode(&mut reader)?,
+            dead: optional(&mut reader)?.map(ObjectId),
+            old_bytes: optional(&mut reader)?,
+        }))
+    }
+}

@@ -1,0 +1,244 @@
+//! One object at one moment.
+//!
+//! What a reader wants of the layers in memory is copied in one step. The rest comes from the tree
+//! and the disk, which a [`Reading`] holds still.
+
+use std::io;
+use std::ops::{Bound, Range};
+
+use bytes::Bytes;
+use futures_util::future::Either;
+use shoal_io::{BLOCK_BYTES, Buffer, ReadPart, crc32c};
+use shoal_ops::KeyRange;
+use shoal_pg::Index;
+use smallvec::SmallVec;
+
+use crate::changes::Changes;
+use crate::chunk::{CHUNK_BLOCKS, Chunk, Place};
+use crate::codec::damaged;
+use crate::engine::{Engine, Reading};
+use crate::head::{Attributes, Head, decode_attributes};
+use crate::keys::ObjectKey;
+use crate::shard::Landed;
+use crate::{BLOCK, Shard};
+
+/// For [`Engine::snapshot`]: no undecided entry, or all.
+pub(crate) const COMMITTED: Index = Index(0);
+pub(crate) const PREPARED: Index = Index(u64::MAX);
+
+/// What a snapshot may be asked for, besides the head and the attributes.
+pub(crate) enum Want<'a> {
+    /// The places of these blocks.
+    Places(Range<u32>),
+    /// Their places and their contents.
+    Blocks(Range<u32>),
+    Pair(&'a Bytes),
+    /// The first pairs of a range.
+    Pairs(&'a KeyRange, usize),
+}
+
+/// The blocks that hold some bytes.
+pub(crate) fn blocks_of(bytes: Range<u64>) -> Range<u32> {
+    let number = |block: u64| block.min(u64::from(u32::MAX - CHUNK_BLOCKS)) as u32;
+    number(bytes.start / BLOCK)..number(bytes.end.div_ceil(BLOCK))
+}
+
+pub(crate) fn chunks_of(blocks: &Range<u32>) -> Range<u32> {
+    blocks.start / CHUNK_BLOCKS..blocks.end.div_ceil(CHUNK_BLOCKS)
+}
+
+pub(crate) struct Snapshot<'a> {
+    pub engine: &'a Engine,
+    pub head: Head,
+    pub recent: Changes,
+    /// Extents of the object that were still being written.
+    landing: Vec<Landed>,
+    _reading: Reading<'a>,
+}
+
+impl Engine {
+    /// The object with the undecided entries up to `through`, or `None` if it does not exist.
+    pub async fn snapshot(
+        &self,
+        shard: Shard,
+        key: &ObjectKey,
+        through: Index,
+        wants: &[Want<'_>],
+    ) -> io::Result<Option<Snapshot<'_>>> {
+        let (mut recent, mut landing, mut is_recent) = (Changes::default(), Vec::new(), false);
+        let reading = {
+            let state = self.state.borrow();
+            let log = state.shards.get(&shard).filter(|_| through > COMMITTED);
+            let undecided = log.into_iter().flat_map(|log| log.touching(key).rev());
+            let undecided =
+                undecided.filter(|(entry, _)| entry.id.index <= through).map(|(entry, effect)| {
+                    landing.extend(entry.landed.iter().filter(|_| entry.is_landing()).cloned());
+                    &effect.changes
+                });
+            for changes in
+                undecided.chain(state.layers().filter_map(|layer| layer.objects.get(key)))
+            {
+                if !is_recent {
+                    (recent.head, is_recent) = (changes.head.clone(), true);
+                }
+                if changes.head.is_none() || changes.id() != recent.id() {
+                    break;
+                }
+                underlay(&mut recent, changes, wants);
+            }
+            self.reading(&state)
+        };
+        let head = match is_recent {
+            true => recent.head.take(),
+            false => self.tree.get(&key.bytes).await?.as_ref().map(Head::decode).transpose()?,
+        };
+        Ok(head.map(|head| Snapshot { engine: self, head, recent, landing, _reading: reading }))
+    }
+}
+
+/// Copies what is wanted of `older`, where `recent` has nothing newer.
+fn underlay(recent: &mut Changes, older: &Changes, wants: &[Want]) {
+    if recent.attributes.is_none() {
+        recent.attributes = older.attributes.clone();
+    }
+    for want in wants {
+        if let Want::Places(blocks) | Want::Blocks(blocks) = want {
+            for (number, chunk) in older.chunks.range(chunks_of(blocks)) {
+                recent.chunks.entry(*number).or_insert_with(|| chunk.clone());
+            }
+        }
+        match want {
+            Want::Places(_) => {}
+            Want::Blocks(blocks) => {
+                for (number, block) in older.blocks.range(blocks.clone()) {
+                    recent.blocks.entry(*number).or_insert_with(|| block.clone());
+                }
+            }
+            Want::Pair(key) => {
+                if let Some((key, value)) = older.pairs.get_key_value(*key) {
+                    recent.pairs.entry(key.clone()).or_insert_with(|| value.clone());
+                }
+            }
+            // Once enough pairs have been seen that are not removed, the answer lies before here.
+            Want::Pairs(range, count) => {
+                let rest = older
+                    .pairs
+                    .range::<Bytes, _>((Bound::Included(&range.start), Bound::Unbounded));
+                let mut seen = 0;
+                for (key, value) in rest.take_while(|(key, _)| range.contains(key)) {
+                    let newest = recent.pairs.entry(key.clone()).or_insert_with(|| value.clone());
+                    seen += usize::from(newest.is_some());
+                    if seen >= *count {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Snapshot<'_> {
+    pub async fn attributes(&self) -> io::Result<Attributes> {
+        match &self.recent.attributes {
+            _ if !self.head.has_attributes => Ok(Attributes::new()),
+            Some(encoded) => decode_attributes(encoded),
+            None => {
+                let encoded = self.engine.tree.get(&self.head.id.attributes()).await?;
+                decode_attributes(&encoded.ok_or_else(|| damaged("its attributes are missing"))?)
+            }
+        }
+    }
+
+    /// The encoded chunks, fetched side by side.
+    pub async fn chunks(
+        &self,
+        numbers: impl Iterator<Item = u32>,
+    ) -> io::Result<SmallVec<[Bytes; 2]>> {
+        let begin = |number| match self.recent.chunks.get(&number) {
+            _ if number == 0 => Either::Left(self.head.first_chunk.clone()),
+            Some(chunk) => Either::Left(chunk.clone()),
+            None if number >= self.head.chunk_count() => Either::Left(Bytes::new()),
+            None => Either::Right(self.engine.tree.get(&self.head.id.chunk(number))),
+        };
+        let mut chunks = SmallVec::new();
+        for begun in numbers.map(begin).collect::<SmallVec<[_; 2]>>() {
+            chunks.push(match begun {
+                Either::Left(chunk) => chunk,
+                Either::Right(get) => get.await?.unwrap_or_default(),
+            });
+        }
+        Ok(chunks)
+    }
+
+    /// The bytes of a range that lie within the object, verified.
+    pub async fn data(&self, offset: u64, length: u64) -> io::Result<Bytes> {
+        let end = offset.saturating_add(length).min(self.head.size);
+        if offset >= end {
+            return Ok(Bytes::new());
+        }
+        let blocks = self.blocks(blocks_of(offset..end)).await?;
+        let skipped = (offset % BLOCK) as usize;
+        Ok(blocks.slice(skipped..skipped + (end - offset) as usize))
+    }
+
+    async fn places(&self, blocks: &Range<u32>) -> io::Result<SmallVec<[Option<Place>; 2]>> {
+        let mut places = SmallVec::with_capacity(blocks.len());
+        for (number, encoded) in chunks_of(blocks).zip(self.chunks(chunks_of(blocks)).await?) {
+            let (chunk, first) = (Chunk::decode(&encoded)?, number * CHUNK_BLOCKS);
+            let within = blocks.start.max(first)..blocks.end.min(first + CHUNK_BLOCKS);
+            places.extend(within.map(|block| chunk.get(block)));
+        }
+        Ok(places)
+    }
+
+    fn resident(&self, block: u32, place: Place) -> Option<&Bytes> {
+        let resident = self.recent.blocks.get(&block)?;
+        (resident.address == place.address).then_some(&resident.bytes)
+    }
+
+    pub async fn blocks(&self, blocks: Range<u32>) -> io::Result<Bytes> {
+        let places = self.places(&blocks).await?;
+        let mut buffer = Buffer::new(places.len() * BLOCK_BYTES);
+        let mut parts = SmallVec::<[ReadPart; 2]>::new();
+        for ((block, place), at) in blocks.clone().zip(&places).zip((0..).step_by(BLOCK_BYTES)) {
+            let into = &mut buffer[at..][..BLOCK_BYTES];
+            let Some(place) = *place else {
+                into.fill(0);
+                continue;
+            };
+            if place == Place::LOST {
+                return Err(damaged(format!(
+                    "the block at offset {} is lost",
+                    u64::from(block) * BLOCK
+                )));
+            }
+            let offset = place.address * BLOCK;
+            match (self.resident(block, place), parts.last_mut()) {
+                (Some(bytes), _) => into.copy_from_slice(bytes),
+                (None, Some(last))
+                    if last.at + last.len == at && last.offset + last.len as u64 == offset =>
+                {
+                    last.len += BLOCK_BYTES;
+                }
+                (None, _) => parts.push(ReadPart { offset, len: BLOCK_BYTES, at }),
+            }
+        }
+        if !parts.is_empty() {
+            let engine = self.engine;
+            let landed = |_: &mut _| self.landing.iter().all(|landed| landed.get()).then_some(());
+            engine.until(&engine.signals.progress, landed).await.map_err(io::Error::other)?;
+            buffer = engine.data.read_into(buffer, &parts).await?;
+        }
+        for ((block, place), bytes) in blocks.zip(&places).zip(buffer.chunks(BLOCK_BYTES)) {
+            if let Some(place) = place.filter(|place| place.checksum != crc32c(bytes)) {
+                return Err(damaged(format!(
+                    "the block at offset {} fails its checksum (byte {} of {})",
+                    u64::from(block) * BLOCK,
+                    place.address * BLOCK,
+                    self.engine.data.path().display(),
+                )));
+            }
+        }
+        Ok(buffer.freeze())
+    }
+}
