@@ -95,8 +95,13 @@ impl Roster<'_> {
         for &leaving in voters.difference(sound) {
             let is_needed = next.len() < if help_is_coming { voters.len() } else { 3 };
             let is_replaced = next.iter().any(|seat| seat.node() == leaving.node());
-            let is_removed = !may_run_monitor(self.map, leaving.node())
-                && self.members.iter().any(|it| it.seat == leaving && it.silence >= SILENCE_BRIEF);
+            let is_dead = |it: &Member| it.seat == leaving && it.silence >= SILENCE_BRIEF;
+            let is_removed = match self.map.node(leaving.node()) {
+                None => !help_is_coming || self.members.iter().any(is_dead),
+                Some(node) => {
+                    node.candidacy != Candidacy::Candidate && self.members.iter().any(is_dead)
+                }
+            };
             if is_needed && next.len() < voters.len() && !is_replaced && !is_removed {
                 next.insert(leaving);
             }

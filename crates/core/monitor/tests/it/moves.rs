@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use shoal_io::sim::{self, World};
 use shoal_monitor::{
-    ADMIN, Error, Monitor, MonitorCount, MonitorError, Monitors, NodeSpec, Rebuilt, Status,
+    ADMIN, Error, Force, Monitor, MonitorCount, MonitorError, Monitors, NodeSpec, Rebuilt, Status,
 };
 use shoal_placement::{Candidacy, NodeId};
 use shoal_wire::Identity;
@@ -67,6 +67,30 @@ fn a_dead_monitor_stays_one_while_no_node_may_take_its_place() {
         cluster.start(3);
         until_monitors(&cluster, &[1, 2, 3]).await;
     });
+}
+
+#[test]
+fn the_leader_leaves_when_its_node_is_drained_or_removed() {
+    for seed in sim::seeds(3) {
+        sim::run(seed, async |world| {
+            let mut cluster = with_spares(world.clone(), 1).await;
+            cluster.admin.drain_node("node-1").await.unwrap();
+            until_monitors(&cluster, &[2, 3, 4]).await;
+
+            // With no node to take its place, two are left until one joins.
+            let leader = cluster.leader().await;
+            cluster.admin.remove_node(&format!("node-{leader}"), Force::No).await.unwrap();
+            let mut rest: Vec<_> = (2..=4).filter(|&n| n != leader).collect();
+            world.sleep(5 * SECOND).await;
+            assert!(rest.contains(&cluster.leader().await));
+            for gone in [1, leader] {
+                assert!(matches!(rebuild(&cluster, gone).await, Err(MonitorError::NoMonitor(_))));
+            }
+            rest.push(cluster.join(Candidacy::Candidate).await);
+            cluster.start(5);
+            until_monitors(&cluster, &rest).await;
+        });
+    }
 }
 
 #[test]
