@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shoal_io::sim::{self, Latency};
-use shoal_monitor::{Incarnation, Testimony};
+use shoal_monitor::{Incarnation, MonitorCount, Testimony};
 use shoal_placement::OsdId;
 
 use crate::fleet::{Fleet, SECOND, down};
@@ -127,13 +127,30 @@ fn short_pauses_broken_connections_and_a_frozen_cluster_mark_nobody_down() {
 }
 
 #[test]
+fn a_lone_monitor_that_was_paused_blames_nobody_for_its_own_silence() {
+    for seed in sim::seeds(4) {
+        sim::run(seed, async |world| {
+            let fleet = Fleet::with_monitors(world.clone(), 4, MonitorCount::One).await;
+            let before = fleet.maps.current();
+            world.pause(&fleet.host(1));
+            world.sleep(30 * SECOND).await;
+            world.resume(&fleet.host(1));
+            world.sleep(15 * SECOND).await;
+            // The others may still be accusing its own OSD as it wakes.
+            assert!(fleet.disturbed_since(&before).await.iter().all(|&osd| osd == 1));
+        });
+    }
+}
+
+#[test]
 fn nodes_that_start_within_seconds_of_each_other_are_never_marked_down() {
     each_victim(async |fleet, _| {
         let before = fleet.maps.current().epoch();
         (1..=6).for_each(|n| fleet.world.crash(&fleet.host(n)));
         for n in 1..=6 {
             fleet.restart(n);
-            fleet.world.sleep(Duration::from_millis(fleet.world.random_below(1500))).await;
+            let gap_ms = if n == 4 { 5000 } else { fleet.world.random_below(300) };
+            fleet.world.sleep(Duration::from_millis(gap_ms)).await;
         }
         fleet.world.sleep(20 * SECOND).await;
         let map = fleet.cluster.admin.latest_map().await.unwrap();
@@ -168,16 +185,21 @@ fn an_osd_that_its_reactor_no_longer_lists_goes_down_on_the_word_of_others() {
 }
 
 #[test]
-fn what_is_said_of_an_earlier_boot_or_by_one_witness_marks_nobody_down() {
+fn what_is_said_of_an_earlier_boot_by_one_witness_or_by_a_minority_marks_nobody_down() {
     sim::run(0, async |world| {
         let fleet = Fleet::start(world, 6).await;
         let now = |n| Incarnation::of(fleet.maps.current().osd(OsdId(n)).unwrap());
-        let accuse = async |witnesses: &[u32], suspect| {
+        let accuse = async |witnesses: &[u32], suspect, nodes_reached| {
             let nodes: Vec<_> = witnesses.iter().map(|&n| (n, fleet.cluster.as_node(n))).collect();
             for (n, node) in &nodes {
                 let (running, suspects) = (vec![now(*n)], vec![suspect]);
-                let testimony =
-                    Testimony { running, suspects, nodes_reached: 4, ..Testimony::default() };
+                let testimony = Testimony {
+                    running,
+                    suspects,
+                    nodes_reached,
+                    nodes_missed: 5 - nodes_reached,
+                    ..Testimony::default()
+                };
                 node.testify(&testimony).await.unwrap();
             }
             fleet.world.sleep(2 * SECOND).await;
@@ -186,10 +208,11 @@ fn what_is_said_of_an_earlier_boot_or_by_one_witness_marks_nobody_down() {
         fleet.restart(6);
         fleet.until(SECOND, |map| earlier.find(map).is_none() && map.is_up(OsdId(6))).await;
         let before = fleet.maps.current();
-        accuse(&[2, 3, 4], earlier).await;
-        accuse(&[2, 2], now(6)).await;
+        accuse(&[2, 3, 4], earlier, 4).await;
+        accuse(&[2, 2], now(6), 4).await;
+        accuse(&[2, 3], now(6), 1).await;
         assert_eq!(fleet.disturbed_since(&before).await, [0; 0]);
-        accuse(&[2, 3], now(6)).await;
+        accuse(&[2, 3], now(6), 4).await;
         assert_eq!(fleet.disturbed_since(&before).await, [6]);
     });
 }

@@ -15,7 +15,7 @@ use crate::cluster::{Cluster, GIB, pool};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
-/// Node n has osd.n, on lane 1. The first three are the monitors.
+/// Node n has osd.n, on lane 1. The first nodes are the monitors.
 pub struct Fleet {
     pub cluster: Cluster,
     pub world: World,
@@ -33,8 +33,12 @@ pub struct Reactor {
 impl Fleet {
     /// With a pool of three copies, and a seeded phase between the fault and the rounds of pings.
     pub async fn start(world: World, count: u32) -> Self {
-        let mut cluster = Cluster::grown(world.clone(), MonitorCount::Three).await;
-        for _ in 3..count {
+        Self::with_monitors(world, count, MonitorCount::Three).await
+    }
+
+    pub async fn with_monitors(world: World, count: u32, monitors: MonitorCount) -> Self {
+        let mut cluster = Cluster::grown(world.clone(), monitors).await;
+        for _ in monitors as u32..count {
             cluster.join(Candidacy::Never).await;
         }
         let maps = cluster.admin.subscribe();

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use shoal_io::sim::{self, World};
 use shoal_monitor::{
-    ADMIN, Error, Force, Monitor, MonitorCount, MonitorError, Monitors, NodeSpec, Rebuilt, Status,
+    ADMIN, Error, Force, Monitor, MonitorCount, MonitorError, MonitorRole, Monitors, NodeSpec,
+    Rebuilt, Status,
 };
 use shoal_placement::{Candidacy, NodeId};
 use shoal_wire::Identity;
@@ -27,7 +28,9 @@ fn quorum(status: &Status) -> Vec<u32> {
 }
 
 async fn until_monitors(cluster: &Cluster, nodes: &[u32]) {
-    cluster.until(|status| quorum(status) == nodes && status.monitors.len() == nodes.len()).await;
+    // A leader that has left the group still answers for a moment.
+    let is_led = |status: &Status| status.monitors.iter().any(|it| it.role == MonitorRole::Leader);
+    cluster.until(|it| quorum(it) == nodes && it.monitors.len() == nodes.len() && is_led(it)).await;
 }
 
 async fn rebuild(cluster: &Cluster, n: u32) -> Result<Rebuilt, MonitorError> {
