@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shoal_io::Address;
-use shoal_placement::{Epoch, OsdId};
+use shoal_placement::{ClusterMap, Epoch, OsdId};
 
 use super::Monitors;
 use crate::failure::TestimonyV1;
@@ -50,6 +50,10 @@ impl Monitors {
         let (patience, attempts) = (FAREWELL_PATIENCE, Attempts::default());
         let outcome = self.seeker.host().timeout(patience, stop).await;
         outcome.unwrap_or(Err(Error::Unavailable { patience, attempts }))
+    }
+
+    pub(crate) fn learn_from(&self, map: &ClusterMap) {
+        self.seeker.follow(map);
     }
 
     /// Offers the calling node as a monitor with an empty store, and says whether it is taken.

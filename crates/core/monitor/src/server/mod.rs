@@ -178,8 +178,9 @@ async fn unseated(server: &Server, monitors: Option<Monitors>) {
     let Some(monitors) = monitors else { return std::future::pending().await };
     loop {
         server.host.sleep(SEAT_CHECK_INTERVAL).await;
-        // Or monitors left over from before a rebuild could talk this one into erasing its store.
-        monitors.note_epoch(server.machine.state().map.epoch());
+        // For the others' addresses, and so that monitors left over from before a rebuild cannot
+        // talk this one into erasing its store.
+        monitors.learn_from(&server.machine.state().map);
         if server.check_in_touch().is_err()
             && monitors.is_seated(server.contact.seat).await == Ok(false)
         {
