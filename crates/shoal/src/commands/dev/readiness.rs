@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use shoal_buckets::{AccessKey, Buckets, NewUser};
 use shoal_client::Client;
 use shoal_io::Host;
-use shoal_monitor::{Health, Monitors, PoolSpec};
+use shoal_monitor::{Health, Liveness, Monitors, OsdStatus, PoolSpec, Status};
 use shoal_placement::Layout;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -33,9 +33,30 @@ pub async fn wait(
 ) -> Result<AccessKey> {
     let (endpoint, monitors) = reach(host, &access.admin);
     let client = Client::attach(endpoint, monitors.clone(), Default::default());
-    ensure_pool(&monitors, "data", data_layout).await?;
-    ensure_pool(&monitors, "meta", None).await?;
-    await_groups(host, folder, &monitors).await;
+    let map = monitors.latest_map().await?;
+    if let (Some(pool), Some(layout)) = (map.pool_by_name("data"), data_layout) {
+        ensure!(
+            layout == pool.layout,
+            "the pool data has the layout {}: leave --data-layout out, or use another --dir",
+            pool.layout
+        );
+    }
+    let pools = [("data", data_layout.unwrap_or(THREE_COPIES)), ("meta", THREE_COPIES)];
+    for (name, layout) in pools.into_iter().filter(|(name, _)| map.pool_by_name(name).is_none()) {
+        // A pool that is made while an OSD is down starts out degraded.
+        let is_ready = |osd: &OsdStatus| osd.liveness == Liveness::Up || !osd.is_in;
+        await_status(host, folder, &monitors, |status| status.osds.iter().all(is_ready)).await;
+        let created = monitors.create_pool(&PoolSpec::new(name, layout)).await;
+        created.with_context(|| format!("cannot create the pool {name}"))?;
+    }
+    let mut inactive_at = host.now();
+    let serves = |status: &Status| {
+        if status.pgs.active < status.pgs.total {
+            inactive_at = host.now();
+        }
+        status.health == Health::Ok || host.now() - inactive_at > SETTLING_TIME
+    };
+    await_status(host, folder, &monitors, serves).await;
 
     let buckets = Buckets::open(host.clone(), client, Default::default()).await?;
     let user = match buckets.user(USER).await {
@@ -53,32 +74,18 @@ pub async fn wait(
     user.keys.into_iter().next().with_context(|| format!("the user {USER} has no key"))
 }
 
-async fn ensure_pool(monitors: &Monitors, name: &str, layout: Option<Layout>) -> Result<()> {
-    if let Some(pool) = monitors.latest_map().await?.pool_by_name(name) {
-        ensure!(
-            layout.is_none_or(|layout| layout == pool.layout),
-            "the pool {name} has the layout {}: leave --data-layout out, or use another --dir",
-            pool.layout
-        );
-        return Ok(());
-    }
-    let spec = PoolSpec::new(name, layout.unwrap_or(THREE_COPIES));
-    monitors.create_pool(&spec).await.with_context(|| format!("cannot create the pool {name}"))?;
-    Ok(())
-}
-
 /// Waits for as long as it takes, since the cause may be one that the operator can mend.
-async fn await_groups(host: &Host, folder: &Folder, monitors: &Monitors) {
-    let (began, mut inactive_at, mut said) = (host.now(), host.now(), String::new());
+async fn await_status(
+    host: &Host,
+    folder: &Folder,
+    monitors: &Monitors,
+    mut will_do: impl FnMut(&Status) -> bool,
+) {
+    let (began, mut said) = (host.now(), String::new());
     loop {
         let obstacle = match monitors.status().await {
-            Ok(status) if status.health == Health::Ok => return,
+            Ok(status) if will_do(&status) => return,
             Ok(status) => {
-                if status.pgs.active < status.pgs.total {
-                    inactive_at = host.now();
-                } else if host.now() - inactive_at > SETTLING_TIME {
-                    return;
-                }
                 let summaries = status.messages.into_iter().map(|message| message.summary);
                 summaries.collect::<Vec<_>>().join("; ")
             }
