@@ -27,7 +27,7 @@ impl Engine {
     pub async fn drain(&self) -> Result<(), Fatal> {
         let is_drained = |state: &mut State| {
             let is_idle = state.shards.values().all(|log| log.waiting.is_empty());
-            ((is_idle && state.unlogged_bytes == 0) || state.is_starved()).then_some(())
+            ((is_idle && state.unlogged_bytes == 0) || state.is_out_of_space()).then_some(())
         };
         self.until(&self.signals.progress, is_drained).await
     }

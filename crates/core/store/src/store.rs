@@ -213,7 +213,7 @@ impl Store {
         let budget = self.0.engine.budget;
         // Deletes are what ends a shortage of space, so those who wait for it must not bar them.
         state.dirty_bytes() < budget.dirty_bytes
-            && (state.unlogged_bytes < budget.entry_bytes || state.is_starved())
+            && (state.unlogged_bytes < budget.entry_bytes || state.is_out_of_space())
     }
 
     /// Waits until [`has_room`](Self::has_room), or the store has stopped.

@@ -39,6 +39,8 @@ pub(crate) struct Growth {
     capacity_blocks: u64,
     /// How far the data may grow and still leave the tree its reserve.
     limit_blocks: u64,
+    /// How far it may grow for an entry that nothing else would make room for.
+    last_resort_blocks: u64,
     is_tree_cramped: bool,
     measured: Instant,
     is_measurement_wanted: bool,
@@ -54,6 +56,7 @@ impl Growth {
             home,
             capacity_blocks,
             limit_blocks: capacity_blocks,
+            last_resort_blocks: capacity_blocks,
             is_tree_cramped: false,
             measured: now,
             is_measurement_wanted: false,
@@ -64,7 +67,7 @@ impl Growth {
 }
 
 impl State {
-    /// Whether an entry waits for space that only a delete or another program can give.
+    /// Whether an entry waits for space that only a checkpoint, a delete or another program can give.
     pub fn is_starved(&self) -> bool {
         self.growth.is_exhausted && self.lacking_blocks() > 0
     }
@@ -78,9 +81,18 @@ impl State {
         !self.growth.is_exhausted && self.space.pooled_blocks() < self.growth.wanted_blocks + ahead
     }
 
+    fn releasing_blocks(&self) -> u64 {
+        self.layers().map(|layer| layer.releasing_blocks()).sum()
+    }
+
+    /// Whether it would still wait after a checkpoint.
+    pub fn is_out_of_space(&self) -> bool {
+        self.is_starved() && self.lacking_blocks() > self.releasing_blocks()
+    }
+
     pub fn used_blocks(&self) -> u64 {
-        let releasing: u64 = self.layers().map(|layer| layer.releasing_blocks()).sum();
-        let free = self.space.pooled_blocks() + self.space.closed_blocks() + releasing;
+        let free =
+            self.space.pooled_blocks() + self.space.closed_blocks() + self.releasing_blocks();
         self.space.blocks().saturating_sub(free)
     }
 
@@ -91,7 +103,7 @@ impl State {
     pub fn is_full(&self) -> bool {
         let total = self.total_blocks();
         let margin = (total / 20).clamp(256 * MIB, 16_384 * MIB).min(total / 4);
-        self.growth.is_tree_cramped || self.is_starved() || total - self.used_blocks() < margin
+        self.growth.is_tree_cramped || self.is_out_of_space() || total - self.used_blocks() < margin
     }
 }
 
@@ -147,12 +159,17 @@ impl Engine {
         let tree_bytes = self.tree.disk_bytes();
         // For checkpoints, and for compaction, which writes before it frees.
         let reserve_bytes = (room.total_bytes / 16).min(1 << 30);
-        let spare_blocks = room.free_bytes.saturating_sub(reserve_bytes + tree_bytes) / BLOCK;
         let State { growth, space, .. } = &mut *self.state.borrow_mut();
-        growth.limit_blocks = match growth.home {
-            DataHome::Directory => growth.capacity_blocks.min(space.blocks() + spare_blocks),
+        let leaving = |bytes: u64| match growth.home {
+            DataHome::Directory => {
+                let spare_blocks = room.free_bytes.saturating_sub(bytes + tree_bytes) / BLOCK;
+                growth.capacity_blocks.min(space.blocks() + spare_blocks)
+            }
             DataHome::Elsewhere => growth.capacity_blocks,
         };
+        // The file never shrinks, so it must never be what cramps the tree.
+        (growth.limit_blocks, growth.last_resort_blocks) =
+            (leaving(reserve_bytes), leaving(reserve_bytes / 4 * 3));
         growth.is_tree_cramped = room.free_bytes < reserve_bytes / 2 + tree_bytes / 4;
         (growth.measured, growth.is_measurement_wanted) = (self.host.now(), false);
         growth.is_exhausted = false;
@@ -160,16 +177,17 @@ impl Engine {
         Ok(())
     }
 
-    /// Returns whether the file grew. Only an entry that waits may eat into the tree's reserve.
+    /// Returns whether the file grew.
     async fn grow(&self) -> io::Result<bool> {
         self.measure().await?;
         let (blocks, ample, least) = {
             let state = self.state.borrow();
             let (blocks, growth) = (state.space.blocks(), &state.growth);
             let lacking = state.lacking_blocks().saturating_sub(state.space.closed_blocks());
-            let least = growth.capacity_blocks.min(blocks + lacking);
+            let least = blocks + lacking.saturating_sub(state.releasing_blocks());
+            let least = least.min(growth.last_resort_blocks);
             let step = (blocks / 4).clamp(4 * MIB, 256 * MIB).next_multiple_of(MIB);
-            (blocks, growth.limit_blocks.min(least + step).max(least), least)
+            (blocks, growth.limit_blocks.min(blocks + lacking + step).max(least), least)
         };
         for end in [ample, least].into_iter().filter(|end| *end > blocks) {
             match self.data.allocate(blocks * BLOCK, (end - blocks) * BLOCK).await {

@@ -1,0 +1,10 @@
+//! The store against a plain model under power cuts, and against each kind of bad disk.
+
+mod crash;
+mod damage;
+mod files;
+mod objects;
+mod opening;
+mod pressure;
+mod rig;
+mod script;
