@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use shoal_monitor::Health;
 use shoal_ops::{KeyRange, ObjectName, Query, limits};
 use shoal_placement::{ClusterMap, OsdId, PgId, PgRecord};
-use shoal_store::{Shard, Store, View};
+use shoal_store::{Audit, Shard, Store, View};
 
 use crate::FaultKind;
 use crate::cluster::Cluster;
@@ -104,6 +104,14 @@ pub(crate) async fn compare_members(cluster: &Cluster) {
         Ok(())
     };
     eventually(cluster, "the members do not come to agree", check).await;
+    for (osd, store) in stores(cluster) {
+        audit_store(osd, &store).await;
+    }
+}
+
+/// Every block and key of the store has exactly one owner.
+async fn audit_store(osd: OsdId, store: &Store) -> Audit {
+    store.audit().await.unwrap_or_else(|error| panic!("the store of osd.{osd} is unsound: {error}"))
 }
 
 async fn compare_group(
@@ -164,9 +172,9 @@ pub(crate) async fn await_emptiness(cluster: &Cluster) {
                     return Err(format!("osd.{osd} has {usage:?} in group {}", shard.pg));
                 }
             }
-            let usage = store.usage();
-            if usage.used_bytes > 0 || usage.full {
-                return Err(format!("osd.{osd} holds no object, and has {usage:?}"));
+            let (audit, usage) = (audit_store(osd, &store).await, store.usage());
+            if audit != Audit::default() || usage.full {
+                return Err(format!("osd.{osd} should be empty, and has {audit:?}, {usage:?}"));
             }
         }
         Ok(())

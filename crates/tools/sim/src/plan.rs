@@ -81,9 +81,9 @@ impl Plan {
         let workloads = Self::draw_workloads(rng, scope);
         let is_cramped = workloads.contains(&WorkloadKind::Filler);
         let store = shoal_store::Options {
-            capacity_bytes: if is_cramped { 16 * MIB } else { 256 * MIB },
-            log_bytes: pick(rng, &[MIB, MIB, 4 * MIB]),
-            memory_bytes: pick(rng, &[4 * MIB, 16 * MIB]),
+            capacity_bytes: if is_cramped { pick(rng, &[4 * MIB, 8 * MIB]) } else { 256 * MIB },
+            log_bytes: pick(rng, &[MIB / 4, MIB / 4, MIB]),
+            memory_bytes: pick(rng, &[MIB / 4, MIB, 16 * MIB]),
             ..shoal_store::Options::default()
         };
         Self {

@@ -24,8 +24,13 @@ impl Nemesis<'_> {
         drives.into_iter().find(|(_, drive)| Some(drive.uuid) == self.doomed.get())
     }
 
-    pub(super) fn rot(&self) {
+    pub(super) async fn rot(&self) {
         let Some((node, drive)) = self.doomed_drive() else { return };
+        // Small writes reach the data file only with a checkpoint.
+        if let Some(store) = drive.store.borrow().clone() {
+            node.host().spawn(async move { store.checkpoint().await }).detach();
+        }
+        self.endure(self.span() / 8).await;
         let path = format!("{}/{DATA_FILE}", drive.path);
         for _ in 0..pick(&mut self.rng(), &[1, 4, 30]) {
             if let Some(offset) = self.cluster.world.rot(&node.host(), &path, DATA_START) {

@@ -130,7 +130,7 @@ impl<'a> Nemesis<'a> {
             FaultKind::OneWay => self.partition_one_way(&node).await,
             FaultKind::Reset => self.reset(&node),
             FaultKind::Delay => self.delay().await,
-            FaultKind::Rot => self.rot(),
+            FaultKind::Rot => self.rot().await,
             FaultKind::IoError => self.fail_io(&node).await,
             FaultKind::Stall => self.stall(&node),
             FaultKind::FullDisk => self.fill_disk(&node).await,
