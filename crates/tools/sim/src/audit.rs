@@ -39,9 +39,7 @@ pub(crate) async fn await_health(cluster: &Cluster, subject: &str) {
         let map = cluster.watch.current();
         check_records(cluster, &map)?;
         let status = cluster.admin.status().await.map_err(|error| error.to_string())?;
-        let is_excused = |code: &str| cluster.plan.is_cramped() && code.contains("full");
-        let mut messages = status.messages.iter().filter(|message| message.severity > Health::Ok);
-        if let Some(message) = messages.find(|message| !is_excused(&message.code)) {
+        if let Some(message) = status.messages.iter().find(|it| it.severity > Health::Ok) {
             return Err(format!("{}: {}", message.code, message.summary));
         }
         if status.epoch != map.epoch() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use shoal_io::sim::World;
 use shoal_io::{Address, Host};
-use shoal_monitor::{ADMIN, FOUNDER, Founding, MapWatch, Monitor, Monitors, NodeSpec, PoolSpec};
+use shoal_monitor::{ADMIN, FOUNDER, Founding, MapWatch, Monitor, Monitors, NodeSpec, PoolSpec, Setting};
 use shoal_placement::{Candidacy, OsdId, PoolId, Uuid};
 use shoal_wire::{Authority, Credential, Endpoint, Identity, Validity};
 
@@ -41,7 +41,7 @@ fn spec(world: &World, number: usize) -> NodeSpec {
 }
 
 impl Cluster {
-    /// Returns once it is healthy, with the pools `data` and `meta`.
+    /// Returns once it is healthy, with its pools.
     pub async fn build(world: World, plan: Plan) -> Rc<Self> {
         let cluster = Self::found(world, plan).await;
         for (index, lanes) in cluster.plan.nodes.iter().enumerate() {
@@ -56,9 +56,9 @@ impl Cluster {
         while map.osds().filter(|osd| osd.is_up).count() < osds {
             map = cluster.watch.changed(map.epoch()).await;
         }
-        for (name, layout) in
-            [("data", cluster.plan.data_layout), ("meta", cluster.plan.meta_layout)]
-        {
+        let setting = Setting::OutAfter(cluster.plan.out_after);
+cluster.admin.configure(setting).await.expect("the setting is valid");
+for (name, layout) in cluster.plan.pools() {
             let created = cluster.admin.create_pool(&PoolSpec::new(name, layout)).await;
             cluster.watch.at_least(created.expect("the plan has OSDs enough").1).await;
         }

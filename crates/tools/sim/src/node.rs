@@ -34,6 +34,8 @@ pub(crate) struct Drive {
     pub options: Options,
     /// Known once it has registered.
     pub osd: Cell<Option<OsdId>>,
+    /// The OSD that was on this disk before it was wiped.
+    pub replaces: Cell<Option<OsdId>>,
     /// While the process has it open.
     pub store: RefCell<Option<Store>>,
 }
@@ -75,8 +77,8 @@ impl Node {
     pub fn insert_drive(&self, lane: u16, options: Options) -> Rc<Drive> {
         let mut uuid = Uuid([0; 16]);
         self.site.operator.fill_random(&mut uuid.0);
-        let (path, (osd, store)) = (format!("/osd-{:.6}", uuid.to_string()), Default::default());
-        let drive = Rc::new(Drive { path, lane, uuid, options, osd, store });
+        let (path, (osd, replaces, store)) = (format!("/osd-{:.6}", uuid.to_string()), Default::default());
+        let drive = Rc::new(Drive { path, lane, uuid, options, osd, replaces, store });
         self.drives.borrow_mut().push(drive.clone());
         drive
     }
@@ -173,9 +175,11 @@ async fn run_osds(
         let store = drive.open(endpoint.host()).await?;
         let capacity_bytes = drive.options.capacity_bytes;
         let spec = OsdSpec { uuid: drive.uuid, class: DeviceClass::Ssd, capacity_bytes };
-        let id = match drive.osd.get() {
-            Some(id) => id,
-            None => monitors.with_patience(Duration::MAX).register_osd(&spec).await?,
+        let patient = monitors.with_patience(Duration::MAX);
+        let id = match (drive.osd.get(), drive.replaces.get()) {
+            (Some(id), _) => id,
+            (None, Some(old)) => patient.replace_osd(&spec, old).await?,
+            (None, None) => patient.register_osd(&spec).await?,
         };
         drive.osd.set(Some(id));
         drive.store.replace(Some(store.clone()));

@@ -14,6 +14,8 @@ use shoal_wire::Mode;
 use crate::{FaultKind, WorkloadKind};
 
 const MIB: u64 = 1 << 20;
+/// One more OSD than this, or two, and a pool has too few groups.
+pub(crate) const OSDS_BEFORE_SPLIT: usize = 4;
 
 /// Narrows what seeds may draw, to corner a bug.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -59,6 +61,7 @@ pub(crate) struct Plan {
     pub clients: usize,
     pub workloads: Vec<WorkloadKind>,
     pub faults: Vec<FaultKind>,
+    pub out_after: Duration,
     pub storm: Duration,
     /// The mean time between faults.
     pub fault_gap: Duration,
@@ -70,7 +73,9 @@ pub(crate) fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
 
 impl Plan {
     pub fn draw(rng: &mut Rng, scope: &Scope) -> Self {
-        let osds = pick(rng, &[3, 3, 4, 4, 4, 5, 5, 6, 7, 8]);
+        let faults = Self::draw_faults(rng, scope);
+        let osds = pick(rng, &[3, 3, 3, 4, 4, 4, 5, 5, 6, 8]);
+        let osds = if faults.contains(&FaultKind::Split) { OSDS_BEFORE_SPLIT } else { osds };
         let mut nodes = vec![vec![0]; rng.usize(3..=osds.min(5))];
         for _ in nodes.len()..osds {
             let node = rng.usize(..nodes.len());
@@ -81,7 +86,7 @@ impl Plan {
         let workloads = Self::draw_workloads(rng, scope);
         let is_cramped = workloads.contains(&WorkloadKind::Filler);
         let store = shoal_store::Options {
-            capacity_bytes: if is_cramped { pick(rng, &[4 * MIB, 8 * MIB]) } else { 256 * MIB },
+            capacity_bytes: if is_cramped { pick(rng, &[6 * MIB, 8 * MIB]) } else { 256 * MIB },
             log_bytes: pick(rng, &[MIB / 4, MIB / 4, MIB]),
             memory_bytes: pick(rng, &[MIB / 4, MIB, 16 * MIB]),
             ..shoal_store::Options::default()
@@ -99,7 +104,8 @@ impl Plan {
                 network_ms_max: pick(rng, &[0, 2, 2, 8]),
             },
             clients: rng.usize(2..=3),
-            faults: Self::draw_faults(rng, scope),
+            faults,
+            out_after: Duration::from_secs(pick(rng, &[1, 3, 600])),
             storm: Duration::from_secs(rng.u64(6..24)),
             fault_gap: Duration::from_millis(pick(rng, &[400, 1000, 2500])),
             nodes,
@@ -133,6 +139,14 @@ impl Plan {
     /// Whether the OSDs are small enough to fill up.
     pub fn is_cramped(&self) -> bool {
         self.workloads.contains(&WorkloadKind::Filler)
+    }
+
+    /// A pool that nothing uses would only cost time.
+    pub fn pools(&self) -> Vec<(&'static str, Layout)> {
+        use WorkloadKind::{Buckets, Table};
+        let is_meta_used = self.workloads.iter().any(|kind| matches!(kind, Table | Buckets));
+        let meta = is_meta_used.then_some(("meta", self.meta_layout));
+        [("data", self.data_layout)].into_iter().chain(meta).collect()
     }
 
     pub fn has(&self, kind: FaultKind) -> bool {

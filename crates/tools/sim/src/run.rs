@@ -67,14 +67,17 @@ async fn tell(world: World, plan: Plan, mut rng: Rng, pace: Rc<Pace>) {
 
     tracing::info!("the faults have ended");
     pace.end();
-    audit::await_health(&cluster, "after the faults, the cluster").await;
     while applications.iter().any(Application::is_busy) {
         world.sleep(Duration::from_millis(50)).await;
     }
     applications.iter().for_each(|application| world.kill(&application.host()));
+    for workload in &workloads {
+        workload.relent(&operator).await;
+    }
+    audit::scrub(&cluster).await;
+    audit::await_health(&cluster, "after the faults, the cluster").await;
 
     tracing::info!("the checks begin");
-    audit::scrub(&cluster).await;
     audit::compare_members(&cluster).await;
     for workload in &workloads {
         workload.verify(&operator).await;

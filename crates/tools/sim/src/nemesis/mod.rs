@@ -41,6 +41,11 @@ pub enum FaultKind {
     Stall,
     FullDisk,
     Add,
+    Out,
+    Reweight,
+    Remove,
+    Wipe,
+    Split,
     Scrub,
 }
 
@@ -135,6 +140,11 @@ impl<'a> Nemesis<'a> {
             FaultKind::Stall => self.stall(&node),
             FaultKind::FullDisk => self.fill_disk(&node).await,
             FaultKind::Add => self.add(&node).await,
+            FaultKind::Out => self.take_out(&node).await,
+            FaultKind::Reweight => self.reweight(&node).await,
+            FaultKind::Remove => self.remove(&node).await,
+            FaultKind::Wipe => self.wipe().await,
+            FaultKind::Split => self.split(&node).await,
             FaultKind::Scrub => self.scrub().await,
         }
     }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, join_all};
 use shoal_client::{Error, Namespace, Refusal, Transaction};
 
 use super::{Workload, pattern};
@@ -61,6 +61,17 @@ impl Workload for Filler {
                     session.count(self.set(&objects, session.rng().usize(..=number), None).await);
                 }
                 session.count(outcome);
+            }
+        })
+    }
+
+    /// Recovery needs room, so the cluster must take these deletions while it is still degraded.
+    fn relent<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async move {
+            let (objects, count) = (session.data(NAMESPACE), self.0.borrow().len());
+            let doomed = (0..count).filter(|number| number % 8 != 0);
+            for deleted in join_all(doomed.map(|number| self.set(&objects, number, None))).await {
+                deleted.expect("a full cluster takes deletions");
             }
         })
     }

@@ -26,6 +26,12 @@ pub(crate) trait Workload {
     /// any may be dropped at any point.
     fn run<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()>;
 
+    /// After the last client has gone, and before health is demanded: takes away whatever it did
+    /// to keep the cluster from healing.
+    fn relent<'a>(&'a self, _session: &'a Session) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
     /// Once the faults have ended: reads everything back, and checks all that clients saw.
     fn verify<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()>;
 
