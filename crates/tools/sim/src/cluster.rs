@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use shoal_io::sim::World;
 use shoal_io::{Address, Host};
-use shoal_monitor::{ADMIN, FOUNDER, Founding, MapWatch, Monitor, Monitors, NodeSpec, PoolSpec, Setting};
+use shoal_monitor::{
+    ADMIN, FOUNDER, Founding, MapWatch, Monitor, Monitors, NodeSpec, PoolSpec, Setting,
+};
 use shoal_placement::{Candidacy, OsdId, PoolId, Uuid};
 use shoal_wire::{Authority, Credential, Endpoint, Identity, Validity};
 
@@ -57,8 +59,8 @@ impl Cluster {
             map = cluster.watch.changed(map.epoch()).await;
         }
         let setting = Setting::OutAfter(cluster.plan.out_after);
-cluster.admin.configure(setting).await.expect("the setting is valid");
-for (name, layout) in cluster.plan.pools() {
+        cluster.admin.configure(setting).await.expect("the setting is valid");
+        for (name, layout) in cluster.plan.pools() {
             let created = cluster.admin.create_pool(&PoolSpec::new(name, layout)).await;
             cluster.watch.at_least(created.expect("the plan has OSDs enough").1).await;
         }

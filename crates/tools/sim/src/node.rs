@@ -77,7 +77,8 @@ impl Node {
     pub fn insert_drive(&self, lane: u16, options: Options) -> Rc<Drive> {
         let mut uuid = Uuid([0; 16]);
         self.site.operator.fill_random(&mut uuid.0);
-        let (path, (osd, replaces, store)) = (format!("/osd-{:.6}", uuid.to_string()), Default::default());
+        let (path, (osd, replaces, store)) =
+            (format!("/osd-{:.6}", uuid.to_string()), Default::default());
         let drive = Rc::new(Drive { path, lane, uuid, options, osd, replaces, store });
         self.drives.borrow_mut().push(drive.clone());
         drive
