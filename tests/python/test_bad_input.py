@@ -190,11 +190,13 @@ def test_bytes_overwritten_in_a_data_file_are_never_returned():
                 overwrite(*place)
         cluster.start()
 
-        assert download(cluster, "sound") == (bodies["sound"], "whole")
-        for key in ("start", "end", "one-copy"):
+        for key in ("sound", "one-copy"):
             received, outcome = download(cluster, key)
-            assert bodies[key].startswith(received)
-            assert outcome == "failed" or (key == "one-copy" and received == bodies[key])
-        line = refusal(cluster.shoal("object", "-p", "data", "get", "raw", "back"))
-        assert "damage" in line
+            assert (outcome, received == bodies[key]) == ("whole", True)
+        for key in ("start", "end"):
+            received, outcome = download(cluster, key)
+            assert (outcome, bodies[key].startswith(received)) == ("failed", True)
+        completed = cluster.shoal("object", "-p", "data", "get", "raw", "-")
+        assert (completed.returncode, completed.stdout) == (1, "")
+        assert "damaged" in completed.stderr.splitlines()[-1]
         round_trip(cluster, "after-rot")

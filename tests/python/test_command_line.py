@@ -47,8 +47,9 @@ def test_df_counts_three_copies_and_gives_their_space_back():
         def used():
             return cluster.json("df")["raw_used_bytes"]
 
-        wait_until(lambda: cluster.json("df")["raw_total_bytes"] > 2048 * MIB, "every report")
-        assert cluster.json("df")["raw_total_bytes"] <= 3072 * MIB
+        wait_until(lambda: cluster.json("df")["raw_total_bytes"] > 2049 * MIB, "every report")
+        # The size is for data. A few KiB of metadata count on top.
+        assert cluster.json("df")["raw_total_bytes"] // MIB == 3072
         before = used()
         trees.write_random(cluster.folder / "file", 20 * MIB)
         ok(cluster.shoal("object", "-p", "data", "put", "large", "file"))
