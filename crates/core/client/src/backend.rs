@@ -1,7 +1,10 @@
 //! What stands behind a [`Client`](crate::Client): a cluster, or the model in tests.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
+use shoal_ops::request::ClientId;
 use shoal_ops::{Answer, ObjectName, Query, Stat, Transaction};
 use shoal_placement::PoolId;
 
@@ -11,6 +14,10 @@ pub(crate) type Call<'a, T> = LocalBoxFuture<'a, Result<T, Error>>;
 
 /// Requests reach a backend already checked against the limits.
 pub(crate) trait Backend {
+    fn id(&self) -> ClientId;
+
+    fn fence(&self, client: ClientId, lifetime: Duration) -> Call<'_, ()>;
+
     fn pool_id<'a>(&'a self, name: &'a str) -> Call<'a, PoolId>;
 
     fn read(&self, pool: PoolId, object: ObjectName, queries: Vec<Query>) -> Call<'_, Vec<Answer>>;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use shoal_io::Host;
 use shoal_monitor::Monitors;
+use shoal_ops::request::ClientId;
 use shoal_placement::PoolId;
 use shoal_wire::Endpoint;
 
@@ -60,6 +61,17 @@ impl Client {
     /// Finds a pool by its name, asking the monitors.
     pub async fn pool_id(&self, name: &str) -> Result<PoolId, Error> {
         self.backend.pool_id(name).await
+    }
+
+    /// Names this connection, and its clones, to whoever may have to [fence](Self::fence) it.
+    pub fn id(&self) -> ClientId {
+        self.backend.id()
+    }
+
+    /// Takes over from `predecessor`, whose writes are refused for `lifetime`, at most a week.
+    /// Any write of it that still takes effect does so before every later call of this client.
+    pub async fn fence(&self, predecessor: ClientId, lifetime: Duration) -> Result<(), Error> {
+        self.backend.fence(predecessor, lifetime).await
     }
 
     /// The objects of one namespace of a pool. A namespace needs no creating.

@@ -32,6 +32,8 @@ pub(crate) struct Cluster {
     unsettled: RefCell<BTreeSet<u64>>,
     /// Added to the wall clock, to keep stamps above what groups have forgotten.
     stamp_lead_ms: Cell<u64>,
+    /// The latest epoch that fenced a predecessor. No OSD may serve this client by an older map.
+    fence: Cell<Epoch>,
 }
 
 /// One request, through all its attempts.
@@ -44,6 +46,8 @@ struct Errand {
     in_doubt: bool,
     /// The member to ask first, in place of the primary.
     preferred: Option<Position>,
+    /// Whether another member than the primary may answer.
+    may_roam: bool,
     /// The members whose copy is damaged.
     damaged: Vec<Position>,
 }
@@ -66,8 +70,19 @@ impl Cluster {
         let id = ClientId(u128::from(host.random_u64()) << 64 | u128::from(host.random_u64()));
         let (watch, callers) = (monitors.subscribe(), Callers::new(endpoint, Service::Object));
         let monitors = monitors.with_patience(options.timeout);
-        let (sequence, unsettled, stamp_lead_ms) = Default::default();
-        Self { host, monitors, watch, callers, options, id, sequence, unsettled, stamp_lead_ms }
+        let (sequence, unsettled, stamp_lead_ms, fence) = Default::default();
+        Self {
+            host,
+            monitors,
+            watch,
+            callers,
+            options,
+            id,
+            sequence,
+            unsettled,
+            stamp_lead_ms,
+            fence,
+        }
     }
 
     /// A map that is no older than this call.
@@ -102,8 +117,9 @@ impl Cluster {
     ) -> Result<Errand, Error> {
         let map = self.map_with(pool).await?;
         let (pg, record) = map.locate(pool, hash).expect("the map has the pool");
-        let anywhere =
-            self.options.read_from == ReadFrom::AnyMember && matches!(action, Action::Read(_));
+        // Only a primary knows of every write that a fenced client still has under way.
+        let may_roam = matches!(action, Action::Read(_)) && self.fence.get() == Epoch(0);
+        let anywhere = may_roam && self.options.read_from == ReadFrom::AnyMember;
         let preferred = anywhere
             .then(|| Position((self.host.random_u64() % record.members.len() as u64) as u8));
         let (osd, position, epoch) = (record.primary_osd(), record.primary, map.epoch());
@@ -117,6 +133,7 @@ impl Cluster {
             deadline,
             in_doubt: false,
             preferred,
+            may_roam,
             damaged: Vec::new(),
         })
     }
@@ -154,7 +171,7 @@ impl Cluster {
             map.osd(osd).and_then(|osd| osd.address).ok_or_else(|| setback(&"has never run"))?;
         let request = &mut errand.request;
         (request.osd, request.pg, request.position, request.epoch) =
-            (osd, pg, position, map.epoch());
+            (osd, pg, position, map.epoch().max(self.fence.get()));
 
         let was_in_doubt = errand.in_doubt;
         let exchange = async {
@@ -168,7 +185,7 @@ impl Cluster {
             let mut epoch = map.epoch();
             loop {
                 let newer = self.watch.changed(epoch).await;
-                if newer.record(pg) != Some(record) {
+                if newer.record(pg).is_none_or(|newer| newer.term != record.term) {
                     return;
                 }
                 epoch = newer.epoch();
@@ -226,7 +243,7 @@ impl Errand {
     /// Notes a damaged copy, if this is a read and another copy is left to try.
     fn may_read_elsewhere(&mut self, record: &PgRecord, damaged: Position) -> bool {
         self.damaged.push(damaged);
-        matches!(self.request.action, Action::Read(_)) && self.choose(record).is_some()
+        self.may_roam && self.choose(record).is_some()
     }
 
     fn give_up(&self, reason: String) -> Error {
@@ -242,6 +259,19 @@ impl Errand {
 }
 
 impl Backend for Cluster {
+    fn id(&self) -> ClientId {
+        self.id
+    }
+
+    fn fence(&self, client: ClientId, lifetime: Duration) -> Call<'_, ()> {
+        Box::pin(async move {
+            let fenced = self.monitors.fence(client.0, lifetime).await;
+            let epoch = fenced.map_err(|error| Error::Unavailable(error.to_string()))?;
+            self.fence.set(self.fence.get().max(epoch));
+            Ok(())
+        })
+    }
+
     fn pool_id<'a>(&'a self, name: &'a str) -> Call<'a, PoolId> {
         Box::pin(async move {
             let id = self.latest_map().await?.pool_by_name(name).map(|pool| pool.id);

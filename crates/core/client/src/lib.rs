@@ -46,6 +46,7 @@ pub use client::{Client, Options, ReadFrom};
 pub use config::{Config, ConfigError};
 pub use error::Error;
 pub use namespace::{Listing, Namespace};
+pub use shoal_ops::request::ClientId;
 pub use shoal_ops::{Answer, Change, Check, Edit, KeyRange, Page, Query, Refusal, Stat};
 pub use shoal_ops::{Transaction, Version, limits};
 pub use shoal_placement::PoolId;

@@ -9,8 +9,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use shoal_io::Host;
+use shoal_io::{Host, Instant};
 use shoal_ops::model::Object;
+use shoal_ops::request::ClientId;
 use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat, Transaction, Version};
 use shoal_placement::{NameHash, PoolId};
 use tokio::sync::oneshot;
@@ -22,7 +23,7 @@ const POOLS: [&str; 2] = ["meta", "data"];
 
 /// A cluster with the pools `meta` and `data`.
 #[derive(Clone)]
-pub struct Model(Rc<State>);
+pub struct Model(Rc<State>, ClientId);
 
 /// Whether the disks have room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,17 +48,33 @@ struct State {
     faults_per_1000: Cell<u64>,
     space: Cell<Space>,
     calls: RefCell<Calls>,
+    clients: Cell<u128>,
+    /// When each fence ends.
+    fences: RefCell<BTreeMap<ClientId, Instant>>,
 }
 
 impl Model {
     /// Writes run on `host`, so it should outlive the hosts of the clients.
     pub fn new(host: Host) -> Self {
-        let (objects, version, faults_per_1000, space, calls) = Default::default();
-        Self(Rc::new(State { host, objects, version, faults_per_1000, space, calls }))
+        let (objects, version, faults_per_1000, space, calls, clients, fences) = Default::default();
+        Self(
+            Rc::new(State {
+                host,
+                objects,
+                version,
+                faults_per_1000,
+                space,
+                calls,
+                clients,
+                fences,
+            }),
+            ClientId(0),
+        )
     }
 
     pub fn client(&self) -> Client {
-        Client { backend: Rc::new(self.clone()) }
+        self.0.clients.update(|count| count + 1);
+        Client { backend: Rc::new(Self(self.0.clone(), ClientId(self.0.clients.get()))) }
     }
 
     /// Makes this share of calls fail. A write of unknown outcome lands at once, late, or never.
@@ -132,6 +149,9 @@ impl Model {
         name: ObjectName,
         transaction: &Transaction,
     ) -> Result<Option<Stat>, Refusal> {
+        if self.0.fences.borrow().get(&self.1).is_some_and(|end| self.0.host.now() < *end) {
+            return Err(Refusal::Fenced);
+        }
         if self.0.space.get() == Space::Full && transaction.needs_space() {
             return Err(Refusal::Full("the model is full".into()));
         }
@@ -151,6 +171,19 @@ impl Model {
 }
 
 impl Backend for Model {
+    fn id(&self) -> ClientId {
+        self.1
+    }
+
+    fn fence(&self, client: ClientId, lifetime: Duration) -> Call<'_, ()> {
+        Box::pin(async move {
+            self.reach().await?;
+            let (mut fences, end) = (self.0.fences.borrow_mut(), self.0.host.now() + lifetime);
+            fences.entry(client).and_modify(|old| *old = end.max(*old)).or_insert(end);
+            Ok(())
+        })
+    }
+
     fn pool_id<'a>(&'a self, name: &'a str) -> Call<'a, PoolId> {
         let id = POOLS.iter().position(|pool| *pool == name).map(|place| PoolId(place as u32 + 1));
         Box::pin(async move { id.ok_or_else(|| Error::NoSuchPool(format!("{name:?}"))) })

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use shoal_ops::request::{Action, KIND, Reply, Request};
 use shoal_ops::{Query, Refusal, SnapshotId, limits};
 use shoal_pg::State;
+use shoal_placement::Term;
 use shoal_store::Shard;
 use shoal_wire::{Body, Connection, Message, Sender};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -86,6 +87,7 @@ fn answer_bytes(request: &Request) -> usize {
 
 async fn handle(service: Rc<Service>, request: Request, client: Responder) {
     let arrived = service.host.now();
+    service.pace.note_client(arrived);
     let target = match locate(&service, &request).await {
         Ok(target) => target,
         Err(reply) => return client.reply(reply),
@@ -106,6 +108,8 @@ pub(crate) struct Target<'a> {
     pub service: &'a Rc<Service>,
     pub osd: Rc<Osd>,
     pub shard: Shard,
+    /// The replica's when the request found it.
+    term: Term,
 }
 
 fn retry(service: &Service, reason: String) -> Reply {
@@ -118,6 +122,12 @@ impl Target<'_> {
         retry(self.service, format!("group {} on osd.{} {why}", self.shard.pg, self.osd.id))
     }
 
+    /// After a read from the store: the shard must not have been split, removed or refilled under it.
+    pub fn check_unmoved(&self) -> Result<(), Reply> {
+        let is_same = self.osd.inspect(self.shard.pg, |replica| replica.term == self.term);
+        (is_same == Some(true)).then_some(()).ok_or_else(|| self.retry("has begun a new term"))
+    }
+
     /// Looks at the replica, if it is active at this moment.
     pub fn if_active<T>(
         &self,
@@ -127,6 +137,8 @@ impl Target<'_> {
             _ if replica.shard != self.shard => Err(self.retry("holds another shard")),
             State::Active => look(replica),
             State::Peering => Err(self.retry("is waiting for its members")),
+            State::Frozen => Err(self.retry("has too few members up")),
+            State::Outside => Err(self.retry("is not served there")),
             State::Halted(halt) => Err(self.retry(format_args!("has halted: {halt}"))),
         });
         found.unwrap_or_else(|| Err(self.retry("is not served there")))
@@ -148,7 +160,8 @@ async fn locate<'a>(service: &'a Rc<Service>, request: &Request) -> Result<Targe
     service
         .wait_for(|| (osd.inspect(request.pg, Replica::is_peering) != Some(true)).then_some(()))
         .await;
-    Ok(Target { service, osd, shard: Shard { pg: request.pg, position: request.position } })
+    let term = osd.inspect(request.pg, |replica| replica.term).unwrap_or_default();
+    Ok(Target { service, osd, term, shard: Shard { pg: request.pg, position: request.position } })
 }
 
 /// These refusals depend on the request alone, so every repeat of it gets the same one.

@@ -11,8 +11,8 @@ use std::time::Duration;
 use prost::Message as _;
 use shoal_io::{Address, Instant, Task};
 use shoal_monitor::Lookout;
-use shoal_pg::Standing;
-use shoal_placement::{Epoch, OsdId, PgRecord};
+use shoal_pg::{Config, Standing};
+use shoal_placement::{Epoch, OsdId};
 use shoal_wire::{Body, Callers, Connection, Endpoint, Identity, Message};
 
 use crate::service::{PATIENCE, Service};
@@ -48,10 +48,9 @@ impl Leases {
         }
     }
 
-    /// When the term of `record` may begin here.
-    pub fn ended_at(&self, record: &PgRecord) -> Instant {
-        Instant::ZERO
-            + self.book.borrow().ended_at(record.term, |osd| record.position_of(osd).is_some())
+    /// When the term of `config` may begin here.
+    pub fn ended_at(&self, config: &Config) -> Instant {
+        Instant::ZERO + self.book.borrow().ended_at(config.term, |osd| config.hears_from(osd))
     }
 }
 

@@ -5,18 +5,27 @@
 //! leases, and one connection to each other reactor, so messages are batched for each pair.
 //!
 //! A write goes `clients` → `write` → `evaluate` → `replica`, out through `peers`, and comes back
-//! as a commit in `replica`. A read goes `clients` → `read`, under `leases`.
+//! as a commit in `replica`. A read goes `clients` → `read`, under `leases`. Each new map goes
+//! through `adopt`. `recovery` fills learners, scrubs and repairs, and `proposals` asks the
+//! monitors for the records that follow.
 
+mod adopt;
 mod clients;
 mod evaluate;
+mod findings;
 mod heartbeat;
+mod history;
 mod leases;
+mod note;
 mod osd;
 mod peers;
+mod proposals;
 mod read;
+mod recovery;
 mod replica;
 mod report;
 mod service;
+mod tenure;
 mod write;
 
 pub use service::{Disk, Error, serve};

@@ -1,6 +1,6 @@
 //! The connections that carry the protocol between reactors.
 //!
-//! A reactor opens one *link* to each reactor that holds a member of a group that it leads, and
+//! A reactor opens one *link* to each reactor that holds a member or learner of a group that it leads, and
 //! members answer on the same connection. So whichever way a message is lost, the primary's side
 //! sees the break, and asks again when the link is back.
 
@@ -15,6 +15,7 @@ use shoal_placement::{Epoch, OsdId};
 use shoal_wire::{Body, Connection, Identity, Message, Sender};
 
 use crate::osd::Osd;
+use crate::replica::Replica;
 use crate::service::Service;
 
 /// The head is an [`Envelope`].
@@ -95,8 +96,9 @@ pub(crate) fn relink(service: &Rc<Service>) {
     let mut wanted = BTreeMap::new();
     for osd in service.osds() {
         let led = map.pgs_of(osd.id).filter(|(_, record)| record.primary_osd() == osd.id);
-        for (_, member) in
-            led.flat_map(|(_, record)| record.osds()).filter(|(_, member)| *member != osd.id)
+        let seated = led.flat_map(|(_, record)| record.members.iter().chain(&record.target));
+        for member in
+            seated.flatten().copied().filter(|member| *member != osd.id && map.is_up(*member))
         {
             if let Some((address, member)) = service.address_of(member).zip(map.osd(member)) {
                 let booted: &mut Epoch = wanted.entry(address).or_default();
@@ -139,12 +141,14 @@ async fn keep_link(service: Rc<Service>, address: Address) {
 /// Has every primary here repeat what its members at `address` may have missed.
 fn resume(service: &Service, address: Address) {
     for osd in service.osds() {
-        for (pg, record) in osd.survey(|replica| replica.leads().then(|| replica.record.clone())) {
-            for (position, _) in
-                record.osds().filter(|(_, member)| service.address_of(*member) == Some(address))
-            {
-                osd.update(service, pg, |replica| replica.group.handle_silence(position));
-            }
+        let there = |replica: &Replica| {
+            let is_there = |other: &OsdId| service.address_of(*other) == Some(address);
+            replica.leads().then(|| replica.others().filter(is_there).collect::<Vec<_>>())
+        };
+        for (pg, others) in osd.survey(there) {
+            osd.update(service, pg, |replica| {
+                others.into_iter().for_each(|other| replica.group.handle_silence(other))
+            });
         }
     }
     service.note_change();
@@ -183,7 +187,10 @@ async fn converse(service: &Service, connection: Connection, opened: impl FnOnce
     while let Ok(message) = receiver.recv().await {
         let handled = match message.kind {
             KIND_GROUP => match Envelope::decode(message.head, message.body) {
-                Ok(envelope) => Ok(deliver(service, &peer, &sender, envelope).await),
+                Ok(envelope) => {
+                    deliver(service, &peer, &sender, envelope).await;
+                    Ok(())
+                }
                 Err(error) => Err(error.to_string()),
             },
             KIND_SPACE => message
@@ -209,20 +216,19 @@ fn note_space(service: &Service, peer: &Identity, Space { osd, full }: Space) {
 
 async fn deliver(service: &Service, peer: &Identity, sender: &Sender, envelope: Envelope) {
     let Envelope { pg, term, from, to, message } = envelope;
-    if !service.reach(Epoch(term.0)).await || !service.speaks_for(peer, from.0) {
+    if !service.reach(Epoch(term.0)).await || !service.speaks_for(peer, from.osd) {
         return;
     }
-    let Some(osd) = service.osd(to.0) else { return };
+    if matches!(&message, shoal_pg::Message::Prepare { entry, .. } if entry.receipt.is_some()) {
+        service.pace.note_client(service.host.now());
+    }
+    let Some(osd) = service.osd(to.osd) else { return };
     osd.update(service, pg, |replica| {
-        let record = &replica.record;
-        if record.term == term
-            && record.member(from.1) == Some(from.0)
-            && replica.shard.position == to.1
-        {
-            if from.1 == record.primary {
+        if replica.term == term && replica.shard.position == to.position {
+            if replica.group.follows(from) {
                 replica.primary = Some(sender.clone());
             }
-            replica.group.handle_message(from.1, term, message);
+            replica.group.handle_message(from, term, message);
         }
     });
 }

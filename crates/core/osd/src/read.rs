@@ -1,13 +1,17 @@
 //! Serving reads and listings from this member alone.
 
+use std::rc::Rc;
+
 use shoal_io::Instant;
 use shoal_ops::request::Reply;
-use shoal_ops::{ObjectName, Query, limits};
+use shoal_ops::{ObjectName, Query, Refusal, limits};
+use shoal_pg::{Entry, State};
 use shoal_store::View;
 
 use crate::clients::Target;
 use crate::leases;
 use crate::replica::Replica;
+use crate::service::{PATIENCE, Service};
 
 pub(crate) async fn read(
     target: &Target<'_>,
@@ -15,17 +19,35 @@ pub(crate) async fn read(
     object: &ObjectName,
     queries: &[Query],
 ) -> Result<Reply, Reply> {
-    let Target { osd, shard, .. } = target;
-    // Only the primary knows that a prepared write has not been acknowledged.
-    be_current(target, arrived, |replica| {
-        replica.leads() || !osd.store.has_prepared(*shard, object)
-    })
-    .await?;
-    osd.store
-        .read(*shard, object, View::Committed, queries)
-        .await
-        .map(Reply::Read)
-        .map_err(Reply::Refused)
+    let Target { service, osd, shard, .. } = target;
+    let attempt = async || {
+        be_current(target, arrived, |replica| match replica.group.state() {
+            // Only an active primary knows that a prepared write has not been acknowledged.
+            State::Active if replica.leads() => !has_fenced_write(service, replica, object),
+            _ => !osd.store.has_prepared(*shard, object),
+        })
+        .await?;
+        Ok::<_, Reply>(osd.store.read(*shard, object, View::Committed, queries).await)
+    };
+    let mut answers = attempt().await?;
+    if let Err(Refusal::Damaged(_)) = answers {
+        Box::pin(osd.suspects.mend(service, shard.pg.pool, object)).await;
+        answers = Box::pin(attempt()).await?;
+    }
+    target.check_unmoved()?;
+    answers.map(Reply::Read).map_err(Reply::Refused)
+}
+
+/// Whoever fenced a client must see every write of it that will ever take effect.
+fn has_fenced_write(service: &Service, replica: &Replica, object: &ObjectName) -> bool {
+    let map = service.map();
+    let is_fenced = |entry: &Rc<Entry>| {
+        let written = entry.receipt.as_ref().zip(entry.update.as_ref());
+        written.is_some_and(|(receipt, update)| {
+            update.object == *object && map.is_fenced(receipt.request.client.0)
+        })
+    };
+    map.has_fences() && replica.group.prepared().any(is_fenced)
 }
 
 pub(crate) async fn list(
@@ -34,7 +56,11 @@ pub(crate) async fn list(
     after: &ObjectName,
     limit: u32,
 ) -> Result<Reply, Reply> {
-    be_current(target, arrived, Replica::leads).await?;
+    be_current(target, arrived, |replica| match replica.group.state() {
+        State::Active => replica.leads(),
+        _ => replica.group.prepared().all(|entry| entry.update.is_none()),
+    })
+    .await?;
     let limit = limit.clamp(1, limits::PAGE_ITEMS_MAX);
     let start = Some(after).filter(|after| !after.name.is_empty());
     let (names, more) = target
@@ -43,6 +69,7 @@ pub(crate) async fn list(
         .list(target.shard, &after.namespace, start, limit)
         .await
         .map_err(Reply::Refused)?;
+    target.check_unmoved()?;
     Ok(Reply::Listed { names, more })
 }
 
@@ -52,6 +79,9 @@ async fn be_current(
     arrived: Instant,
     is_decided: impl Fn(&Replica) -> bool,
 ) -> Result<(), Reply> {
+    if target.osd.inspect(target.shard.pg, |replica| replica.group.state()) == Some(State::Frozen) {
+        return Box::pin(confirm_record(target, is_decided)).await;
+    }
     let mut silent = None;
     let attempt = || {
         let covered = target.if_active(|replica| {
@@ -70,4 +100,24 @@ async fn be_current(
     outcome.unwrap_or_else(|| {
         Err(target.retry(format_args!("has no lease from osd.{}", silent.unwrap_or_default())))
     })
+}
+
+/// A frozen primary has no leases. But while the monitors say that it is a member, no write can be
+/// acknowledged without it.
+async fn confirm_record(
+    target: &Target<'_>,
+    is_decided: impl Fn(&Replica) -> bool,
+) -> Result<(), Reply> {
+    let Target { service, osd, shard, .. } = target;
+    let latest = service.monitors.with_patience(PATIENCE).latest_epoch().await;
+    let latest =
+        latest.map_err(|error| target.retry(format_args!("cannot confirm its record: {error}")))?;
+    let stands = |replica: &Replica| {
+        replica.group.state() == State::Frozen && replica.shard == *shard && is_decided(replica)
+    };
+    if service.reach(latest).await && osd.inspect(shard.pg, stands) == Some(true) {
+        tracing::trace!(target: "rare", "a frozen primary serves a read");
+        return Ok(());
+    }
+    Err(target.retry("has too few members up to tell whether a write was acknowledged"))
 }

@@ -1,79 +1,188 @@
-//! One OSD's part in one placement group: it carries out what the protocol asks for.
+//! One OSD's copy of one placement group: it carries out what the protocol asks for.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use prost::Message as _;
+use shoal_ops::ObjectName;
 use shoal_ops::request::{Reply, RequestId};
-use shoal_pg::{Config, Entry, Envelope, Group, Index, Output, State};
-use shoal_placement::{Epoch, OsdId, PgRecord};
+use shoal_pg::{Config, Entry, Envelope, Group, Index, Message, Output, Remark, Seat, State};
+use shoal_placement::{ClusterMap, Epoch, OsdId, PgRecord, Term};
 use shoal_store::{Shard, ShardState, Store, Ticket};
 use shoal_wire::Sender;
+use tokio::sync::Notify;
 
 use crate::clients::Responder;
+use crate::findings::Findings;
+use crate::history::History;
+use crate::note::Note;
+use crate::osd::Osd;
 use crate::peers;
+use crate::recovery::{Session, Tap};
 use crate::service::Service;
 
+/// A member's copy, a learner's, or one that is left over.
 pub(crate) struct Replica {
     pub shard: Shard,
-    pub record: PgRecord,
+    /// The term of the last record seen; zero before the first.
+    pub term: Term,
+    /// `None` unless that record has this OSD as a member.
+    pub config: Option<Config>,
     pub group: Group,
+    pub note: Note,
+    pub history: History,
+    /// Why the store cannot read the shard's log, if it cannot.
+    pub ruin: Option<String>,
     /// The connection on which the primary last spoke. Answers go back on it.
     pub primary: Option<Sender>,
+    /// On a primary, while it fills a learner.
+    pub tap: Option<Tap>,
+    /// On a learner, while it is filled.
+    pub session: Option<Session>,
+    /// Signals every input, for as long as someone holds a clone.
+    pub stirred: Rc<Notify>,
     /// The store's ticket for each of the group's unconfirmed writes.
     tickets: VecDeque<Ticket>,
+    pub durable: Ticket,
     /// Who waits for which entry, in the order of the log.
     waiting: VecDeque<(Index, Responder)>,
 }
 
-/// Where a replica's outputs go.
-pub(crate) struct Effects<'a> {
-    pub service: &'a Service,
-    pub osd: OsdId,
-    pub store: &'a Store,
-}
-
 impl Replica {
-    pub fn new(shard: Shard, record: PgRecord, state: ShardState) -> Self {
+    pub fn new(shard: Shard, state: ShardState) -> Self {
         let group = Group::new(state.promised, state.committed, state.prepared);
+        match Note::from_bytes(&state.note) {
+            Ok(note) if note.learning.is_some() => Self::with(shard, group.incomplete(), note),
+            Ok(note) => Self::with(shard, group, note),
+            Err(why) => Self::ruined(shard, why),
+        }
+    }
+
+    /// A copy that counts for nothing, and must be filled from scratch.
+    pub fn ruined(shard: Shard, why: String) -> Self {
+        let mut replica = Self::new(shard, ShardState::default());
+        replica.group = replica.group.clone().incomplete();
+        replica.ruin = Some(why);
+        replica
+    }
+
+    fn with(shard: Shard, group: Group, note: Note) -> Self {
         Self {
             shard,
-            record,
+            term: Term(0),
+            config: None,
+            history: History::new(group.committed_id()),
             group,
+            note: Note { findings: note.findings.within(shard.pg), ..note },
+            ruin: None,
             primary: None,
+            tap: None,
+            session: None,
+            stirred: Rc::default(),
             tickets: VecDeque::new(),
+            durable: Ticket::default(),
             waiting: VecDeque::new(),
         }
     }
 
+    pub fn split(self, store: &Store) -> [Self; 2] {
+        store.split(self.shard);
+        self.shard.pg.halves().map(|pg| {
+            let shard = Shard { pg, ..self.shard };
+            let mut half = Self::with(shard, self.group.half(pg), self.note.clone());
+            (half.history, half.ruin) = (self.history.clone(), self.ruin.clone());
+            if !self.tickets.is_empty() {
+                half.tickets = vec![half.save_note(store); self.tickets.len()].into();
+            }
+            half
+        })
+    }
+
     pub fn leads(&self) -> bool {
-        self.record.primary == self.shard.position
+        self.config.as_ref().is_some_and(|config| config.primary == config.me)
     }
 
     pub fn is_peering(&self) -> bool {
         self.group.state() == State::Peering
     }
 
-    /// The other members.
+    pub fn members(&self) -> &[Seat] {
+        self.config.as_ref().map_or(&[], |config| &config.members)
+    }
+
+    /// The other members, and the learners that have been named.
     pub fn others(&self) -> impl Iterator<Item = OsdId> {
-        self.record
-            .osds()
-            .filter(|(position, _)| *position != self.shard.position)
-            .map(|(_, osd)| osd)
+        let others = self.members().iter().filter(|seat| seat.position != self.shard.position);
+        others.map(|seat| seat.osd).chain(self.group.named().iter().copied())
+    }
+
+    /// Those of the others that this primary needs, and has no link to.
+    pub fn unreachable(&self, service: &Service) -> impl Iterator<Item = OsdId> {
+        let needs = self.group.next_id().is_some();
+        self.others().filter(move |other| needs && service.peers.link_to(service, *other).is_none())
+    }
+
+    /// Whoever holds this primary back, or would at the next write.
+    pub fn awaited(&self, service: &Service) -> Vec<OsdId> {
+        self.group
+            .awaited()
+            .into_iter()
+            .map(|seat| seat.osd)
+            .chain(self.unreachable(service))
+            .collect()
     }
 
     /// Moves to the term of a new record.
-    pub fn enter(&mut self, record: &PgRecord, k: u8, epoch: Epoch) {
-        self.interrupt(epoch);
-        self.record = record.clone();
-        self.primary = None;
-        let members = record.osds().map(|(position, _)| position).collect();
-        let (term, primary, me) = (record.term, record.primary, self.shard.position);
-        self.group.handle_record(&Config { term, k, members, primary, me });
+    pub fn enter(&mut self, osd: OsdId, record: &PgRecord, map: &ClusterMap) {
+        self.interrupt(map.epoch());
+        (self.term, self.primary, self.tap, self.session) = (record.term, None, None, None);
+        let me = Seat { osd, position: self.shard.position };
+        let members: Vec<_> = record.osds().map(|(position, osd)| Seat { osd, position }).collect();
+        self.config = members.contains(&me).then(|| {
+            let pool = map.pool(self.shard.pg.pool).expect("a group has a pool");
+            Config {
+                term: record.term,
+                k: pool.layout.k,
+                min_size: pool.min_size,
+                absent: members.iter().filter(|seat| !map.is_up(seat.osd)).copied().collect(),
+                members,
+                primary: Seat { osd: record.primary_osd(), position: record.primary },
+                me,
+            }
+        });
+        match &self.config {
+            Some(config) => self.group.handle_record(config),
+            None => self.group.leave(),
+        }
+        match record.members == record.target {
+            true => self.history.shorten(),
+            false => self.history.lengthen(),
+        }
     }
 
     /// Tells the clients that wait for a write to ask again.
     pub fn interrupt(&mut self, epoch: Epoch) {
         self.waiting.drain(..).for_each(|(_, client)| client.reply(Reply::Interrupted { epoch }));
+    }
+
+    pub fn save_note(&self, store: &Store) -> Ticket {
+        store.annotate(self.shard, self.note.to_bytes())
+    }
+
+    /// Whether a repair of the object has failed.
+    pub fn is_flawed(&self, object: &ObjectName) -> bool {
+        self.note.findings.flaws.iter().any(|flaw| flaw.is_of(object))
+    }
+
+    /// The findings as they will be once all that is prepared has been committed.
+    pub fn latest_findings(&self) -> Findings {
+        let prepared = self.group.prepared().rev().find_map(|entry| self.findings_in(entry));
+        prepared.unwrap_or_else(|| self.note.findings.clone())
+    }
+
+    fn findings_in(&self, entry: &Entry) -> Option<Findings> {
+        let Some(Remark::Findings(findings)) = &entry.remark else { return None };
+        Some(Findings::decode(findings.clone()).ok()?.within(self.shard.pg))
     }
 
     /// Where a request stands in the log, if it is prepared and not yet committed.
@@ -92,56 +201,76 @@ impl Replica {
     }
 
     pub fn handle_durable(&mut self, ticket: Ticket) {
+        self.durable = ticket;
         let writes = self.tickets.partition_point(|earlier| *earlier <= ticket);
         self.tickets.drain(..writes);
         self.group.handle_durable(writes);
     }
 
-    pub fn drain(&mut self, Effects { service, osd, store }: &Effects) {
-        let shard = self.shard;
+    pub fn drain(&mut self, service: &Service, osd: &Osd) {
+        let (shard, store) = (self.shard, &osd.store);
         while let Some(output) = self.group.poll() {
             match output {
                 Output::Promise(term) => self.tickets.push_back(store.promise(shard, term)),
                 Output::Prepare(entry) => self.tickets.push_back(store.prepare(shard, entry)),
-                Output::Truncate(keep) => self.tickets.push_back(store.truncate(shard, keep)),
-                Output::Commit(entry) => {
-                    store.commit(shard, entry.id.index);
-                    self.acknowledge(&entry);
+                Output::Truncate(keep) => {
+                    tracing::trace!(target: "rare", "an undecided tail is dropped");
+                    self.tickets.push_back(store.truncate(shard, keep));
                 }
+                Output::Commit(entry) => self.commit(osd, entry),
                 // Each copy of an entry is the whole of it.
                 Output::Rebuild { term, pieces } => {
-                    self.group.handle_rebuilt(term, |_| pieces[0].1.clone())
+                    tracing::trace!(target: "rare", "an entry is rebuilt on a member");
+                    self.group.handle_rebuilt(term, |_| pieces[0].1.for_another());
                 }
-                Output::Send { to, term, message } => {
-                    let member =
-                        self.record.member(to).expect("a group speaks only to its members");
-                    let envelope = Envelope {
-                        pg: shard.pg,
-                        term,
-                        from: (*osd, shard.position),
-                        to: (member, to),
-                        message,
-                    };
-                    let sender = if self.leads() {
-                        service.peers.link_to(service, member)
-                    } else {
-                        self.primary.clone()
-                    };
-                    // With no connection the message is lost, and the primary asks again on the next.
-                    if let Some(sender) = sender {
-                        sender.send(peers::seal(&envelope));
-                    }
-                }
+                Output::Send { to, term, message } => self.send(service, osd.id, to, term, message),
             }
+        }
+        if Rc::strong_count(&self.stirred) > 1 {
+            self.stirred.notify_waiters();
         }
     }
 
-    fn acknowledge(&mut self, entry: &Rc<Entry>) {
+    fn send(&self, service: &Service, osd: OsdId, to: Seat, term: Term, message: Message) {
+        let sender = match self.leads() {
+            true => service.peers.link_to(service, to.osd),
+            false => self.primary.clone(),
+        };
+        // With no connection the message is lost, and the primary asks again on the next.
+        if let Some(sender) = sender {
+            let from = Seat { osd, position: self.shard.position };
+            sender.send(peers::seal(&Envelope { pg: self.shard.pg, term, from, to, message }));
+        }
+    }
+
+    fn commit(&mut self, osd: &Osd, entry: Rc<Entry>) {
+        if let Some(findings) = self.findings_in(&entry) {
+            self.note.findings = findings;
+            self.save_note(&osd.store);
+        }
+        osd.store.commit(self.shard, entry.id.index);
         while let Some((_, client)) =
             self.waiting.pop_front_if(|(index, _)| *index == entry.id.index)
         {
             let receipt = entry.receipt.as_ref().expect("clients wait only for their own entries");
             client.reply(receipt.outcome.clone().into());
         }
+
+        // A repair changes nothing that another copy must follow.
+        let written = entry.update.as_ref().filter(|_| entry.receipt.is_some());
+        self.history.push(written.map_or(self.shard.pg.start, |update| update.object.name_hash()));
+        let Some(update) = written else { return };
+        if self.is_flawed(&update.object) && self.leads() {
+            osd.suspects.add(self.shard.pg.pool, &update.object);
+        }
+        if let Some(tap) = &mut self.tap {
+            tap.push(entry);
+        }
+    }
+}
+
+impl Drop for Replica {
+    fn drop(&mut self) {
+        self.stirred.notify_waiters();
     }
 }

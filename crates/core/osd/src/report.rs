@@ -1,109 +1,145 @@
-//! The reactor's one slow timer: it tells the monitors how the OSDs are, and prods stalled groups.
+//! The reactor's slow timer: it tells the monitors how the OSDs are, and deals with stalled groups.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use shoal_monitor::{GroupReport, Monitors, OsdReport, PgState, REPORT_INTERVAL};
+use shoal_monitor::{GroupReport, OsdReport, PgState, REPORT_INTERVAL};
 use shoal_pg::{Index, State};
-use shoal_placement::{OsdId, PgId};
+use shoal_placement::{Epoch, OsdId, PgId, Term};
 
+use crate::findings::Verdict;
 use crate::osd::Osd;
 use crate::replica::Replica;
 use crate::service::Service;
 
 /// How long a change waits for others to share its report.
 const GATHER_DELAY: Duration = Duration::from_millis(50);
+/// A member that has held a group back for this many intervals is evicted. Counting looks rather
+/// than time keeps a primary that was itself paused from blaming others.
+const LOOKS_BEFORE_EVICTION: u32 = 5;
 
-/// The groups that were waiting for a member at the last look, and how far they had committed.
-type Waiting = BTreeMap<(OsdId, PgId), Index>;
+/// Where each group that waits for a member stands, and for how many looks it has stood there.
+type Waiting = BTreeMap<(OsdId, PgId), ((Term, Index), u32)>;
 
-pub(crate) async fn run(service: Rc<Service>, monitors: Monitors) {
+pub(crate) async fn run(service: Rc<Service>) {
     let host = &service.host;
-    let (mut waiting, mut stalled, mut next_prod) = (Waiting::new(), Waiting::new(), host.now());
+    let (mut waiting, mut next_prod) = (Waiting::new(), host.now());
     loop {
         if host.now() >= next_prod {
-            (waiting, stalled) = prod(&service, &waiting);
+            waiting = prod(&service, &waiting);
             next_prod = host.now() + REPORT_INTERVAL;
         }
-        service.report_due.set(false);
-        let reports = service.osds().iter().map(|osd| report(&service, osd, &stalled)).collect();
-        if let Err(error) = monitors.report(reports).await {
+        let changes = service.changes();
+        let reports = service.osds().iter().map(|osd| report(&service, osd, &waiting)).collect();
+        if let Err(error) = service.monitors.report(reports).await {
             tracing::debug!("cannot report to the monitors: {error}");
         }
         let change = async {
-            while !service.report_due.get() {
-                service.changed.notified().await;
-            }
+            service.changed_since(changes).await;
             host.sleep(GATHER_DELAY).await;
         };
         let _ = host.timeout(next_prod - host.now(), change).await;
     }
 }
 
-/// Returns the groups that wait now, and those of them that have not moved since the last look.
-/// A member drops a message whose term it does not learn in time, so these ask again.
-fn prod(service: &Service, before: &Waiting) -> (Waiting, Waiting) {
-    let (mut waiting, mut stalled) = (Waiting::new(), Waiting::new());
+fn standing(replica: &Replica) -> (Term, Index) {
+    (replica.term, replica.group.committed())
+}
+
+/// A member drops a message whose term it does not learn in time, so stalled groups ask again.
+fn prod(service: &Service, before: &Waiting) -> Waiting {
+    let mut waiting = Waiting::new();
     for osd in service.osds() {
         service.peers.share_space(&osd);
         let awaiting = |replica: &Replica| {
-            Some((replica.group.committed(), replica.group.awaited()))
-                .filter(|(_, awaited)| !awaited.is_empty())
+            let awaited = replica.awaited(service);
+            (!awaited.is_empty()).then(|| (standing(replica), awaited))
         };
-        for (pg, (committed, awaited)) in osd.survey(awaiting) {
-            waiting.insert((osd.id, pg), committed);
-            if before.get(&(osd.id, pg)) == Some(&committed) {
-                stalled.insert((osd.id, pg), committed);
-                osd.update(service, pg, |replica| {
-                    awaited.iter().for_each(|member| replica.group.handle_silence(*member))
-                });
-            }
+        for (pg, (now, awaited)) in osd.survey(awaiting) {
+            let unmoved = before.get(&(osd.id, pg)).filter(|(then, _)| *then == now);
+            let looks = unmoved.map_or(0, |(_, looks)| looks.saturating_add(1));
+            waiting.insert((osd.id, pg), (now, looks));
+            osd.update(service, pg, |replica| {
+                if looks > 0 {
+                    awaited.iter().for_each(|member| replica.group.handle_silence(*member));
+                }
+                if looks >= LOOKS_BEFORE_EVICTION {
+                    tracing::trace!(target: "rare", "a member stalls for too long");
+                    replica.group.handle_stall(&awaited);
+                }
+            });
         }
     }
-    (waiting, stalled)
+    waiting
 }
 
-fn report(service: &Service, osd: &Osd, stalled: &Waiting) -> OsdReport {
+fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
+    let trouble = |replica: &Replica| {
+        let config = replica.config.as_ref()?;
+        let is_stalled = waiting
+            .get(&(osd.id, replica.shard.pg))
+            .is_some_and(|(then, looks)| *looks > 0 && *then == standing(replica));
+        let awaited = || replica.awaited(service).into_iter().find(|other| *other != osd.id);
+        let lacking =
+            || config.members.iter().find(|seat| !replica.group.sound_members().contains(seat));
+        match replica.group.state() {
+            State::Halted(halt) => {
+                Some(PgState::Halted(replica.ruin.clone().unwrap_or_else(|| halt.to_string())))
+            }
+            State::Frozen => {
+                Some(lacking().map_or(PgState::Peering, |seat| PgState::WaitingFor(seat.osd)))
+            }
+            State::Peering | State::Outside => {
+                Some(awaited().map_or(PgState::Peering, PgState::WaitingFor))
+            }
+            State::Active if is_stalled => Some(PgState::WaitingFor(awaited().unwrap_or(osd.id))),
+            State::Active => replica.unreachable(service).next().map(PgState::WaitingFor),
+        }
+    };
+    let mut inactive: BTreeMap<_, _> = osd.survey(trouble).into_iter().collect();
+    let map = service.map();
+    for shard in osd.unplaced.borrow().iter().map(|replica| replica.shard) {
+        if let Some((pg, _)) = map.locate(shard.pg.pool, shard.pg.start) {
+            inactive.insert(
+                pg,
+                PgState::Halted("the disk has seen a split that the monitors have lost".into()),
+            );
+        }
+    }
     let usage = osd.store.usage();
-    let mut report = OsdReport {
+    OsdReport {
         osd: osd.id,
         epoch: service.epoch(),
         total_bytes: usage.total_bytes,
         used_bytes: usage.used_bytes,
         full: usage.full,
-        ..OsdReport::default()
-    };
-    for (pg, usage) in
-        osd.survey(|replica| replica.leads().then(|| osd.store.shard_usage(replica.shard)))
-    {
-        let (objects, stored_bytes) = (usage.objects, usage.bytes);
-        report.groups.insert(pg, GroupReport { objects, stored_bytes, ..GroupReport::default() });
+        groups: osd
+            .survey(|replica| replica.leads().then(|| group_report(osd, replica)))
+            .into_iter()
+            .collect(),
+        inactive,
+        recovered_bytes: osd.recovered_bytes.get(),
+        repaired_objects: osd.repaired_objects.get(),
     }
-    let trouble = |replica: &Replica| {
-        let is_stalled =
-            stalled.get(&(osd.id, replica.shard.pg)) == Some(&replica.group.committed());
-        let unreachable = || {
-            replica
-                .others()
-                .find(|member| replica.leads() && service.peers.link_to(service, *member).is_none())
-        };
-        let silent = || {
-            replica.group.awaited().first().and_then(|position| replica.record.member(*position))
-        };
-        match replica.group.state() {
-            State::Halted(halt) => Some(PgState::Halted(halt.to_string())),
-            State::Peering => {
-                Some(unreachable().or_else(silent).map_or(PgState::Peering, PgState::WaitingFor))
-            }
-            State::Active => {
-                unreachable().or_else(|| is_stalled.then(silent)?).map(PgState::WaitingFor)
-            }
-        }
+}
+
+fn group_report(osd: &Osd, replica: &Replica) -> GroupReport {
+    let (usage, findings) = (osd.store.shard_usage(replica.shard), &replica.note.findings);
+    let mut report = GroupReport {
+        objects: usage.objects,
+        stored_bytes: usage.bytes,
+        copied_permille: osd.ledger.permille(replica.shard.pg),
+        obstacle: osd.ledger.obstacle(replica.shard.pg),
+        scrubbed: Epoch(findings.scrubbed_epoch),
+        scrubbed_ms: findings.scrubbed_ms,
+        ..GroupReport::default()
     };
-    report.inactive.extend(osd.survey(trouble));
-    report.inactive.extend(
-        osd.damaged().into_iter().map(|(pg, damage)| (pg, PgState::Halted(damage.to_string()))),
-    );
+    for flaw in &findings.flaws {
+        match flaw.verdict() {
+            Verdict::BadCopy(osd) => report.damaged.push((osd, flaw.object().to_string())),
+            _ => report.lost.push(flaw.object().to_string()),
+        }
+    }
     report
 }

@@ -4,23 +4,25 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use shoal_io::{Address, Host};
 use shoal_monitor::{MapWatch, Monitors, OsdBoot};
 use shoal_placement::{ClusterMap, Epoch, OsdId, Uuid};
 use shoal_store::{Fatal, Store};
-use shoal_wire::{Endpoint, Identity};
+use shoal_wire::{Callers, Endpoint, Identity};
 use tokio::sync::Notify;
 
 use crate::leases::Leases;
 use crate::osd::Osd;
 use crate::peers::Peers;
-use crate::{clients, heartbeat, peers, report};
+use crate::recovery::{self, Pace};
+use crate::{adopt, clients, heartbeat, peers, proposals, report};
 
 /// How long a message waits for a map, a term or a lease before its sender must try again.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
+const GATHER_DELAY: Duration = Duration::from_millis(5);
 
 /// An open store, with the names under which the monitors know it.
 pub struct Disk {
@@ -40,15 +42,20 @@ pub enum Error {
 pub(crate) struct Service {
     pub host: Host,
     pub endpoint: Endpoint,
+    pub monitors: Monitors,
     /// The map that every OSD here has acted on.
     map: RefCell<Rc<ClusterMap>>,
     osds: RefCell<BTreeMap<OsdId, Rc<Osd>>>,
     pub peers: Peers,
     pub leases: Leases,
+    /// Connections to the recovery service of other reactors.
+    pub recovery: Callers,
+    pub pace: Pace,
+    pub proposal_made: Notify,
     /// Signals a new map, or a group that changed its state.
     pub changed: Notify,
-    /// Set when the monitors should hear of a change without waiting for the next report.
-    pub report_due: Cell<bool>,
+    /// Counts those changes.
+    changes: Cell<u64>,
 }
 
 /// Runs these OSDs on this reactor, whose `endpoint` listens at `address`.
@@ -72,13 +79,17 @@ pub async fn serve(
     let osds = join_all(disks.into_iter().map(Osd::recover)).await;
     let service = Rc::new(Service {
         host: host.clone(),
+        recovery: Callers::new(endpoint.clone(), shoal_wire::Service::Recovery),
         endpoint,
+        monitors,
+        pace: Pace::new(),
+        proposal_made: Notify::new(),
         map: RefCell::new(map.clone()),
         osds: RefCell::new(osds.iter().map(|osd| (osd.id, osd.clone())).collect()),
         peers: Peers::default(),
         leases,
         changed: Notify::new(),
-        report_due: Cell::new(true),
+        changes: Cell::new(0),
     });
     service.adopt(map);
 
@@ -86,8 +97,10 @@ pub async fn serve(
         host.spawn(service.clone().follow(watch)),
         host.spawn(clients::serve(service.clone())),
         host.spawn(peers::serve(service.clone())),
-        host.spawn(heartbeat::run(service.clone(), address, monitors.clone())),
-        host.spawn(report::run(service.clone(), monitors.clone())),
+        host.spawn(heartbeat::run(service.clone(), address, service.monitors.clone())),
+        host.spawn(report::run(service.clone())),
+        host.spawn(recovery::serve(service.clone())),
+        host.spawn(proposals::run(service.clone())),
     ];
     let ids: Vec<_> = osds.iter().map(|osd| osd.id).collect();
     let running = osds.into_iter().map(|osd| host.spawn(service.clone().run(osd)));
@@ -171,8 +184,25 @@ impl Service {
     }
 
     pub fn note_change(&self) {
-        self.report_due.set(true);
+        self.changes.update(|count| count + 1);
         self.changed.notify_waiters();
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes.get()
+    }
+
+    /// Waits for a change beyond that count, and a moment more for those that come with it.
+    pub async fn changed_since(&self, changes: u64) {
+        while self.changes() == changes {
+            self.changed.notified().await;
+        }
+        self.host.sleep(GATHER_DELAY).await;
+    }
+
+    /// The time since 1970.
+    pub fn wall(&self) -> Duration {
+        self.host.wall().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
     }
 
     async fn follow(self: Rc<Self>, watch: MapWatch) {
@@ -186,7 +216,7 @@ impl Service {
     fn adopt(self: &Rc<Self>, map: Rc<ClusterMap>) {
         self.map.replace(map.clone());
         for osd in self.osds() {
-            osd.adopt(self, &map);
+            adopt::adopt(self, &osd, &map);
         }
         peers::relink(self);
         self.note_change();

@@ -1,7 +1,6 @@
 //! The primary's handling of a transaction, up to the point where the protocol takes over.
 
 use std::rc::Rc;
-use std::time::SystemTime;
 
 use shoal_ops::request::{Reply, RequestId};
 use shoal_ops::{ObjectName, Refusal, SnapshotId, Transaction, Version};
@@ -12,6 +11,8 @@ use tokio::sync::Mutex;
 use crate::clients::{Responder, Target};
 use crate::evaluate::{Evaluated, evaluate};
 use crate::replica::Replica;
+use crate::service::PATIENCE;
+use crate::tenure::Tenure;
 
 /// How many undecided entries a group may have. A new term must send them all again.
 const PREPARED_ENTRIES_MAX: usize = 1024;
@@ -26,7 +27,7 @@ impl Admission {
         Self((0..1024).map(|_| Mutex::new(())).collect())
     }
 
-    fn turn(&self, object: &ObjectName) -> &Mutex<()> {
+    pub fn turn(&self, object: &ObjectName) -> &Mutex<()> {
         &self.0[object.name_hash().0 as usize % self.0.len()]
     }
 }
@@ -56,9 +57,15 @@ async fn prepare(
     id: RequestId,
     transaction: Transaction,
 ) -> Result<Index, Reply> {
-    let Target { service, osd, shard } = target;
-    osd.store.ready_for(*shard).await;
-    let _turn = osd.admission.turn(&object).lock().await;
+    let Target { service, osd, shard, .. } = target;
+    if osd.inspect(shard.pg, Replica::admits_writes) == Some(false) {
+        tracing::trace!(target: "rare", "a write waits for a learner");
+        let admitted =
+            async { Tenure::new(service, osd, shard.pg)?.until(Replica::admits_writes).await };
+        let _ = Box::pin(service.host.timeout(PATIENCE, admitted)).await;
+    }
+    osd.store.ready().await;
+    let turn = osd.admission.turn(&object).lock().await;
 
     let (term, earlier, full) = target.if_active(|replica| {
         Ok((
@@ -68,14 +75,18 @@ async fn prepare(
         ))
     })?;
     if let Some(index) = earlier {
+        tracing::trace!(target: "rare", "a retry finds its write undecided");
         return Ok(index);
     }
     match osd.store.receipt(*shard, &id) {
         Seen::Never => {}
-        Seen::Done(outcome) => return Err(outcome.into()),
+        Seen::Done(outcome) => {
+            tracing::trace!(target: "rare", "a retry finds its receipt");
+            return Err(outcome.into());
+        }
         Seen::Forgotten { stamp } => return Err(Reply::Forgotten { stamp }),
     }
-    let now = service.host.wall().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let now = service.wall();
     if id.stamp > now.as_millis() as u64 + STAMP_LEAD_MS_MAX {
         return Err(Reply::Refused(Refusal::Invalid(
             "the request is stamped a thousand years from now".into(),
@@ -88,6 +99,13 @@ async fn prepare(
         }
         None => evaluate(&osd.store, *shard, &object, transaction).await,
     };
+    if let Err(Refusal::Damaged(_)) = evaluated
+        && osd.inspect(shard.pg, |replica| replica.is_flawed(&object)) == Some(false)
+    {
+        drop(turn);
+        Box::pin(osd.suspects.mend(service, shard.pg.pool, &object)).await;
+        return Err(target.retry("is repairing the object"));
+    }
     // A new term may have dropped prepared entries that the evaluation saw.
     let entry_id = target.if_active(|replica| next_id(target, replica))?;
     if entry_id.term != term {
@@ -97,6 +115,7 @@ async fn prepare(
     // A refusal is logged like a change. So it is answered only once all that it rests on is
     // committed, and a late copy of the request cannot succeed after its client was told no.
     let (outcome, update) = match evaluated {
+        _ if service.map().is_fenced(id.client.0) => (Err(Refusal::Fenced), None),
         Err(refusal) => (Err(refusal), None),
         Ok(Evaluated { mut stat, edits }) => {
             if let Some(stat) = &mut stat {
@@ -115,11 +134,11 @@ async fn prepare(
 /// A write that could not commit soon is turned away, so that it ties up no memory meanwhile.
 fn next_id(target: &Target<'_>, replica: &Replica) -> Result<EntryId, Reply> {
     let id = replica.group.next_id().ok_or_else(|| target.retry("is not the primary"))?;
-    let peers = &target.service.peers;
-    if let Some(member) =
-        replica.others().find(|member| peers.link_to(target.service, *member).is_none())
-    {
+    if let Some(member) = replica.unreachable(target.service).next() {
         return Err(target.retry(format_args!("cannot reach osd.{member}")));
+    }
+    if !replica.admits_writes() {
+        return Err(target.retry("is waiting for a learner"));
     }
     if replica.group.prepared().len() >= PREPARED_ENTRIES_MAX {
         return Err(target.retry("has too many writes in flight"));

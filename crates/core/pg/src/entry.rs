@@ -1,6 +1,7 @@
 //! One entry of a group's log, as one member holds it.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -96,6 +97,13 @@ struct EncodedUpdate {
     edits: Vec<Operation>,
 }
 
+/// Equal entries have equal ids.
+impl Hash for Entry {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
+
 impl Entry {
     /// The entry as one half of a split group inherits it: with the update only if its object
     /// lies in that half. So each half decides the fate of its own writes.
@@ -105,6 +113,15 @@ impl Entry {
                 Rc::new(Self { update: None, ..Self::clone(self) })
             }
             _ => self.clone(),
+        }
+    }
+
+    /// The entry as another copy should hold it. An update without a receipt repairs one member,
+    /// and is not for the others.
+    pub fn for_another(self: &Rc<Self>) -> Rc<Self> {
+        match self.receipt {
+            None => Rc::new(Self { update: None, ..Self::clone(self) }),
+            Some(_) => self.clone(),
         }
     }
 

@@ -1,15 +1,15 @@
-//! The part of a member that is not the primary.
-
-use shoal_placement::Position;
+//! The part of a member, or of a counted learner, that is not the primary.
 
 use crate::log::Log;
-use crate::{Index, Message};
+use crate::{Index, Message, Seat};
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Follower {
-    primary: Position,
+    pub primary: Seat,
     phase: Phase,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Phase {
     /// The primary has not asked for a report, or has had one.
     Idle,
@@ -20,8 +20,13 @@ enum Phase {
 }
 
 impl Follower {
-    pub fn new(primary: Position) -> Self {
+    pub fn new(primary: Seat) -> Self {
         Self { primary, phase: Phase::Idle }
+    }
+
+    /// A learner whose log is the primary's up to `committed`.
+    pub fn caught_up(primary: Seat, committed: Index) -> Self {
+        Self { primary, phase: Phase::Following { cut: committed, committed, acknowledged: None } }
     }
 
     /// Whether the log holds every write acknowledged in this term or before it.
@@ -29,7 +34,7 @@ impl Follower {
         matches!(self.phase, Phase::Following { cut, .. } if log.last() >= cut)
     }
 
-    pub fn handle(&mut self, log: &mut Log, from: Position, message: Message) {
+    pub fn handle(&mut self, log: &mut Log, from: Seat, message: Message) {
         if from != self.primary {
             return;
         }
@@ -40,13 +45,15 @@ impl Follower {
                     log.send(from, Message::Piece(entry));
                 }
             }
-            (Phase::Idle | Phase::Fenced, Message::Adopt { keep, cut, sent }) => {
-                if log.report().is_some() && (log.committed()..=log.last()).contains(&keep) {
-                    log.truncate(keep);
-                    self.phase =
-                        Phase::Following { cut, committed: log.committed(), acknowledged: None };
-                    self.answer_probe(log, sent);
-                }
+            (Phase::Idle | Phase::Fenced, Message::Adopt { keep, cut, sent })
+                if log.is_ready()
+                    && log.is_whole()
+                    && (log.committed()..=log.last()).contains(&keep) =>
+            {
+                log.truncate(keep);
+                self.phase =
+                    Phase::Following { cut, committed: log.committed(), acknowledged: None };
+                self.answer_probe(log, sent);
             }
             (Phase::Following { acknowledged, .. }, Message::Adopt { sent, .. }) => {
                 *acknowledged = None;
@@ -76,8 +83,8 @@ impl Follower {
         match &mut self.phase {
             Phase::Idle => {}
             Phase::Fenced => {
-                if let Some(report) = log.report() {
-                    log.send(self.primary, Message::Report(report));
+                if log.is_ready() {
+                    log.send(self.primary, Message::Report(log.report()));
                     self.phase = Phase::Idle;
                 }
             }

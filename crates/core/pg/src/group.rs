@@ -1,33 +1,22 @@
-//! One member of one placement group.
+//! One OSD's part in one placement group.
 
 use std::rc::Rc;
 
-use shoal_placement::{Position, Term};
+use shoal_placement::{OsdId, PgId, Term};
 
 use crate::follower::Follower;
 use crate::leader::Leader;
 use crate::log::Log;
-use crate::{Entry, EntryId, Halt, Index, Message};
-
-/// A group's record in the map, as one member sees it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Config {
-    pub term: Term,
-    /// How many shards give the data back.
-    pub k: u8,
-    pub members: Vec<Position>,
-    pub primary: Position,
-    pub me: Position,
-}
+use crate::{Config, Entry, EntryId, Halt, Index, Message, Proposal, Remark, Seat, Update};
 
 /// What the group needs done, in this order.
 ///
 /// `Promise`, `Prepare` and `Truncate` are *writes*. The store makes them durable in order, and
 /// [`Group::handle_durable`] counts them off.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Output {
     Send {
-        to: Position,
+        to: Seat,
         term: Term,
         message: Message,
     },
@@ -40,27 +29,34 @@ pub enum Output {
     /// These are k shards of one entry. Answer with [`Group::handle_rebuilt`].
     Rebuild {
         term: Term,
-        pieces: Vec<(Position, Rc<Entry>)>,
+        pieces: Vec<(Seat, Rc<Entry>)>,
     },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
+    /// The record does not name this OSD.
+    Outside,
     /// The term has not begun here.
     Peering,
     /// This member holds every acknowledged write. As primary it takes new ones.
     Active,
+    /// This primary lacks the members to begin its term, so it copies its state to learners.
+    Frozen,
     Halted(Halt),
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Group {
     log: Log,
     role: Role,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Role {
-    /// No record has been seen since the start.
-    Unknown,
+    Outside,
+    /// Filled, and counted by the primary, but not yet in the record.
+    Learner(Follower),
     Leader(Leader),
     Follower(Follower),
     Halted(Halt),
@@ -70,7 +66,19 @@ impl Group {
     /// Starts from what the store found. The first record must have a term that this member has
     /// never acted in, which is why an OSD's boot raises the term of all its groups.
     pub fn new(promised: Term, committed: EntryId, prepared: Vec<Rc<Entry>>) -> Self {
-        Self { log: Log::new(promised, committed, prepared), role: Role::Unknown }
+        Self { log: Log::new(promised, committed, prepared), role: Role::Outside }
+    }
+
+    /// The same, for a copy that was still being filled, or cannot be read. It counts for nothing.
+    #[must_use]
+    pub fn incomplete(mut self) -> Self {
+        self.log.set_incomplete();
+        self
+    }
+
+    /// One half of this group, which has been split. It has the same unconfirmed writes.
+    pub fn half(&self, half: PgId) -> Self {
+        Self { log: self.log.inherited_by(half), role: Role::Outside }
     }
 
     pub fn poll(&mut self) -> Option<Output> {
@@ -91,6 +99,55 @@ impl Group {
         };
     }
 
+    /// Leaves the old term, for one in which this OSD is no member.
+    pub fn leave(&mut self) {
+        self.role = Role::Outside;
+    }
+
+    /// Starts to be filled by the primary of `term`, once the group has been left and
+    /// [is durable](Self::is_durable). `known` is some committed entry.
+    ///
+    /// Returns how much of the group's log has been applied here, unless filling had already begun.
+    pub fn begin_learning(&mut self, term: Term, known: EntryId) -> Option<Index> {
+        assert!(self.role == Role::Outside && self.log.is_durable());
+        let applied = self.log.is_whole().then(|| {
+            if self.log.entry(known.index).is_some_and(|entry| entry.id == known) {
+                self.log.commit(known.index);
+            }
+            self.log.truncate(self.log.committed());
+            self.log.committed()
+        });
+        self.log.set_incomplete();
+        if term > self.log.promised() {
+            self.log.promise(term);
+        }
+        self.advance();
+        applied
+    }
+
+    /// Stores a part of the primary's state. It is applied as soon as it is durable.
+    pub fn learn(&mut self, update: Update) {
+        assert!(!self.log.is_whole());
+        let id = EntryId { term: self.log.promised(), index: self.log.last().next() };
+        self.log.append(Rc::new(Entry { id, update: Some(update), ..Entry::default() }));
+    }
+
+    /// A learner whose objects are those of `primary` at `committed`.
+    pub fn filled(term: Term, primary: Seat, committed: EntryId) -> Self {
+        let role = Role::Learner(Follower::caught_up(primary, committed.index));
+        Self { log: Log::new(term, committed, Vec::new()), role }
+    }
+
+    /// Gives a filled learner the next undecided entry of a frozen primary. False if it is not next.
+    pub fn inherit(&mut self, entry: Rc<Entry>) -> bool {
+        let fits =
+            matches!(self.role, Role::Learner(_)) && entry.id.index == self.log.last().next();
+        if fits {
+            self.log.append(entry);
+        }
+        fits
+    }
+
     /// No lease that this member granted is in the way of `term` any more.
     pub fn handle_leases_ended(&mut self, term: Term) {
         if term == self.log.promised() {
@@ -99,12 +156,14 @@ impl Group {
         }
     }
 
-    pub fn handle_message(&mut self, from: Position, term: Term, message: Message) {
+    pub fn handle_message(&mut self, from: Seat, term: Term, message: Message) {
         match &mut self.role {
             _ if term != self.log.promised() => return,
             Role::Leader(leader) => leader.handle(&mut self.log, from, message),
-            Role::Follower(follower) => follower.handle(&mut self.log, from, message),
-            Role::Unknown | Role::Halted(_) => {}
+            Role::Follower(follower) | Role::Learner(follower) => {
+                follower.handle(&mut self.log, from, message)
+            }
+            Role::Outside | Role::Halted(_) => {}
         }
         self.advance();
     }
@@ -116,7 +175,7 @@ impl Group {
     }
 
     /// Answers [`Output::Rebuild`] with each position's shard of the entry.
-    pub fn handle_rebuilt(&mut self, term: Term, shard: impl FnMut(Position) -> Rc<Entry>) {
+    pub fn handle_rebuilt(&mut self, term: Term, shard: impl FnMut(Seat) -> Rc<Entry>) {
         if let Role::Leader(leader) = &mut self.role
             && term == self.log.promised()
         {
@@ -125,23 +184,69 @@ impl Group {
         }
     }
 
-    /// Messages to or from this member may have been lost.
-    pub fn handle_silence(&mut self, position: Position) {
+    /// Messages to or from this OSD may have been lost.
+    pub fn handle_silence(&mut self, osd: OsdId) {
         if let Role::Leader(leader) = &mut self.role {
-            leader.nudge(&mut self.log, position);
+            leader.nudge(&mut self.log, osd);
         }
     }
 
     /// The id of the next write, if this member is the active primary.
     pub fn next_id(&self) -> Option<EntryId> {
-        let leads = matches!(&self.role, Role::Leader(leader) if leader.state() == State::Active);
+        let leads = matches!(&self.role, Role::Leader(leader) if leader.is_active());
         leads.then(|| EntryId { term: self.log.promised(), index: self.log.last().next() })
     }
 
     /// Starts a write. `shard` gives each member's entry, which bears [`Self::next_id`].
-    pub fn propose(&mut self, shard: impl FnMut(Position) -> Rc<Entry>) {
+    pub fn propose(&mut self, shard: impl FnMut(Seat) -> Rc<Entry>) {
         let Role::Leader(leader) = &mut self.role else { panic!("only a primary takes writes") };
         leader.propose(&mut self.log, shard);
+    }
+
+    /// Starts the entry that tells every member of a learner. The primary is active.
+    pub fn name(&mut self, learner: Seat) {
+        let id = self.next_id().expect("only an active primary names learners");
+        let remark = Some(Remark::Learner(learner.osd));
+        let entry = Rc::new(Entry { id, remark, ..Entry::default() });
+        self.propose(|_| entry.clone());
+    }
+
+    /// Takes on a learner whose log has been made equal to this primary's, which is frozen, or
+    /// has named it and has nothing undecided. No write commits without it for the rest of the term.
+    pub fn enlist(&mut self, learner: Seat) {
+        let Role::Leader(leader) = &mut self.role else { panic!("only a primary has learners") };
+        leader.enlist(&self.log, learner);
+    }
+
+    /// Asks for a new term with the same members, to be rid of a learner that failed at the end.
+    pub fn renew(&mut self) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.roster.renew();
+        }
+    }
+
+    /// These OSDs, of which this may be one, have held the group back for too long.
+    pub fn handle_stall(&mut self, stalled: &[OsdId]) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.roster.evict(stalled);
+        }
+    }
+
+    /// What to ask of the monitors, again and again until there is a later term.
+    pub fn proposal(&self) -> Option<&Proposal> {
+        let Role::Leader(leader) = &self.role else { return None };
+        leader.roster.proposal()
+    }
+
+    /// The members that this primary knows to hold every acknowledged write, and to be up.
+    pub fn sound_members(&self) -> &[Seat] {
+        let Role::Leader(leader) = &self.role else { return &[] };
+        leader.roster.sound()
+    }
+
+    /// The learners whose leases a read needs, besides those of the other members.
+    pub fn named(&self) -> &[OsdId] {
+        self.log.named()
     }
 
     /// Whether some member has not been told of the latest commit, for want of a later write.
@@ -155,17 +260,23 @@ impl Group {
         }
     }
 
+    /// Whether `seat` is the primary, and this OSD answers to it.
+    pub fn follows(&self, seat: Seat) -> bool {
+        matches!(&self.role, Role::Follower(follower) | Role::Learner(follower) if follower.primary == seat)
+    }
+
     pub fn state(&self) -> State {
         match &self.role {
-            Role::Leader(leader) => leader.state(),
+            Role::Leader(leader) => leader.state(&self.log),
             Role::Follower(follower) if follower.is_current(&self.log) => State::Active,
-            Role::Follower(_) | Role::Unknown => State::Peering,
+            Role::Follower(_) => State::Peering,
+            Role::Outside | Role::Learner(_) => State::Outside,
             Role::Halted(halt) => State::Halted(*halt),
         }
     }
 
     /// The members from which the primary awaits an answer. An idle group awaits none.
-    pub fn awaited(&self) -> Vec<Position> {
+    pub fn awaited(&self) -> Vec<Seat> {
         match &self.role {
             Role::Leader(leader) => leader.awaited(&self.log).collect(),
             _ => Vec::new(),
@@ -176,16 +287,32 @@ impl Group {
         self.log.committed()
     }
 
+    pub fn committed_id(&self) -> EntryId {
+        self.log.committed_id()
+    }
+
+    pub fn promised(&self) -> Term {
+        self.log.promised()
+    }
+
+    /// Whether the store has confirmed every write.
+    pub fn is_durable(&self) -> bool {
+        self.log.is_durable()
+    }
+
     /// The entries that are not yet known to be committed, oldest first.
-    pub fn prepared(&self) -> impl ExactSizeIterator<Item = &Rc<Entry>> {
+    pub fn prepared(&self) -> impl ExactSizeIterator<Item = &Rc<Entry>> + DoubleEndedIterator {
         self.log.prepared().iter()
     }
 
     fn advance(&mut self) {
+        if !self.log.is_whole() {
+            self.log.commit(self.log.last());
+        }
         match &mut self.role {
             Role::Leader(leader) => leader.advance(&mut self.log),
-            Role::Follower(follower) => follower.advance(&mut self.log),
-            Role::Unknown | Role::Halted(_) => {}
+            Role::Follower(follower) | Role::Learner(follower) => follower.advance(&mut self.log),
+            Role::Outside | Role::Halted(_) => {}
         }
     }
 }

@@ -3,19 +3,24 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use shoal_placement::Position;
+use shoal_placement::OsdId;
 
 use crate::log::Log;
-use crate::plan::{Plan, plan};
-use crate::{Config, Entry, EntryId, Halt, Index, Message, Output, Report, State};
+use crate::plan::{Plan, newest, plan};
+use crate::roster::Roster;
+use crate::{Config, Entry, EntryId, Halt, Index, Message, Output, Report, Seat, State};
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Leader {
-    me: Position,
+    me: Seat,
     k: usize,
+    pub roster: Roster,
+    /// The other members, and then the learner that is counted.
     peers: Vec<Peer>,
     phase: Phase,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Phase {
     /// Waiting for every member's report.
     Gathering,
@@ -31,19 +36,25 @@ enum Phase {
     Active {
         cut: Index,
     },
+    /// The term cannot begin, and the record may not shrink. This log stays as it is, and is
+    /// copied to learners.
+    Frozen,
     Halted(Halt),
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Gap {
     id: EntryId,
-    pieces: BTreeMap<Position, Option<Rc<Entry>>>,
+    pieces: BTreeMap<Seat, Option<Rc<Entry>>>,
     /// Whether [`Output::Rebuild`] has been asked for.
     requested: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Peer {
-    position: Position,
-    report: Option<Report>,
+    seat: Seat,
+    /// The inner `None` is the answer of a copy that is not whole.
+    report: Option<Option<Report>>,
     /// How much of its reported log it keeps.
     keep: Index,
     /// How far it is durable in this term.
@@ -55,9 +66,14 @@ struct Peer {
 }
 
 impl Peer {
+    fn new(seat: Seat) -> Self {
+        let (report, keep, acknowledged, unacknowledged, told) = Default::default();
+        Self { seat, report, keep, acknowledged, unacknowledged, told }
+    }
+
     fn prepare(&mut self, log: &mut Log, entry: Rc<Entry>) {
         self.told = log.committed();
-        log.send(self.position, Message::Prepare { entry, committed: self.told });
+        log.send(self.seat, Message::Prepare { entry, committed: self.told });
     }
 
     fn resend_after(&mut self, log: &mut Log, held: Index) {
@@ -69,55 +85,79 @@ impl Peer {
 
     fn announce(&mut self, log: &mut Log) {
         self.told = log.committed();
-        log.send(self.position, Message::Commit(self.told));
+        log.send(self.seat, Message::Commit(self.told));
     }
 }
 
 impl Leader {
     pub fn new(log: &mut Log, config: &Config) -> Self {
-        let others = config.members.iter().filter(|position| **position != config.me);
-        let peers = others.map(|&position| {
-            log.send(position, Message::Fence);
-            let (report, keep, acknowledged, unacknowledged, told) = Default::default();
-            Peer { position, report, keep, acknowledged, unacknowledged, told }
-        });
-        Self { me: config.me, k: config.k.into(), peers: peers.collect(), phase: Phase::Gathering }
+        let others = config.members.iter().filter(|seat| **seat != config.me);
+        let peers: Vec<_> = others.map(|seat| Peer::new(*seat)).collect();
+        let phase = match () {
+            () if config.absent.is_empty() => Phase::Gathering,
+            () if log.is_whole() => Phase::Frozen,
+            () => Phase::Halted(Halt::Behind(config.me)),
+        };
+        if phase == Phase::Gathering {
+            peers.iter().for_each(|peer| log.send(peer.seat, Message::Fence));
+        }
+        Self { me: config.me, k: config.k.into(), roster: Roster::new(config), peers, phase }
     }
 
-    pub fn state(&self) -> State {
+    pub fn is_active(&self) -> bool {
+        matches!(self.phase, Phase::Active { .. })
+    }
+
+    pub fn state(&self, log: &Log) -> State {
         match self.phase {
             Phase::Active { .. } => State::Active,
+            Phase::Frozen if log.is_ready() => State::Frozen,
             Phase::Halted(halt) => State::Halted(halt),
             _ => State::Peering,
         }
     }
 
-    /// The members that owe an answer.
-    pub fn awaited(&self, log: &Log) -> impl Iterator<Item = Position> {
+    /// The members that owe an answer, this one too if its own disk does.
+    pub fn awaited(&self, log: &Log) -> impl Iterator<Item = Seat> {
         let last = log.last();
         let owes = move |peer: &&Peer| match &self.phase {
             Phase::Gathering => peer.report.is_none(),
             Phase::Rebuilding { gaps, .. } => {
-                gaps.iter().any(|gap| matches!(gap.pieces.get(&peer.position), Some(None)))
+                gaps.iter().any(|gap| matches!(gap.pieces.get(&peer.seat), Some(None)))
             }
             Phase::Settling { .. } | Phase::Active { .. } => peer.acknowledged < Some(last),
-            Phase::Halted(_) => false,
+            Phase::Frozen | Phase::Halted(_) => false,
         };
-        self.peers.iter().filter(owes).map(|peer| peer.position)
+        let own = (!log.is_durable() || !log.is_whole()).then_some(self.me);
+        self.peers.iter().filter(owes).map(|peer| peer.seat).chain(own)
     }
 
-    pub fn propose(&mut self, log: &mut Log, mut shard: impl FnMut(Position) -> Rc<Entry>) {
+    pub fn propose(&mut self, log: &mut Log, mut shard: impl FnMut(Seat) -> Rc<Entry>) {
         assert!(matches!(self.phase, Phase::Active { .. }), "only an active primary takes writes");
         for peer in &mut self.peers {
-            let entry = shard(peer.position);
+            let entry = shard(peer.seat);
             peer.unacknowledged.push_back(entry.clone());
             peer.prepare(log, entry);
         }
         log.append(shard(self.me));
     }
 
-    pub fn handle(&mut self, log: &mut Log, from: Position, message: Message) {
-        let Some(peer) = self.peers.iter_mut().find(|peer| peer.position == from) else { return };
+    /// Takes on a learner whose log equals this one.
+    pub fn enlist(&mut self, log: &Log, learner: Seat) {
+        if self.is_active() {
+            assert!(log.prepared().is_empty() && log.named().contains(&learner.osd));
+            let held = log.committed();
+            let peer =
+                Peer { keep: held, acknowledged: Some(held), told: held, ..Peer::new(learner) };
+            self.peers.push(peer);
+        } else {
+            assert_eq!(self.state(log), State::Frozen);
+        }
+        self.roster.admit(learner);
+    }
+
+    pub fn handle(&mut self, log: &mut Log, from: Seat, message: Message) {
+        let Some(peer) = self.peers.iter_mut().find(|peer| peer.seat == from) else { return };
         match (&mut self.phase, message) {
             (Phase::Gathering, Message::Report(report)) => peer.report = Some(report),
             (Phase::Rebuilding { gaps, .. }, Message::Piece(entry)) => {
@@ -139,28 +179,29 @@ impl Leader {
         }
     }
 
-    /// Repeats whatever `position` may have missed, without sending data that it already has.
-    pub fn nudge(&mut self, log: &mut Log, position: Position) {
-        let Some(peer) = self.peers.iter_mut().find(|peer| peer.position == position) else {
+    /// Repeats whatever `osd` may have missed, without sending data that it already has.
+    pub fn nudge(&mut self, log: &mut Log, osd: OsdId) {
+        let Some(peer) = self.peers.iter_mut().find(|peer| peer.seat.osd == osd) else {
             return;
         };
+        let seat = peer.seat;
         match &self.phase {
-            Phase::Gathering => log.send(position, Message::Fence),
-            Phase::Rebuilding { gaps, .. } => fetch(log, gaps, position),
+            Phase::Gathering => log.send(seat, Message::Fence),
+            Phase::Rebuilding { gaps, .. } => fetch(log, gaps, seat),
             Phase::Settling { cut } | Phase::Active { cut } => {
-                log.send(position, Message::Adopt { keep: peer.keep, cut: *cut, sent: log.last() });
+                log.send(seat, Message::Adopt { keep: peer.keep, cut: *cut, sent: log.last() });
                 peer.announce(log);
             }
-            Phase::Halted(_) => {}
+            Phase::Frozen | Phase::Halted(_) => {}
         }
     }
 
     pub fn owes_commit(&self, log: &Log) -> bool {
-        self.state() == State::Active && self.peers.iter().any(|peer| peer.told < log.committed())
+        self.is_active() && self.peers.iter().any(|peer| peer.told < log.committed())
     }
 
     pub fn announce(&mut self, log: &mut Log) {
-        if self.state() == State::Active {
+        if self.is_active() {
             let committed = log.committed();
             self.peers
                 .iter_mut()
@@ -169,16 +210,15 @@ impl Leader {
         }
     }
 
-    pub fn handle_rebuilt(&mut self, log: &mut Log, mut shard: impl FnMut(Position) -> Rc<Entry>) {
+    pub fn handle_rebuilt(&mut self, log: &mut Log, mut shard: impl FnMut(Seat) -> Rc<Entry>) {
         let Phase::Rebuilding { gaps, .. } = &mut self.phase else {
             panic!("nothing is being rebuilt")
         };
         let id = gaps.pop_front_if(|gap| gap.requested).expect("a rebuild was asked for").id;
-        let mut shard = |position| {
-            Some(shard(position)).filter(|entry| entry.id == id).expect("the right entry")
-        };
+        let mut shard =
+            |seat| Some(shard(seat)).filter(|entry| entry.id == id).expect("the right entry");
         for peer in self.peers.iter_mut().filter(|peer| peer.keep < id.index) {
-            peer.unacknowledged.push_back(shard(peer.position));
+            peer.unacknowledged.push_back(shard(peer.seat));
         }
         if log.last() < id.index {
             log.append(shard(self.me));
@@ -209,13 +249,26 @@ impl Leader {
     }
 
     fn decide(&mut self, log: &mut Log) {
-        let Some(own) = log.report() else { return };
-        let theirs = self.peers.iter().map(|peer| Some((peer.position, peer.report.as_ref()?)));
-        let reports: Option<Vec<_>> = [Some((self.me, &own))].into_iter().chain(theirs).collect();
-        let Some(reports) = reports else { return };
-        let Plan { cut, keep, sources } = match plan(self.k, &reports) {
-            Ok(plan) => plan,
-            Err(halt) => return self.phase = Phase::Halted(halt),
+        if !log.is_ready() || self.peers.iter().any(|peer| peer.report.is_none()) {
+            return;
+        }
+        let own = log.report();
+        let theirs = self.peers.iter().map(|peer| (peer.seat, peer.report.iter().flatten().next()));
+        let all: Vec<_> = [(self.me, own.as_ref())].into_iter().chain(theirs).collect();
+        let reports: Vec<_> =
+            all.iter().filter_map(|(seat, report)| Some((*seat, (*report)?))).collect();
+        let planned = match all.iter().find(|(_, report)| report.is_none()) {
+            Some((incomplete, _)) => Err(Halt::Behind(*incomplete)),
+            None => plan(self.k, &reports),
+        };
+        let Plan { cut, keep, sources } = match (planned, newest(&reports)) {
+            (Ok(plan), _) => plan,
+            (Err(Halt::Behind(behind)), Some((newest, _))) => {
+                let can_ask = self.roster.shed(behind, newest);
+                return self.phase =
+                    if can_ask { Phase::Halted(Halt::Behind(behind)) } else { Phase::Frozen };
+            }
+            (Err(halt), _) => return self.phase = Phase::Halted(halt),
         };
         log.truncate(keep[0]);
         let gaps = sources.into_iter().map(|(id, holders)| {
@@ -226,28 +279,28 @@ impl Leader {
         let gaps = gaps.collect();
         for (peer, keep) in self.peers.iter_mut().zip(&keep[1..]) {
             (peer.keep, peer.report) = (*keep, None);
-            fetch(log, &gaps, peer.position);
+            fetch(log, &gaps, peer.seat);
         }
         self.phase = Phase::Rebuilding { cut, gaps };
     }
 
     fn settle(&mut self, log: &mut Log, cut: Index) {
         for peer in &mut self.peers {
-            log.send(peer.position, Message::Adopt { keep: peer.keep, cut, sent: peer.keep });
+            log.send(peer.seat, Message::Adopt { keep: peer.keep, cut, sent: peer.keep });
             peer.resend_after(log, peer.keep);
         }
         self.phase = Phase::Settling { cut };
     }
 }
 
-fn fetch(log: &mut Log, gaps: &VecDeque<Gap>, holder: Position) {
+fn fetch(log: &mut Log, gaps: &VecDeque<Gap>, holder: Seat) {
     for gap in gaps.iter().filter(|gap| matches!(gap.pieces.get(&holder), Some(None))) {
         log.send(holder, Message::Fetch(gap.id.index));
     }
 }
 
 fn request_rebuild(log: &mut Log, gap: &mut Gap) {
-    let pieces = gap.pieces.iter().map(|(position, piece)| Some((*position, piece.clone()?)));
+    let pieces = gap.pieces.iter().map(|(seat, piece)| Some((*seat, piece.clone()?)));
     if let Some(pieces) = pieces.collect::<Option<Vec<_>>>().filter(|_| !gap.requested) {
         gap.requested = true;
         log.outputs.push_back(Output::Rebuild { term: log.promised(), pieces });

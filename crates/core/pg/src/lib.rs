@@ -14,10 +14,12 @@ mod log;
 mod message;
 mod plan;
 mod receipts;
+mod roster;
 
 pub use entry::{EncodedEntry, Entry, EntryId, Index, Remark, Update};
-pub use group::{Config, Group, Output, State};
+pub use group::{Group, Output, State};
 pub use lease::{LEASE, Leases, Standing};
 pub use message::{Envelope, Message, Report};
 pub use plan::Halt;
 pub use receipts::{Receipt, Receipts, Seen};
+pub use roster::{Config, Proposal, Seat};

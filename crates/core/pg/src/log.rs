@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use shoal_placement::{Position, Term};
+use shoal_placement::{OsdId, PgId, Term};
 
-use crate::{Entry, EntryId, Index, Message, Output, Report};
+use crate::{Entry, EntryId, Index, Message, Output, Remark, Report, Seat};
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Log {
     promised: Term,
     committed: EntryId,
@@ -20,6 +21,10 @@ pub(crate) struct Log {
     barriers: usize,
     /// Whether every lease that could be in the way of the promised term has ended.
     leases_ended: bool,
+    /// False while a learner is being filled. The entries are then its own, not the group's.
+    is_whole: bool,
+    /// The learners that entries of the promised term have named.
+    named: Vec<OsdId>,
     pub outputs: VecDeque<Output>,
 }
 
@@ -35,6 +40,8 @@ impl Log {
             unconfirmed: VecDeque::new(),
             barriers: 0,
             leases_ended: false,
+            is_whole: true,
+            named: Vec::new(),
             outputs: VecDeque::new(),
         }
     }
@@ -45,6 +52,28 @@ impl Log {
 
     pub fn committed(&self) -> Index {
         self.committed.index
+    }
+
+    pub fn committed_id(&self) -> EntryId {
+        self.committed
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    pub fn set_incomplete(&mut self) {
+        self.is_whole = false;
+    }
+
+    pub fn named(&self) -> &[OsdId] {
+        &self.named
+    }
+
+    pub fn inherited_by(&self, half: PgId) -> Self {
+        assert!(self.outputs.is_empty());
+        let prepared = self.prepared.iter().map(|entry| entry.inherited_by(half)).collect();
+        Self { prepared, ..self.clone() }
     }
 
     pub fn last(&self) -> Index {
@@ -64,20 +93,30 @@ impl Log {
         (self.barriers == 0).then_some(self.durable)
     }
 
-    /// `None` until the term may begin here: everything is durable, and no lease is in the way.
+    pub fn is_durable(&self) -> bool {
+        self.unconfirmed.is_empty()
+    }
+
+    /// Whether the term may begin here: everything is durable, and no lease is in the way.
+    pub fn is_ready(&self) -> bool {
+        self.is_durable() && self.leases_ended
+    }
+
+    /// `None` unless the copy is whole.
     pub fn report(&self) -> Option<Report> {
-        (self.unconfirmed.is_empty() && self.leases_ended).then(|| Report {
+        self.is_whole.then(|| Report {
             committed: self.committed,
             prepared: self.prepared.iter().map(|entry| entry.id.term).collect(),
         })
     }
 
-    pub fn send(&mut self, to: Position, message: Message) {
+    pub fn send(&mut self, to: Seat, message: Message) {
         self.outputs.push_back(Output::Send { to, term: self.promised, message });
     }
 
     pub fn promise(&mut self, term: Term) {
         self.leases_ended = false;
+        self.named.clear();
         self.promised = term;
         self.barrier(Output::Promise(term));
     }
@@ -88,12 +127,17 @@ impl Log {
 
     pub fn append(&mut self, entry: Rc<Entry>) {
         assert_eq!(entry.id.index, self.last().next());
+        if let Some(Remark::Learner(osd)) = entry.remark
+            && entry.id.term == self.promised
+        {
+            self.named.push(osd);
+        }
         self.unconfirmed.push_back(Some(entry.id.index));
         self.prepared.push_back(entry.clone());
         self.outputs.push_back(Output::Prepare(entry));
     }
 
-    /// Only a reported log is cut, so none of the dropped entries is still on its way to the disk.
+    /// Only a durable log is cut, so none of the dropped entries is still on its way to the disk.
     pub fn truncate(&mut self, keep: Index) {
         assert!(keep >= self.committed.index && self.unconfirmed.is_empty());
         if keep < self.last() {

@@ -8,15 +8,16 @@ use bytes::Bytes;
 use prost::Message as _;
 use shoal_ops::codec::{EncodedPg, Malformed};
 use shoal_ops::request::position;
-use shoal_placement::{OsdId, PgId, Position, Term};
+use shoal_placement::{OsdId, PgId, Term};
 
-use crate::{EncodedEntry, Entry, EntryId, Index};
+use crate::{EncodedEntry, Entry, EntryId, Index, Seat};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Message {
     /// From the primary: make this term durable, then report.
     Fence,
-    Report(Report),
+    /// `None` from a member whose copy is not whole.
+    Report(Option<Report>),
     /// From the primary: send your shard of this entry.
     Fetch(Index),
     Piece(Rc<Entry>),
@@ -39,7 +40,7 @@ pub enum Message {
 }
 
 /// A member's durable log at the start of a term.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Report {
     pub committed: EntryId,
     /// The term of each entry after the committed one.
@@ -51,8 +52,8 @@ pub struct Report {
 pub struct Envelope {
     pub pg: PgId,
     pub term: Term,
-    pub from: (OsdId, Position),
-    pub to: (OsdId, Position),
+    pub from: Seat,
+    pub to: Seat,
     pub message: Message,
 }
 
@@ -91,15 +92,16 @@ impl Envelope {
         let mut head = Head {
             pg: self.pg.into(),
             term: self.term.0,
-            from_osd: self.from.0.0,
-            from_position: self.from.1.0.into(),
-            to_osd: self.to.0.0,
-            to_position: self.to.1.0.into(),
+            from_osd: self.from.osd.0,
+            from_position: self.from.position.0.into(),
+            to_osd: self.to.osd.0,
+            to_position: self.to.position.0.into(),
             ..Head::default()
         };
         (head.kind, Index(head.index)) = match &self.message {
             Message::Fence => (1, Index(0)),
-            Message::Report(Report { committed, prepared }) => {
+            Message::Report(None) => (10, Index(0)),
+            Message::Report(Some(Report { committed, prepared })) => {
                 head.terms = [committed.term].iter().chain(prepared).map(|term| term.0).collect();
                 (2, committed.index)
             }
@@ -138,10 +140,10 @@ impl Envelope {
             2 => {
                 let mut terms = head.terms.into_iter().map(Term);
                 let term = terms.next().ok_or_else(|| Malformed::missing("the committed term"))?;
-                Message::Report(Report {
+                Message::Report(Some(Report {
                     committed: EntryId { term, index },
                     prepared: terms.collect(),
-                })
+                }))
             }
             3 => Message::Fetch(index),
             4 => Message::Piece(entry()?),
@@ -150,13 +152,14 @@ impl Envelope {
             7 => Message::Prepare { entry: entry()?, committed: index },
             8 => Message::Prepared(index),
             9 => Message::Commit(index),
+            10 => Message::Report(None),
             kind => return Err(Malformed::unknown("a group's message", kind)),
         };
         Ok(Self {
             pg: head.pg.try_into()?,
             term: Term(head.term),
-            from: (OsdId(head.from_osd), position(head.from_position)?),
-            to: (OsdId(head.to_osd), position(head.to_position)?),
+            from: Seat { osd: OsdId(head.from_osd), position: position(head.from_position)? },
+            to: Seat { osd: OsdId(head.to_osd), position: position(head.to_position)? },
             message,
         })
     }

@@ -2,17 +2,17 @@
 
 use std::fmt;
 
-use shoal_placement::{Position, Term};
+use shoal_placement::Term;
 
-use crate::{EntryId, Index, Report};
+use crate::{EntryId, Index, Report, Seat};
 
 /// Why a group cannot go on with these members. Nothing has been changed or dropped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Halt {
-    /// This member has lost entries that others have already applied.
-    Behind(Position),
+    /// This member has lost entries that others have already applied, or its copy is not whole.
+    Behind(Seat),
     /// This member has committed entries that the newest log does not hold.
-    Diverged(Position),
+    Diverged(Seat),
     /// Fewer than k members hold an entry that one of them has committed.
     CutBelowCommit { cut: Index, committed: Index },
     /// The disk has promised a later term than the map knows.
@@ -22,9 +22,9 @@ pub enum Halt {
 impl fmt::Display for Halt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Behind(position) => write!(f, "shard {position} has lost committed writes"),
-            Self::Diverged(position) => {
-                write!(f, "shard {position} has another history than the rest")
+            Self::Behind(seat) => write!(f, "{seat} has lost committed writes"),
+            Self::Diverged(seat) => {
+                write!(f, "{seat} has another history than the rest")
             }
             Self::CutBelowCommit { cut, committed } => {
                 write!(
@@ -45,7 +45,7 @@ pub(crate) struct Plan {
     /// How much of its own log each member keeps, in the order of the reports.
     pub keep: Vec<Index>,
     /// Each entry that some member lacks, with k members that can supply it.
-    pub sources: Vec<(EntryId, Vec<Position>)>,
+    pub sources: Vec<(EntryId, Vec<Seat>)>,
 }
 
 impl Report {
@@ -68,14 +68,18 @@ impl Report {
     }
 }
 
+/// The member whose log holds all that any other does. The first in `reports` wins a tie.
+pub(crate) fn newest<'a>(reports: &[(Seat, &'a Report)]) -> Option<(Seat, &'a Report)> {
+    reports.iter().rev().copied().max_by_key(|(_, report)| report.last())
+}
+
 /// Sources are taken in the order of `reports`, so the primary's own should come first.
-pub(crate) fn plan(k: usize, reports: &[(Position, &Report)]) -> Result<Plan, Halt> {
-    let newest = reports.iter().map(|(_, report)| *report).max_by_key(|report| report.last());
-    let newest = newest.expect("the primary is a member");
-    let agreement = |(position, report): &(Position, &Report)| {
+pub(crate) fn plan(k: usize, reports: &[(Seat, &Report)]) -> Result<Plan, Halt> {
+    let (_, newest) = newest(reports).expect("the primary is a member");
+    let agreement = |(seat, report): &(Seat, &Report)| {
         report.agreement(newest).ok_or(match report.last().index < newest.committed.index {
-            true => Halt::Behind(*position),
-            false => Halt::Diverged(*position),
+            true => Halt::Behind(*seat),
+            false => Halt::Diverged(*seat),
         })
     };
     let held = reports.iter().map(agreement).collect::<Result<Vec<_>, _>>()?;
@@ -95,7 +99,7 @@ pub(crate) fn plan(k: usize, reports: &[(Position, &Report)]) -> Result<Plan, Ha
     for index in (shortest.0 + 1..=cut.0).map(Index) {
         let holders = members()
             .filter(|((_, report), held)| report.committed.index < index && index <= **held);
-        let holders: Vec<Position> = holders.map(|((position, _), _)| *position).take(k).collect();
+        let holders: Vec<Seat> = holders.map(|((seat, _), _)| *seat).take(k).collect();
         if holders.len() < k {
             let ((behind, _), _) =
                 members().find(|(_, held)| **held == shortest).expect("it is one of them");

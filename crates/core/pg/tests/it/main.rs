@@ -1,3 +1,4 @@
+mod exhaustive;
 mod leases;
 mod protocol;
 mod receipts;

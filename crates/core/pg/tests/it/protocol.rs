@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use shoal_ops::{Edit, ObjectName};
 use shoal_pg::{
-    Config, Entry, EntryId, Envelope, Group, Halt, Index, Message, Output, State, Update,
+    Config, Entry, EntryId, Envelope, Group, Halt, Index, Message, Output, Seat, State, Update,
 };
 use shoal_placement::{OsdId, PgId, Position, Term};
 
@@ -20,6 +20,23 @@ fn shard(id: EntryId, write: u64, position: Position) -> Rc<Entry> {
         remark: None,
         update: Some(Update { object, edits, ..Update::default() }),
     })
+}
+
+fn seat(position: Position) -> Seat {
+    Seat { osd: OsdId(position.0.into()), position }
+}
+
+fn config(term: Term, k: u8, width: usize, primary: Position, me: Position) -> Config {
+    let members = (0..width as u8).map(Position).map(seat).collect();
+    Config {
+        term,
+        k,
+        min_size: k + 1,
+        members,
+        absent: Vec::new(),
+        primary: seat(primary),
+        me: seat(me),
+    }
 }
 
 fn write_of(entry: &Entry) -> u64 {
@@ -97,20 +114,23 @@ impl Cluster {
                         start: Default::default(),
                         depth: 0,
                     };
-                    let sent =
-                        Envelope { pg, term, from: (OsdId(7), me), to: (OsdId(8), to), message };
+                    let sent = Envelope { pg, term, from: seat(me), to, message };
                     let mut pieces = Vec::new();
                     assert_eq!(Envelope::decode(sent.encode(&mut pieces), pieces).unwrap(), sent);
-                    self.network.push((me, to, term, sent.message));
+                    self.network.push((me, to.position, term, sent.message));
                 }
                 Output::Rebuild { term, pieces } => {
                     assert_eq!(pieces.len(), self.k as usize);
                     let (id, write) = (pieces[0].1.id, write_of(&pieces[0].1));
-                    assert!(pieces.iter().all(|(from, piece)| *piece == shard(id, write, *from)));
+                    assert!(
+                        pieces
+                            .iter()
+                            .all(|(from, piece)| *piece == shard(id, write, from.position))
+                    );
                     self.rebuilds += 1;
                     self.members[at]
                         .group
-                        .handle_rebuilt(term, |position| shard(id, write, position));
+                        .handle_rebuilt(term, |seat| shard(id, write, seat.position));
                 }
                 Output::Commit(ref entry) => {
                     let (id, write) = (entry.id, write_of(entry));
@@ -157,17 +177,12 @@ impl Cluster {
     }
 
     fn learn(&mut self, at: usize) {
-        let members = (0..self.members.len() as u8).map(Position).collect();
+        let config =
+            config(self.term, self.k, self.members.len(), self.primary, Position(at as u8));
         let (term, member) = (self.term, &mut self.members[at]);
         if member.term < term {
             member.term = term;
-            member.group.handle_record(&Config {
-                term,
-                k: self.k,
-                members,
-                primary: self.primary,
-                me: Position(at as u8),
-            });
+            member.group.handle_record(&config);
         } else {
             member.group.handle_leases_ended(term);
         }
@@ -183,14 +198,14 @@ impl Cluster {
 
     fn deliver(&mut self, place: usize) {
         let (from, to, term, message) = self.network.remove(place);
-        self.members[to.0 as usize].group.handle_message(from, term, message);
+        self.members[to.0 as usize].group.handle_message(seat(from), term, message);
         self.drain(to.0 as usize);
     }
 
     fn propose(&mut self, at: usize) {
         if let Some(id) = self.members[at].group.next_id() {
             self.writes += 1;
-            self.members[at].group.propose(|position| shard(id, self.writes, position));
+            self.members[at].group.propose(|seat| shard(id, self.writes, seat.position));
         }
     }
 
@@ -203,11 +218,7 @@ impl Cluster {
             100..150 => self.propose(at),
             150..230 => {
                 let group = &mut self.members[at].group;
-                group
-                    .awaited()
-                    .into_iter()
-                    .take(2)
-                    .for_each(|position| group.handle_silence(position));
+                group.awaited().into_iter().take(2).for_each(|seat| group.handle_silence(seat.osd));
             }
             230..250 => self.members[at].group.announce_commit(),
             250..550 => self.sync(at),
@@ -229,7 +240,7 @@ impl Cluster {
             for at in 0..self.members.len() {
                 self.learn(at);
                 for position in 0..self.members.len() {
-                    self.members[at].group.handle_silence(Position(position as u8));
+                    self.members[at].group.handle_silence(OsdId(position as u32));
                 }
                 self.drain(at);
                 while !self.members[at].unsynced.is_empty() {
@@ -323,14 +334,15 @@ fn a_cut_below_a_commit_index_halts_the_group_and_drops_nothing() {
 }
 
 #[test]
-fn a_member_that_lost_applied_writes_is_named_and_never_serves() {
+fn a_member_that_lost_applied_writes_is_evicted_and_never_serves() {
     let mut cluster = Cluster::new(0, 1, 2);
     cluster.acknowledge_then_lose_power(5);
     (0..2).for_each(|at| cluster.members[at].disk.committed = 5);
     cluster.members[2].disk = Disk::default();
     cluster.restart_all();
     let primary = &cluster.members[cluster.primary.0 as usize];
-    assert_eq!(primary.group.state(), State::Halted(Halt::Behind(Position(2))));
+    assert_eq!(primary.group.state(), State::Halted(Halt::Behind(seat(Position(2)))));
+    assert_eq!(primary.group.proposal().unwrap().members, [0, 1].map(Position).map(seat));
     assert!(cluster.members.iter().all(|member| member.group.state() != State::Active));
 }
 
@@ -338,7 +350,7 @@ fn a_member_that_lost_applied_writes_is_named_and_never_serves() {
 fn a_term_that_the_disk_has_already_promised_is_never_entered_again() {
     let mut group = Disk { promised: Term(4), ..Disk::default() }.boot();
     let me = Position(0);
-    group.handle_record(&Config { term: Term(4), k: 1, members: vec![me], primary: me, me });
+    group.handle_record(&config(Term(4), 1, 1, me, me));
     group.handle_leases_ended(Term(4));
     assert_eq!(
         (group.state(), group.next_id()),
@@ -350,7 +362,7 @@ fn a_term_that_the_disk_has_already_promised_is_never_entered_again() {
 fn a_term_waits_for_the_leases_that_a_member_granted() {
     let mut group = Disk::default().boot();
     let me = Position(0);
-    group.handle_record(&Config { term: Term(4), k: 1, members: vec![me], primary: me, me });
+    group.handle_record(&config(Term(4), 1, 1, me, me));
     group.handle_durable(1);
     group.handle_leases_ended(Term(3));
     assert_eq!(group.state(), State::Peering);

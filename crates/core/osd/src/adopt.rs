@@ -1,0 +1,91 @@
+//! Bringing an OSD's replicas in line with a new map: splitting, making and removing them.
+
+use std::rc::Rc;
+
+use shoal_placement::{ClusterMap, OsdId, PgRecord, Position};
+use shoal_store::{Shard, ShardState};
+
+use crate::osd::Osd;
+use crate::replica::Replica;
+use crate::service::Service;
+
+/// Where the record has `osd`, or wants it.
+fn position_for(osd: OsdId, record: &PgRecord) -> Option<Position> {
+    let aimed = || record.target.iter().position(|target| *target == Some(osd));
+    record.position_of(osd).or_else(|| Some(Position(aimed()? as u8)))
+}
+
+/// A copy that is not wanted stays while its group is short of members: it may be wanted again.
+fn is_kept(osd: OsdId, shard: Shard, record: &PgRecord) -> bool {
+    match position_for(osd, record) {
+        Some(position) => position == shard.position,
+        None => record
+            .members
+            .iter()
+            .zip(&record.target)
+            .any(|(member, target)| member.is_none() && target.is_some()),
+    }
+}
+
+pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
+    let fits =
+        |shard: Shard| map.record(shard.pg).is_some_and(|record| is_kept(osd.id, shard, record));
+    let mut unsettled = osd.unplaced.take();
+    for (pg, ()) in osd.survey(|replica| (!fits(replica.shard)).then_some(())) {
+        unsettled.extend(osd.retire(service, pg));
+    }
+    while let Some(replica) = unsettled.pop() {
+        let shard = replica.shard;
+        match map.locate(shard.pg.pool, shard.pg.start) {
+            _ if fits(shard) && osd.inspect(shard.pg, |_| ()).is_none() => osd.insert(replica),
+            // Only monitors that were rebuilt from an old copy can know less than a disk does.
+            None if replica.group.promised().0 > map.epoch().0 => {
+                osd.unplaced.borrow_mut().push(replica)
+            }
+            Some((pg, _)) if pg.depth < shard.pg.depth => osd.unplaced.borrow_mut().push(replica),
+            Some((pg, _)) if pg.depth > shard.pg.depth => {
+                tracing::trace!(target: "rare", "a group splits");
+                if replica.group.prepared().len() > 0 {
+                    tracing::trace!(target: "rare", "a group splits with an undecided tail");
+                }
+                unsettled.extend(replica.split(&osd.store));
+            }
+            _ => {
+                tracing::trace!(target: "rare", "a copy that is not wanted is removed");
+                osd.store.remove(shard);
+            }
+        }
+    }
+
+    for (pg, record) in map.pgs() {
+        let term = osd.inspect(pg, |replica| replica.term);
+        if term.is_none() {
+            let Some(position) = position_for(osd.id, record) else { continue };
+            let overlaps = |other: &Replica| {
+                other.shard.pg.pool == pg.pool && pg.hashes().contains(&other.shard.pg.start)
+            };
+            if osd.unplaced.borrow().iter().any(overlaps) {
+                continue;
+            }
+            osd.insert(Replica::new(Shard { pg, position }, ShardState::default()));
+        }
+        if term != Some(record.term) {
+            osd.update(service, pg, |replica| replica.enter(osd.id, record, map));
+        }
+    }
+    osd.lease_timer.replace(Some(service.host.spawn(outwait_leases(service.clone(), osd.clone()))));
+}
+
+async fn outwait_leases(service: Rc<Service>, osd: Rc<Osd>) {
+    let mut ends = osd.survey(|replica| {
+        let config = replica.config.as_ref().filter(|_| replica.is_peering())?;
+        Some((service.leases.ended_at(config), config.term))
+    });
+    ends.sort_by_key(|(_, (end, _))| *end);
+    for (pg, (end, term)) in ends {
+        while service.host.now() < end {
+            service.host.sleep_until(end).await;
+        }
+        osd.update(&service, pg, |replica| replica.group.handle_leases_ended(term));
+    }
+}

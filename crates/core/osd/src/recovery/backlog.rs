@@ -1,0 +1,196 @@
+//! What a learner still lacks, and so which committed writes it must be sent. No I/O.
+//!
+//! A hash is first *unknown*. A survey compares its objects' versions on both sides, and those
+//! that differ are *missing* until they have been copied. From then on every write is forwarded.
+//! An object that is being copied gets its writes too, and bears version zero until it is whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use shoal_ops::{Edit, ObjectName, Stat, Version};
+use shoal_pg::{Entry, Index, Update};
+use shoal_placement::{NameHash, PgId};
+
+use super::chunk;
+use super::message::{ITEMS_MAX, Place};
+use super::remote::Survey;
+use crate::note::Progress;
+
+/// One step reads about this much, of at most this many objects.
+pub(super) const STEP_BYTES: u64 = 4 << 20;
+pub(super) const STEP_OBJECTS: usize = 128;
+
+pub(super) struct Backlog {
+    pg: PgId,
+    /// The hashes below the cursor that are unknown, because they were written in the learner's absence.
+    dirty: BTreeSet<NameHash>,
+    dirty_at_first: usize,
+    /// Every hash from here on is unknown.
+    cursor: u64,
+    missing: BTreeMap<ObjectName, Missing>,
+    /// What the learner is to be sent, in order.
+    pub outbox: Vec<Update>,
+}
+
+struct Missing {
+    weight: u64,
+    /// The next chunk, once the first has been sent.
+    place: Option<Place>,
+}
+
+/// A chunk as it was read from the primary's store.
+pub(super) struct Copied {
+    /// `None` if the object was absent.
+    pub stat: Option<Stat>,
+    pub edits: Vec<Edit>,
+    pub next: Option<Place>,
+}
+
+impl Backlog {
+    /// `touched` has the hashes written since the learner's base, if they are known.
+    pub fn new(pg: PgId, cursor: u64, touched: Option<impl Iterator<Item = NameHash>>) -> Self {
+        let (start, end) = (pg.start.0.into(), u64::from(pg.hashes().end().0) + 1);
+        let cursor = if touched.is_some() { cursor.clamp(start, end) } else { start };
+        let below = |hash: &NameHash| (start..cursor).contains(&hash.0.into());
+        let dirty: BTreeSet<_> = touched.into_iter().flatten().filter(below).collect();
+        Self {
+            pg,
+            dirty_at_first: dirty.len(),
+            dirty,
+            cursor,
+            missing: BTreeMap::new(),
+            outbox: Vec::new(),
+        }
+    }
+
+    /// What to survey next. Empty when no hash is unknown.
+    pub fn unknown(&self) -> Vec<RangeInclusive<NameHash>> {
+        let last = *self.pg.hashes().end();
+        match self.dirty.is_empty() {
+            false => self.dirty.iter().take(ITEMS_MAX).map(|hash| *hash..=*hash).collect(),
+            true if self.cursor <= last.0.into() => vec![NameHash(self.cursor as u32)..=last],
+            true => Vec::new(),
+        }
+    }
+
+    /// The chunks to read next. Objects that are under way come first.
+    pub fn wanted(&self) -> Vec<(ObjectName, Place)> {
+        let mut bytes = 0;
+        let fits = |(_, missing): &(&ObjectName, &Missing)| {
+            bytes += missing.weight;
+            bytes - missing.weight < STEP_BYTES
+        };
+        let some = self.missing.iter().take(STEP_OBJECTS).take_while(fits);
+        some.map(|(object, missing)| (object.clone(), missing.place.clone().unwrap_or_default()))
+            .collect()
+    }
+
+    /// What the learner may note once it has the outbox, with all writes up to `committed` taken.
+    pub fn progress(&self, committed: Index) -> Option<Progress> {
+        let is_level = self.dirty.is_empty() && self.missing.is_empty();
+        is_level.then_some(Progress { cursor: self.cursor, base: committed.0 })
+    }
+
+    pub fn permille(&self) -> u16 {
+        let (start, width) = (u64::from(self.pg.start.0), 1u64 << (32 - self.pg.depth));
+        let scanned = (self.cursor - start) * 1000 / width;
+        let pending = (self.dirty.len() as u64 * 1000).checked_div(self.dirty_at_first as u64);
+        scanned.min(1000 - pending.unwrap_or(0)) as u16
+    }
+
+    /// Takes committed writes, in order.
+    pub fn forward(&mut self, entries: impl IntoIterator<Item = Rc<Entry>>) {
+        for entry in entries {
+            let Some(update) = &entry.update else { continue };
+            match self.missing.get(&update.object) {
+                Some(Missing { place: Some(_), .. }) => {
+                    self.outbox.push(unfinished(update.clone()))
+                }
+                None if self.is_known(update.object.name_hash()) => {
+                    self.outbox.push(update.clone())
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Takes both sides' surveys of [`unknown`](Self::unknown), and every write since they began.
+    pub fn compare(&mut self, own: Survey, learner: Survey, meanwhile: Vec<Rc<Entry>>) {
+        let (through, scans) = (own.through.min(learner.through), self.dirty.is_empty());
+        let updates = meanwhile.iter().filter_map(|entry| entry.update.as_ref());
+        let unknown = updates.filter(|update| !self.is_known(update.object.name_hash()));
+        let written: Vec<_> = unknown
+            .map(|update| (update.object.clone(), update.stat.unwrap_or_default()))
+            .collect();
+        self.forward(meanwhile);
+        match scans {
+            true => self.cursor = u64::from(through.0) + 1,
+            false => self.dirty.retain(|hash| *hash > through),
+        }
+
+        let differs =
+            |(object, stat): &(&ObjectName, &Stat)| learner.objects.get(object) != Some(stat);
+        let stale =
+            own.objects.iter().filter(differs).map(|(object, stat)| (object.clone(), *stat));
+        for (object, stat) in stale.chain(written) {
+            if self.is_known(object.name_hash()) {
+                self.missing.insert(object, Missing { weight: chunk::weight(&stat), place: None });
+            }
+        }
+        for object in learner.objects.into_keys() {
+            let is_gone = !own.objects.contains_key(&object) && !self.missing.contains_key(&object);
+            if is_gone && self.is_known(object.name_hash()) {
+                self.outbox.push(Update { object, edits: vec![Edit::Delete], ..Update::default() });
+            }
+        }
+    }
+
+    /// Takes chunks, and every write since their reads began. Each chunk goes to the learner at
+    /// the place in the log at which it was read.
+    pub fn absorb(&mut self, chunks: BTreeMap<ObjectName, Copied>, meanwhile: Vec<Rc<Entry>>) {
+        let mut read_at: BTreeMap<_, _> = chunks
+            .iter()
+            .map(|(object, chunk)| (object, chunk.stat.map(|stat| Index(stat.version.0))))
+            .collect();
+        // An object that was found absent is absent after its last deletion too.
+        for entry in meanwhile.iter().rev() {
+            let deletion = entry.update.as_ref().filter(|update| update.stat.is_none());
+            if let Some(index) = deletion.and_then(|update| read_at.get_mut(&update.object)) {
+                index.get_or_insert(entry.id.index);
+            }
+        }
+        let (before, after): (Vec<_>, Vec<_>) = meanwhile.into_iter().partition(|entry| {
+            let index = entry.update.as_ref().and_then(|update| *read_at.get(&update.object)?);
+            Some(entry.id.index) <= index
+        });
+        if !before.is_empty() {
+            tracing::trace!(target: "rare", "an object is written while it is copied");
+        }
+        self.forward(before);
+        for (object, Copied { stat, edits, next }) in chunks {
+            let update = Update { object: object.clone(), stat, edits, ..Update::default() };
+            match (next, self.missing.get_mut(&object)) {
+                (Some(next), Some(missing)) => {
+                    missing.place = Some(next);
+                    self.outbox.push(unfinished(update));
+                }
+                _ => {
+                    self.missing.remove(&object);
+                    self.outbox.push(update);
+                }
+            }
+        }
+        self.forward(after);
+    }
+
+    fn is_known(&self, hash: NameHash) -> bool {
+        u64::from(hash.0) < self.cursor && !self.dirty.contains(&hash)
+    }
+}
+
+/// No write has index zero, so no later survey takes this for a whole object.
+fn unfinished(mut update: Update) -> Update {
+    update.stat.iter_mut().for_each(|stat| stat.version = Version(0));
+    update
+}

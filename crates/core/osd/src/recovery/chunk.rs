@@ -1,0 +1,193 @@
+//! An object in bounded pieces: reading one, summing it up, and saving what is left of a damaged one.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use shoal_io::BLOCK_BYTES;
+use shoal_ops::{Answer, Edit, KeyRange, ObjectName, Query, Refusal, Stat, limits};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::message::{Digest, Place};
+use super::remote::Remote;
+use crate::tenure::Setback;
+
+const DATA_BYTES: u64 = 1 << 20;
+const BLOCK: u64 = BLOCK_BYTES as u64;
+
+/// Some of an object's data and a page of its pairs, all of one version.
+pub(super) struct Chunk {
+    pub stat: Stat,
+    offset: u64,
+    /// Only the first chunk has them.
+    attributes: Vec<(Bytes, Bytes)>,
+    pairs: Vec<(Bytes, Bytes)>,
+    data: Bytes,
+    pub next: Option<Place>,
+}
+
+/// The blocks of a chunk that could be read, by offset.
+pub(super) type Blocks = BTreeMap<u64, Bytes>;
+
+/// About how much a chunk of such an object holds.
+pub(super) fn weight(stat: &Stat) -> u64 {
+    stat.size.min(DATA_BYTES) + stat.pair_bytes.min(limits::PAGE_BYTES_MAX as u64)
+}
+
+impl Chunk {
+    /// `None` if the object is absent.
+    pub async fn read(
+        from: &Remote<'_>,
+        object: &ObjectName,
+        place: &Place,
+    ) -> Result<Option<Self>, Setback> {
+        Self::read_up_to(from, object, place, DATA_BYTES).await
+    }
+
+    pub async fn read_metadata(
+        from: &Remote<'_>,
+        object: &ObjectName,
+        place: &Place,
+    ) -> Result<Option<Self>, Setback> {
+        Self::read_up_to(from, object, place, 0).await
+    }
+
+    async fn read_up_to(
+        from: &Remote<'_>,
+        object: &ObjectName,
+        place: &Place,
+        length: u64,
+    ) -> Result<Option<Self>, Setback> {
+        let (offset, range) = (place.offset, KeyRange { start: place.key.clone(), end: None });
+        let limit = if place.is_past_pairs { 0 } else { limits::OPERATIONS_MAX as u32 };
+        let queries = [
+            Query::Stat,
+            Query::Data { offset, length },
+            Query::Pairs { range: range.clone(), limit },
+            Query::Attributes,
+        ];
+        let answers = match from.read(object, &queries).await {
+            Err(Setback::Refused(Refusal::NotFound)) => return Ok(None),
+            answers => <[Answer; 4]>::try_from(answers?),
+        };
+        let Ok(
+            [Answer::Stat(stat), Answer::Data(data), Answer::Page(page), Answer::Page(attributes)],
+        ) = answers
+        else {
+            unreachable!("answers fit their queries")
+        };
+        let key = page.pairs.last().filter(|_| page.more).map(|(key, _)| range.after(key).start);
+        let end = offset.saturating_add(DATA_BYTES);
+        let next = (end < stat.size || key.is_some()).then(|| Place {
+            offset: end,
+            is_past_pairs: key.is_none(),
+            key: key.unwrap_or_default(),
+        });
+        let attributes = if offset == 0 { attributes.pairs } else { Vec::new() };
+        Ok(Some(Self { stat, offset, attributes, pairs: page.pairs, data, next }))
+    }
+
+    /// Edits that add this chunk to those before it. The first one starts the object afresh.
+    pub fn into_edits(self) -> Vec<Edit> {
+        let start =
+            [Edit::Delete, Edit::Truncate(self.stat.size)].into_iter().filter(|_| self.offset == 0);
+        let attributes =
+            self.attributes.into_iter().map(|(name, value)| Edit::SetAttribute { name, value });
+        let pairs = self.pairs.into_iter().map(|(key, value)| Edit::SetPair { key, value });
+        let writes = overwrite(self.offset, &self.data)
+            .into_iter()
+            .filter(|edit| matches!(edit, Edit::Write { .. }));
+        start.chain(attributes).chain(writes).chain(pairs).collect()
+    }
+
+    /// Edits that put this chunk's data in place of whatever is there.
+    pub fn data_edits(&self) -> Vec<Edit> {
+        overwrite(self.offset, &self.data)
+    }
+
+    /// The offset and length of each block that this chunk spans.
+    pub fn blocks(&self) -> impl Iterator<Item = (u64, u64)> + use<> {
+        let end = self.stat.size.min(self.offset + DATA_BYTES);
+        (self.offset..end).step_by(BLOCK_BYTES).map(move |offset| (offset, BLOCK.min(end - offset)))
+    }
+
+    /// Adds the blocks that `from` can read, and `found` lacks. It halves each range that fails.
+    pub async fn salvage(
+        &self,
+        from: &Remote<'_>,
+        object: &ObjectName,
+        found: &mut Blocks,
+    ) -> Result<(), Setback> {
+        let blocks: Vec<_> = self.blocks().collect();
+        let mut ranges = vec![&blocks[..]];
+        while let Some(range) = ranges.pop() {
+            if range.iter().all(|(offset, _)| found.contains_key(offset)) {
+                continue;
+            }
+            let (offset, length) = (range[0].0, range.iter().map(|(_, length)| length).sum());
+            match from.read(object, &[Query::Stat, Query::Data { offset, length }]).await.as_deref()
+            {
+                Ok([Answer::Stat(stat), Answer::Data(data)])
+                    if *stat == self.stat && data.len() as u64 == length =>
+                {
+                    let pieces = data.chunks(BLOCK_BYTES).map(|block| data.slice_ref(block));
+                    found.extend(range.iter().map(|(offset, _)| *offset).zip(pieces));
+                }
+                Ok(_) => {
+                    return Err(Setback::Failed(format!("{object} changed while it was read")));
+                }
+                Err(Setback::Refused(Refusal::Damaged(_))) if range.len() == 1 => {}
+                Err(Setback::Refused(Refusal::Damaged(_))) => {
+                    ranges.extend(<[_; 2]>::from(range.split_at(range.len() / 2)))
+                }
+                Err(setback) => return Err(setback.clone()),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Writes for the runs of blocks that hold something, and holes for the rest.
+pub(super) fn overwrite(offset: u64, data: &Bytes) -> Vec<Edit> {
+    let blank: Vec<bool> =
+        data.chunks(BLOCK_BYTES).map(|block| *block == [0; BLOCK_BYTES][..block.len()]).collect();
+    let mut start = 0;
+    let edit = |run: &[bool]| {
+        let range = start..data.len().min(start + run.len() * BLOCK_BYTES);
+        let offset = offset + std::mem::replace(&mut start, range.end) as u64;
+        match run[0] {
+            true => Edit::Zero { offset, length: range.len() as u64 },
+            false => Edit::Write { offset, data: data.slice(range) },
+        }
+    };
+    blank.chunk_by(|a, b| a == b).map(edit).collect()
+}
+
+/// Reads a chunk, which verifies its checksums, and sums it up for comparing.
+pub(super) async fn digest(
+    from: &Remote<'_>,
+    object: &ObjectName,
+    place: &Place,
+) -> Result<Digest, Setback> {
+    let (chunk, is_whole) = match Chunk::read(from, object, place).await {
+        Err(Setback::Refused(Refusal::Damaged(_))) => {
+            (Chunk::read_metadata(from, object, place).await, false)
+        }
+        chunk => (chunk, true),
+    };
+    let chunk = match chunk {
+        Ok(Some(chunk)) => chunk,
+        Ok(None) => return Ok(Digest::new(None, 0, Some(0), None)),
+        Err(Setback::Refused(Refusal::Damaged(_))) => return Ok(Digest::default()),
+        Err(setback) => return Err(setback),
+    };
+    let mut metadata = Xxh3::new();
+    for list in [&chunk.attributes, &chunk.pairs] {
+        metadata.update(&(list.len() as u64).to_le_bytes());
+        for bytes in list.iter().flat_map(|(key, value)| [key, value]) {
+            metadata.update(&(bytes.len() as u64).to_le_bytes());
+            metadata.update(bytes);
+        }
+    }
+    let data = is_whole.then(|| xxh3_64(&chunk.data));
+    Ok(Digest::new(Some(chunk.stat), metadata.digest(), data, chunk.next))
+}

@@ -1,0 +1,139 @@
+//! Calls to one OSD about one group. A primary reaches its own copy in the same way.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use prost::Message as _;
+use shoal_ops::codec::{Malformed, decode_all, encode_all};
+use shoal_ops::{Answer, ObjectName, Query, Stat};
+use shoal_pg::Seat;
+use shoal_placement::NameHash;
+use shoal_wire::Body;
+
+use super::message::{Ask, Call, Digest, Failure, KIND, Part, Parts, Ranges, Read, Response};
+use super::server;
+use crate::tenure::{Setback, Tenure};
+
+/// No call moves more than a few MiB.
+const CALL_TIME_MAX: Duration = Duration::from_secs(10);
+
+pub(super) struct Remote<'a> {
+    pub tenure: &'a Tenure,
+    pub seat: Seat,
+    /// Zero, unless the OSD is being filled.
+    pub session: u64,
+}
+
+/// The objects in some ranges of hashes.
+pub(super) struct Survey {
+    pub objects: BTreeMap<ObjectName, Stat>,
+    /// It is complete up to this hash, and may hold objects beyond it.
+    pub through: NameHash,
+}
+
+impl From<Malformed> for Setback {
+    fn from(error: Malformed) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl<'a> Remote<'a> {
+    pub fn member(tenure: &'a Tenure, seat: Seat) -> Self {
+        Self { tenure, seat, session: 0 }
+    }
+
+    pub fn members(tenure: &'a Tenure) -> Result<Vec<Self>, Setback> {
+        tenure.inspect(|replica| {
+            replica.members().iter().map(|seat| Self::member(tenure, *seat)).collect()
+        })
+    }
+
+    pub async fn call(&self, ask: Ask, body: Body) -> Result<(Response, Body), Setback> {
+        let Self { tenure, seat, session } = *self;
+        let call = Call {
+            pg: tenure.shard.pg.into(),
+            term: tenure.term.0,
+            from_osd: tenure.osd.id.0,
+            to_osd: seat.osd.0,
+            to_position: seat.position.0.into(),
+            session,
+            committed: tenure.inspect(|replica| replica.group.committed().0)?,
+            ask: Some(ask),
+        };
+        if seat == tenure.seat() {
+            return Box::pin(server::answer(tenure, call, body)).await;
+        }
+        let (service, osd) = (&tenure.service, seat.osd);
+        let failed = |why: &dyn std::fmt::Display| Setback::Failed(format!("osd.{osd} {why}"));
+        let address = service.address_of(osd).ok_or_else(|| failed(&"has never run"))?;
+        let exchange = service.recovery.call(address, KIND, call.encode_to_vec().into(), body);
+        let message = tokio::select! {
+            biased;
+            message = exchange => message.map_err(|error| failed(&format_args!("cannot be reached: {error}")))?,
+            _ = tenure.until(|_| false) => return Err(Setback::Ended),
+            () = service.host.sleep(CALL_TIME_MAX) => {
+                service.recovery.close(address);
+                return Err(failed(&"does not answer"));
+            }
+        };
+        let mut response: Response = message.decode().map_err(|error| failed(&error))?;
+        if response.has_clients {
+            service.pace.note_remote_client(service.host.now());
+        }
+        match response.failure.take() {
+            None => Ok((response, message.body)),
+            Some(Failure::Ended(())) => Err(Setback::Ended),
+            Some(Failure::Crowded(())) => Err(Setback::Crowded),
+            Some(Failure::Refused(refusal)) => Err(Setback::Refused(refusal.into())),
+            Some(Failure::Failed(why)) => Err(failed(&why)),
+        }
+    }
+
+    pub async fn ask(&self, ask: Ask) -> Result<Response, Setback> {
+        Ok(self.call(ask, Body::new()).await?.0)
+    }
+
+    /// Gets at least as far as the first hash of the first range.
+    pub async fn survey(&self, ranges: &[RangeInclusive<NameHash>]) -> Result<Survey, Setback> {
+        let bounds = ranges.iter().flat_map(|range| [range.start().0, range.end().0]).collect();
+        let Response { listed, through, .. } = self.ask(Ask::Survey(Ranges { bounds })).await?;
+        if ranges.first().is_some_and(|first| NameHash(through) < *first.start()) {
+            return Err(Malformed::missing("the survey").into());
+        }
+        let objects = listed.into_iter().map(|listed| (listed.name.into(), listed.stat.into()));
+        Ok(Survey { objects: objects.collect(), through: NameHash(through) })
+    }
+
+    pub async fn digests(&self, parts: &[Part]) -> Result<Vec<Digest>, Setback> {
+        let digests = self.ask(Ask::Digest(Parts { parts: parts.to_vec() })).await?.digests;
+        match digests.len() == parts.len() {
+            true => Ok(digests),
+            false => Err(Malformed::missing("a digest").into()),
+        }
+    }
+
+    /// Reads committed state. Each answer fits its query.
+    pub async fn read(
+        &self,
+        object: &ObjectName,
+        queries: &[Query],
+    ) -> Result<Vec<Answer>, Setback> {
+        let Tenure { osd, shard, .. } = self.tenure;
+        if self.seat == self.tenure.seat() {
+            self.tenure.inspect(|_| ())?;
+            return Ok(osd
+                .store
+                .read(*shard, object, shoal_store::View::Committed, queries)
+                .await?);
+        }
+        let read = Read { name: object.into(), queries: encode_all(queries, &mut Body::new()) };
+        let (response, body) = self.call(Ask::Read(read), Body::new()).await?;
+        let answers: Vec<Answer> = decode_all(response.answers, &mut body.into_iter())?;
+        let fit = answers.iter().zip(queries).filter(|(answer, query)| answer.fits(query));
+        match fit.count() == queries.len() {
+            true => Ok(answers),
+            false => Err(Malformed::missing("an answer").into()),
+        }
+    }
+}

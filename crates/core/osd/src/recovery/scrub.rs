@@ -1,0 +1,149 @@
+//! Reads every copy of every object now and then, and has what is damaged or differs repaired.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use shoal_ops::ObjectName;
+use shoal_pg::State;
+use shoal_placement::{ClusterMap, Epoch, NameHash, PgId, Term};
+
+use super::backlog::{STEP_BYTES, STEP_OBJECTS};
+use super::chunk;
+use super::mend::{amend, mend};
+use super::message::{Part, Place};
+use super::remote::Remote;
+use crate::osd::Osd;
+use crate::replica::Replica;
+use crate::service::{PATIENCE, Service};
+use crate::tenure::{Setback, Tenure};
+
+/// The wall clock can jump, so the schedule is looked at this often at least.
+const LOOK_INTERVAL: Duration = Duration::from_secs(600);
+
+/// How far a scrub has come. It outlives a term, so that a flapping member cannot starve it.
+struct Bookmark {
+    began: Epoch,
+    next: Option<NameHash>,
+}
+
+pub(super) async fn run(service: Rc<Service>, osd: Rc<Osd>) {
+    let mut bookmarks = BTreeMap::<PgId, Bookmark>::new();
+    let (mut rechecked, mut last) = (BTreeMap::<PgId, Term>::new(), None);
+    loop {
+        let (map, changes, now_ms) =
+            (service.map(), service.changes(), service.wall().as_millis() as u64);
+        let led = |pg: &PgId| map.record(*pg).is_some_and(|record| record.primary_osd() == osd.id);
+        bookmarks.retain(|pg, _| led(pg));
+        rechecked.retain(|pg, _| led(pg));
+
+        // A new term may have brought a member with a good copy, or dropped one with a bad copy.
+        let flawed = |replica: &Replica| {
+            let flaws = &replica.note.findings.flaws;
+            (is_active_primary(replica) && !flaws.is_empty()).then(|| (replica.term, flaws.clone()))
+        };
+        for (pg, (term, flaws)) in osd.survey(flawed) {
+            if rechecked.insert(pg, term) != Some(term) {
+                flaws.iter().for_each(|flaw| osd.suspects.add(pg.pool, &flaw.object()));
+            }
+        }
+
+        let waits = osd.survey(|replica| time_until_due(&map, replica, now_ms));
+        let due = || waits.iter().filter(|(_, wait)| wait.is_zero()).map(|(pg, _)| *pg);
+        // In turn, so that a group which keeps failing holds no other back.
+        last = due().find(|pg| Some(*pg) > last).or_else(|| due().next());
+        let Some(pg) = last else {
+            let wait = waits.iter().map(|(_, wait)| *wait).fold(LOOK_INTERVAL, Duration::min);
+            let _ = service.host.timeout(wait, service.changed_since(changes)).await;
+            continue;
+        };
+        let fresh = || Bookmark { began: map.epoch(), next: Some(pg.start) };
+        let bookmark = bookmarks.entry(pg).or_insert_with(fresh);
+        if bookmark.began < map.scrub_requested() {
+            *bookmark = fresh();
+        }
+        match async { scrub(&Tenure::new(&service, &osd, pg)?, bookmark).await }.await {
+            Ok(()) => drop(bookmarks.remove(&pg)),
+            Err(setback) => {
+                tracing::debug!("osd.{} breaks off the scrub of group {pg}: {setback}", osd.id);
+                service.host.sleep(PATIENCE / 4).await;
+            }
+        }
+    }
+}
+
+fn is_active_primary(replica: &Replica) -> bool {
+    replica.leads() && replica.group.state() == State::Active
+}
+
+/// `None` unless this OSD can scrub the group. Only a scrub that was asked for goes before recovery.
+fn time_until_due(map: &ClusterMap, replica: &Replica, now_ms: u64) -> Option<Duration> {
+    let record = map.record(replica.shard.pg).filter(|_| is_active_primary(replica))?;
+    let findings = &replica.note.findings;
+    if findings.scrubbed_epoch < map.scrub_requested().0 {
+        return Some(Duration::ZERO);
+    }
+    let since = Duration::from_millis(now_ms.abs_diff(findings.scrubbed_ms));
+    // Groups that were made together drift apart.
+    let interval = map.scrub_interval();
+    let interval = interval - interval / 4 / 251 * (replica.shard.pg.start.0 % 251);
+    (record.members == record.target).then(|| interval.saturating_sub(since))
+}
+
+async fn scrub(tenure: &Tenure, bookmark: &mut Bookmark) -> Result<(), Setback> {
+    let (service, last) = (&tenure.service, *tenure.shard.pg.hashes().end());
+    let members = Remote::members(tenure)?;
+    while let Some(first) = bookmark.next {
+        let (range, began) = ([first..=last], service.host.now());
+        let surveys = try_join_all(members.iter().map(|member| member.survey(&range))).await?;
+        let through = surveys.iter().map(|survey| survey.through).fold(last, Ord::min);
+        let listed = surveys.into_iter().flat_map(|survey| survey.objects);
+        let objects: BTreeMap<_, _> =
+            listed.filter(|(object, _)| object.name_hash() <= through).collect();
+        let pending = objects
+            .into_iter()
+            .map(|(object, stat)| (object, Place::default(), chunk::weight(&stat)));
+        let (mut pending, mut began): (VecDeque<_>, _) = (pending.collect(), began);
+        while !pending.is_empty() {
+            compare(tenure, &members, &mut pending).await?;
+            service.host.sleep_until(service.pace.after_step(began, service.host.now())).await;
+            began = service.host.now();
+        }
+        bookmark.next = (through < last).then(|| NameHash(through.0 + 1));
+    }
+    let (epoch, now_ms) = (bookmark.began.0, service.wall().as_millis() as u64);
+    amend(tenure, |findings| (findings.scrubbed_epoch, findings.scrubbed_ms) = (epoch, now_ms))
+        .await
+}
+
+/// Compares the first few chunks on all members, and puts those that follow them in their place.
+async fn compare(
+    tenure: &Tenure,
+    members: &[Remote<'_>],
+    pending: &mut VecDeque<(ObjectName, Place, u64)>,
+) -> Result<(), Setback> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while let Some(chunk) =
+        pending.pop_front_if(|_| bytes < STEP_BYTES && batch.len() < STEP_OBJECTS)
+    {
+        bytes += chunk.2;
+        batch.push(chunk);
+    }
+    let parts: Vec<_> = batch
+        .iter()
+        .map(|(object, place, _)| Part { name: object.into(), place: place.clone() })
+        .collect();
+    let digests = try_join_all(members.iter().map(|member| member.digests(&parts))).await?;
+    for (at, (object, _, weight)) in batch.into_iter().enumerate() {
+        let first = &digests[0][at];
+        if !first.is_sound() || digests.iter().any(|other| other[at] != *first) {
+            // It may only have been written meanwhile. A repair looks again, with writes held off.
+            tracing::trace!(target: "rare", "a scrub looks at an object again");
+            mend(tenure, &object).await?;
+        } else if let Some(next) = first.next.clone() {
+            pending.push_front((object, next, weight));
+        }
+    }
+    Ok(())
+}
