@@ -106,7 +106,7 @@ pub async fn serve(
     let running = osds.into_iter().map(|osd| host.spawn(service.clone().run(osd)));
     let mut failures = join_all(running.collect::<Vec<_>>()).await;
     service.peers.close();
-    if let Err(error) = monitors.stop_osds(&ids).await {
+    if let Err(error) = service.monitors.stop_osds(&ids).await {
         tracing::debug!("cannot tell the monitors that the OSDs have stopped: {error}");
     }
     failures.swap_remove(0)

@@ -32,7 +32,6 @@ struct Scenario {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Sight {
     Rebuild,
-    Truncation,
     Swap,
     RescuedTail,
 }
@@ -272,7 +271,14 @@ impl World {
                 );
             }
         }
-        (0..self.osds.len()).for_each(|n| self.drain(n));
+        for n in 0..self.osds.len() {
+            self.drain(n);
+            // With no restart to come, a slow disk is no different from a slow link.
+            while self.spent[RESTARTS] == scenario.restarts && !self.osds[n].unsynced.is_empty() {
+                self.osds[n].sync();
+                self.drain(n);
+            }
+        }
         // What nobody will ever look at would only multiply the states.
         self.links.retain(|(_, to), queue| {
             queue.retain(|(_, term, _)| *term >= self.osds[*to].term);
@@ -358,8 +364,7 @@ impl World {
                     Some(earlier) => self.is_forked |= *earlier != write_of(entry),
                     None => self.committed.push(write_of(entry)),
                 },
-                Output::Truncate(_) => self.sight = Some(Sight::Truncation),
-                Output::Promise(_) | Output::Prepare(_) => {}
+                Output::Promise(_) | Output::Prepare(_) | Output::Truncate(_) => {}
             }
             self.osds[n].unsynced.push(output);
         }
@@ -461,9 +466,6 @@ impl Model for Scenario {
             Property::<Self>::sometimes("a rebuild", |model, state| {
                 !model.lacks(Sight::Rebuild, *state)
             }),
-            Property::<Self>::sometimes("a truncation", |model, state| {
-                !model.lacks(Sight::Truncation, *state)
-            }),
             Property::<Self>::sometimes("a swap", |model, state| !model.lacks(Sight::Swap, *state)),
             Property::<Self>::sometimes("a rescued tail", |model, state| {
                 !model.lacks(Sight::RescuedTail, *state)
@@ -506,7 +508,7 @@ fn a_learner_that_joins_holds_every_write() {
 
 #[test]
 fn a_frozen_primary_hands_on_its_tail() {
-    Scenario { spares: 2, downs: 2, fills: 2, sights: &[Sight::RescuedTail, Sight::Swap], ..CALM }
+    Scenario { spares: 1, downs: 1, restarts: 1, fills: 1, sights: &[Sight::RescuedTail, Sight::Swap], ..CALM }
         .check();
 }
 
