@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use shoal_placement::{ClusterMap, OsdId, PgRecord, Position};
+use shoal_placement::{ClusterMap, Epoch, OsdId, PgRecord, Position};
 use shoal_store::{Shard, ShardState};
 
 use crate::osd::Osd;
@@ -15,31 +15,35 @@ fn position_for(osd: OsdId, record: &PgRecord) -> Option<Position> {
     record.position_of(osd).or_else(|| Some(Position(aimed()? as u8)))
 }
 
-/// A copy that is not wanted stays while its group is short of members: it may be wanted again.
-fn is_kept(osd: OsdId, shard: Shard, record: &PgRecord) -> bool {
+/// Whether the copy was last used before the monitors were rebuilt. They may since have forgotten
+/// its pool, or that it was a member, so it is never removed on their word.
+fn may_be_forgotten(replica: &Replica, map: &ClusterMap) -> bool {
+    let promised = replica.group.promised().0;
+    promised > 0 && promised / Epoch::ERA < map.epoch().0 / Epoch::ERA
+}
+
+/// Whether the map has this very group, and the copy has a place in it. One that is not wanted
+/// stays while the group is short of members: it may be wanted again.
+fn fits(osd: OsdId, replica: &Replica, map: &ClusterMap) -> bool {
+    let Some(record) = map.record(replica.shard.pg) else { return false };
+    let mut seats = record.members.iter().zip(&record.target);
     match position_for(osd, record) {
-        Some(position) => position == shard.position,
-        None => record
-            .members
-            .iter()
-            .zip(&record.target)
-            .any(|(member, target)| member.is_none() && target.is_some()),
+        Some(position) => position == replica.shard.position,
+        None => seats.any(|seat| matches!(seat, (None, Some(_)))) || may_be_forgotten(replica, map),
     }
 }
 
 pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
-    let fits =
-        |shard: Shard| map.record(shard.pg).is_some_and(|record| is_kept(osd.id, shard, record));
     let mut unsettled = osd.unplaced.take();
-    for (pg, ()) in osd.survey(|replica| (!fits(replica.shard)).then_some(())) {
+    for (pg, ()) in osd.survey(|replica| (!fits(osd.id, replica, map)).then_some(())) {
         unsettled.extend(osd.retire(service, pg));
     }
     while let Some(replica) = unsettled.pop() {
         let shard = replica.shard;
         match map.locate(shard.pg.pool, shard.pg.start) {
-            _ if fits(shard) && osd.inspect(shard.pg, |_| ()).is_none() => osd.insert(replica),
+            _ if fits(osd.id, &replica, map) && osd.inspect(shard.pg, |_| ()).is_none() => osd.insert(replica),
             // Only monitors that were rebuilt from an old copy can know less than a disk does.
-            None if replica.group.promised().0 > map.epoch().0 => {
+            None if may_be_forgotten(&replica, map) => {
                 osd.unplaced.borrow_mut().push(replica)
             }
             Some((pg, _)) if pg.depth < shard.pg.depth => osd.unplaced.borrow_mut().push(replica),

@@ -64,7 +64,7 @@ async fn prepare(
             async { Tenure::new(service, osd, shard.pg)?.until(Replica::admits_writes).await };
         let _ = Box::pin(service.host.timeout(PATIENCE, admitted)).await;
     }
-    osd.store.ready().await;
+    osd.store.ready_for(*shard).await;
     let turn = osd.admission.turn(&object).lock().await;
 
     let (term, earlier, full) = target.if_active(|replica| {

@@ -51,6 +51,11 @@ id!(
     NameHash(u32)
 );
 
+impl Epoch {
+    /// Rebuilding the monitors' quorum takes the epoch to the next multiple of this.
+    pub const ERA: u64 = 1_000_000_000_000;
+}
+
 impl NameHash {
     /// Part of the stored format: disk keys hold this value.
     pub fn of(namespace: &[u8], name: &[u8]) -> Self {

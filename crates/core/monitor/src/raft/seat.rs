@@ -3,9 +3,6 @@
 use shoal_io::Host;
 use shoal_placement::{Epoch, NodeId};
 
-/// Rebuilding the quorum takes the epoch to the next multiple of this.
-const ERA_EPOCHS: u64 = 1_000_000_000_000;
-
 /// A member's Raft id: its node, under 32 bits chosen when its store was begun. So a node that has
 /// lost or erased its store is a stranger, and cannot cast the votes of the member that it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,11 +24,11 @@ pub struct Era(pub u64);
 
 impl Era {
     pub fn of(epoch: Epoch) -> Self {
-        Self(epoch.0 / ERA_EPOCHS)
+        Self(epoch.0 / Epoch::ERA)
     }
 
     /// The first epoch of the era after this one.
     pub fn end(self) -> Epoch {
-        Epoch((self.0 + 1).saturating_mul(ERA_EPOCHS))
+        Epoch((self.0 + 1).saturating_mul(Epoch::ERA))
     }
 }
