@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
-use shoal_placement::{ClusterMap, Epoch, OsdId, PgRecord, Position};
+use shoal_placement::{ClusterMap, Epoch, OsdId, PgId, PgRecord, Position};
 use shoal_store::{Shard, ShardState};
 
 use crate::osd::Osd;
+use crate::peers;
 use crate::replica::Replica;
 use crate::service::Service;
 
@@ -38,15 +39,22 @@ pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
     for (pg, ()) in osd.survey(|replica| (!fits(osd.id, replica, map)).then_some(())) {
         unsettled.extend(osd.retire(service, pg));
     }
+    let mut splitting = Vec::new();
     while let Some(replica) = unsettled.pop() {
         let shard = replica.shard;
         match map.locate(shard.pg.pool, shard.pg.start) {
-            _ if fits(osd.id, &replica, map) && osd.inspect(shard.pg, |_| ()).is_none() => osd.insert(replica),
-            // Only monitors that were rebuilt from an old copy can know less than a disk does.
-            None if may_be_forgotten(&replica, map) => {
-                osd.unplaced.borrow_mut().push(replica)
+            _ if fits(osd.id, &replica, map) && osd.inspect(shard.pg, |_| ()).is_none() => {
+                osd.insert(replica)
             }
+            // Only monitors that were rebuilt from an old copy can know less than a disk does.
+            None if may_be_forgotten(&replica, map) => osd.unplaced.borrow_mut().push(replica),
             Some((pg, _)) if pg.depth < shard.pg.depth => osd.unplaced.borrow_mut().push(replica),
+            Some((pg, _)) if pg.depth > shard.pg.depth && !replica.is_durable() => {
+                tracing::trace!(target: "rare", "a split waits for the disk");
+                splitting.push(shard.pg);
+                osd.insert(replica);
+                osd.update(service, shard.pg, |_| ());
+            }
             Some((pg, _)) if pg.depth > shard.pg.depth => {
                 tracing::trace!(target: "rare", "a group splits");
                 if replica.group.prepared().len() > 0 {
@@ -65,10 +73,13 @@ pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
         let term = osd.inspect(pg, |replica| replica.term);
         if term.is_none() {
             let Some(position) = position_for(osd.id, record) else { continue };
-            let overlaps = |other: &Replica| {
-                other.shard.pg.pool == pg.pool && pg.hashes().contains(&other.shard.pg.start)
+            let overlaps = |other: PgId| {
+                other.pool == pg.pool
+                    && (pg.hashes().contains(&other.start) || other.hashes().contains(&pg.start))
             };
-            if osd.unplaced.borrow().iter().any(overlaps) {
+            if splitting.iter().copied().any(overlaps)
+                || osd.unplaced.borrow().iter().any(|other| overlaps(other.shard.pg))
+            {
                 continue;
             }
             osd.insert(Replica::new(Shard { pg, position }, ShardState::default()));
@@ -77,6 +88,15 @@ pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
             osd.update(service, pg, |replica| replica.enter(osd.id, record, map));
         }
     }
+    for (pg, (sender, fence)) in osd.early_fences.take() {
+        match osd.inspect(pg, |_| ()) {
+            None if !splitting.is_empty() => {
+                drop(osd.early_fences.borrow_mut().insert(pg, (sender, fence)))
+            }
+            _ => peers::hand_in(service, osd, &sender, fence),
+        }
+    }
+    osd.splitting.replace(splitting);
     osd.lease_timer.replace(Some(service.host.spawn(outwait_leases(service.clone(), osd.clone()))));
 }
 

@@ -1,14 +1,18 @@
 //! One OSD: its store, and its replicas of placement groups.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use shoal_io::{HashMap, Task};
+use shoal_pg::Envelope;
 use shoal_placement::{OsdId, PgId, Uuid};
 use shoal_store::{Fatal, Store};
+use shoal_wire::Sender;
 use tokio::sync::Notify;
 
+use crate::adopt::adopt;
 use crate::recovery::{self, Ledger, Suspects};
 use crate::replica::Replica;
 use crate::service::{Disk, Service};
@@ -25,6 +29,10 @@ pub(crate) struct Osd {
     replicas: RefCell<HashMap<PgId, Replica>>,
     /// What the store holds and no map has given a place yet.
     pub unplaced: RefCell<Vec<Replica>>,
+    /// Groups that the map has split, whose writes here must become durable first.
+    pub splitting: RefCell<Vec<PgId>>,
+    /// What primaries sent to the halves of those meanwhile.
+    pub early_fences: RefCell<BTreeMap<PgId, (Sender, Envelope)>>,
     pub ledger: Ledger,
     pub suspects: Suspects,
     pub recovered_bytes: Cell<u64>,
@@ -58,6 +66,8 @@ impl Osd {
             admission: Admission::new(),
             replicas: RefCell::default(),
             unplaced: RefCell::new(found),
+            splitting: RefCell::default(),
+            early_fences: RefCell::default(),
             ledger: Ledger::default(),
             suspects: Suspects::default(),
             recovered_bytes: Cell::new(0),
@@ -114,7 +124,7 @@ impl Osd {
     /// Takes a replica out of service.
     pub fn retire(&self, service: &Service, pg: PgId) -> Option<Replica> {
         let mut replica = self.replicas.borrow_mut().remove(&pg)?;
-        replica.interrupt(service.epoch());
+        replica.withdraw(service.epoch());
         Some(replica)
     }
 
@@ -136,6 +146,15 @@ impl Osd {
             service.peers.share_space(self);
             for (shard, ticket) in durable.drain(..) {
                 self.update(service, shard.pg, |replica| replica.handle_durable(ticket));
+            }
+            if self
+                .splitting
+                .borrow()
+                .iter()
+                .any(|pg| self.inspect(*pg, Replica::is_durable) == Some(true))
+            {
+                adopt(service, self, &service.map());
+                service.note_change();
             }
         }
     }

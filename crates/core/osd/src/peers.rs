@@ -215,14 +215,28 @@ fn note_space(service: &Service, peer: &Identity, Space { osd, full }: Space) {
 }
 
 async fn deliver(service: &Service, peer: &Identity, sender: &Sender, envelope: Envelope) {
-    let Envelope { pg, term, from, to, message } = envelope;
-    if !service.reach(Epoch(term.0)).await || !service.speaks_for(peer, from.osd) {
+    if !service.reach(Epoch(envelope.term.0)).await || !service.speaks_for(peer, envelope.from.osd)
+    {
         return;
     }
-    if matches!(&message, shoal_pg::Message::Prepare { entry, .. } if entry.receipt.is_some()) {
-        service.pace.note_client(service.host.now());
+    let Some(osd) = service.osd(envelope.to.osd) else { return };
+    match &envelope.message {
+        shoal_pg::Message::Prepare { entry, .. } if entry.receipt.is_some() => {
+            service.pace.note_client(service.host.now());
+        }
+        shoal_pg::Message::Fence
+            if osd.inspect(envelope.pg, |_| ()).is_none() && !osd.splitting.borrow().is_empty() =>
+        {
+            osd.early_fences.borrow_mut().insert(envelope.pg, (sender.clone(), envelope));
+            return;
+        }
+        _ => {}
     }
-    let Some(osd) = service.osd(to.osd) else { return };
+    hand_in(service, &osd, sender, envelope);
+}
+
+pub(crate) fn hand_in(service: &Service, osd: &Osd, sender: &Sender, envelope: Envelope) {
+    let Envelope { pg, term, from, to, message } = envelope;
     osd.update(service, pg, |replica| {
         if replica.term == term && replica.shard.position == to.position {
             if replica.group.follows(from) {

@@ -1,12 +1,14 @@
 //! One OSD's copy of one placement group: it carries out what the protocol asks for.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
 use prost::Message as _;
 use shoal_ops::ObjectName;
 use shoal_ops::request::{Reply, RequestId};
-use shoal_pg::{Config, Entry, Envelope, Group, Index, Message, Output, Remark, Seat, State};
+use shoal_pg::{Config, Entry, EntryId, Envelope, Group, Index, Message, Output};
+use shoal_pg::{Receipts, Remark, Seat, State};
 use shoal_placement::{ClusterMap, Epoch, OsdId, PgRecord, Term};
 use shoal_store::{Shard, ShardState, Store, Ticket};
 use shoal_wire::Sender;
@@ -24,7 +26,7 @@ use crate::service::Service;
 /// A member's copy, a learner's, or one that is left over.
 pub(crate) struct Replica {
     pub shard: Shard,
-    /// The term of the last record seen; zero before the first.
+    /// The term of the last record seen; zero outside any.
     pub term: Term,
     /// `None` unless that record has this OSD as a member.
     pub config: Option<Config>,
@@ -43,7 +45,8 @@ pub(crate) struct Replica {
     pub stirred: Rc<Notify>,
     /// The store's ticket for each of the group's unconfirmed writes.
     tickets: VecDeque<Ticket>,
-    pub durable: Ticket,
+    note_ticket: Cell<Ticket>,
+    durable: Ticket,
     /// Who waits for which entry, in the order of the log.
     waiting: VecDeque<(Index, Responder)>,
 }
@@ -80,22 +83,34 @@ impl Replica {
             session: None,
             stirred: Rc::default(),
             tickets: VecDeque::new(),
+            note_ticket: Cell::default(),
             durable: Ticket::default(),
             waiting: VecDeque::new(),
         }
     }
 
+    /// Whether the store has confirmed all that it was given.
+    pub fn is_durable(&self) -> bool {
+        self.group.is_durable() && self.note_ticket.get() <= self.durable
+    }
+
+    /// The copy [is durable](Self::is_durable).
     pub fn split(self, store: &Store) -> [Self; 2] {
         store.split(self.shard);
         self.shard.pg.halves().map(|pg| {
-            let shard = Shard { pg, ..self.shard };
-            let mut half = Self::with(shard, self.group.half(pg), self.note.clone());
+            let mut half =
+                Self::with(Shard { pg, ..self.shard }, self.group.half(pg), self.note.clone());
             (half.history, half.ruin) = (self.history.clone(), self.ruin.clone());
-            if !self.tickets.is_empty() {
-                half.tickets = vec![half.save_note(store); self.tickets.len()].into();
-            }
             half
         })
+    }
+
+    /// Takes no more part in any term.
+    pub fn withdraw(&mut self, epoch: Epoch) {
+        self.interrupt(epoch);
+        (self.term, self.config, self.primary, self.tap, self.session) =
+            (Term(0), None, None, None, None);
+        self.group.leave();
     }
 
     pub fn leads(&self) -> bool {
@@ -134,8 +149,8 @@ impl Replica {
 
     /// Moves to the term of a new record.
     pub fn enter(&mut self, osd: OsdId, record: &PgRecord, map: &ClusterMap) {
-        self.interrupt(map.epoch());
-        (self.term, self.primary, self.tap, self.session) = (record.term, None, None, None);
+        self.withdraw(map.epoch());
+        self.term = record.term;
         let me = Seat { osd, position: self.shard.position };
         let members: Vec<_> = record.osds().map(|(position, osd)| Seat { osd, position }).collect();
         self.config = members.contains(&me).then(|| {
@@ -150,9 +165,8 @@ impl Replica {
                 me,
             }
         });
-        match &self.config {
-            Some(config) => self.group.handle_record(config),
-            None => self.group.leave(),
+        if let Some(config) = &self.config {
+            self.group.handle_record(config);
         }
         match record.members == record.target {
             true => self.history.shorten(),
@@ -161,12 +175,27 @@ impl Replica {
     }
 
     /// Tells the clients that wait for a write to ask again.
-    pub fn interrupt(&mut self, epoch: Epoch) {
+    fn interrupt(&mut self, epoch: Epoch) {
         self.waiting.drain(..).for_each(|(_, client)| client.reply(Reply::Interrupted { epoch }));
     }
 
-    pub fn save_note(&self, store: &Store) -> Ticket {
-        store.annotate(self.shard, self.note.to_bytes())
+    pub fn save_note(&self, store: &Store) {
+        self.note_ticket.set(store.annotate(self.shard, self.note.to_bytes()));
+    }
+
+    /// Makes this learner's copy whole: its objects are those of `primary` at `committed`.
+    pub fn take_up_log(
+        &mut self,
+        store: &Store,
+        primary: Seat,
+        committed: EntryId,
+        receipts: Receipts,
+        findings: Findings,
+    ) {
+        self.note = Note { learning: None, findings };
+        self.group = Group::filled(self.term, primary, committed);
+        self.history = History::new(committed);
+        self.note_ticket.set(store.reset(self.shard, committed, receipts, self.note.to_bytes()));
     }
 
     /// Whether a repair of the object has failed.

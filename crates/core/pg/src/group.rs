@@ -76,7 +76,7 @@ impl Group {
         self
     }
 
-    /// One half of this group, which has been split. It has the same unconfirmed writes.
+    /// One half of this group, which has been split, and [is durable](Self::is_durable).
     pub fn half(&self, half: PgId) -> Self {
         Self { log: self.log.inherited_by(half), role: Role::Outside }
     }
@@ -306,8 +306,8 @@ impl Group {
     }
 
     fn advance(&mut self) {
-        if !self.log.is_whole() {
-            self.log.commit(self.log.last());
+        if let Some(durable) = self.log.durable().filter(|_| !self.log.is_whole()) {
+            self.log.commit(durable);
         }
         match &mut self.role {
             Role::Leader(leader) => leader.advance(&mut self.log),

@@ -71,9 +71,12 @@ impl Log {
     }
 
     pub fn inherited_by(&self, half: PgId) -> Self {
-        assert!(self.outputs.is_empty());
+        assert!(self.outputs.is_empty() && self.is_durable());
         let prepared = self.prepared.iter().map(|entry| entry.inherited_by(half)).collect();
-        Self { prepared, ..self.clone() }
+        let mut log = Self { prepared, ..self.clone() };
+        // Nothing is committed in a half until the split itself is durable.
+        log.barrier(Output::Promise(log.promised));
+        log
     }
 
     pub fn last(&self) -> Index {

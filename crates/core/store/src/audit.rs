@@ -26,7 +26,8 @@ impl Engine {
     /// Waits until every submission is durable, or waits for space that is not there.
     pub async fn drain(&self) -> Result<(), Fatal> {
         let is_drained = |state: &mut State| {
-            let is_idle = state.shards.values().all(|log| log.waiting.is_empty());
+            let is_idle =
+                state.shards.values().all(|log| log.waiting.is_empty() && log.recount.is_none());
             ((is_idle && state.unlogged_bytes == 0) || state.is_out_of_space()).then_some(())
         };
         self.until(&self.signals.progress, is_drained).await

@@ -135,6 +135,8 @@ pub(crate) struct Layer {
     pub abandoned: Runs,
     pub dead_objects: Vec<ObjectId>,
     pub dead_shards: Vec<(Shard, Lineage)>,
+    /// Shards that have been replaced by their halves.
+    pub split_shards: Vec<Shard>,
     /// An upper bound: what is overwritten is not subtracted.
     pub memory_bytes: usize,
 }

@@ -95,6 +95,8 @@ fn freeze(state: &mut State) -> Frozen {
     batch.put(keys::CHECKPOINT, summary.encode());
     layer.dead_shards.iter().for_each(|(shard, _)| batch.delete(keys::shard(*shard)));
 
+    layer.split_shards.iter().for_each(|shard| batch.delete(keys::shard(*shard)));
+
     let checkpoints = &mut state.checkpoints;
     let mut undecided = BTreeSet::new();
     for (shard, log) in &mut state.shards {
@@ -103,17 +105,17 @@ fn freeze(state: &mut State) -> Frozen {
         }
         for (number, entry) in log.prepared.iter().filter_map(|entry| Some((entry.number?, entry)))
         {
-            undecided.insert(number);
-            if !checkpoints.saved.contains(&number) {
+            undecided.insert((number, *shard));
+            if !checkpoints.saved.contains(&(number, *shard)) {
                 let mut value = Vec::new();
                 value.blob(&entry.record);
                 entry.blocks().for_each(|block| value.extend_from_slice(&block.bytes));
-                batch.put(keys::numbered(keys::UNDECIDED, number), value);
+                batch.put(keys::undecided(number, *shard), value);
             }
         }
     }
-    for decided in checkpoints.saved.difference(&undecided) {
-        batch.delete(keys::numbered(keys::UNDECIDED, *decided));
+    for (number, shard) in checkpoints.saved.difference(&undecided) {
+        batch.delete(keys::undecided(*number, *shard));
     }
     let readers = (checkpoints.begun % 2) as usize;
     checkpoints.begun += 1;

@@ -21,6 +21,7 @@ pub(crate) struct Signals {
     pub journal: Notify,
     pub checkpoint: Notify,
     pub supply: Notify,
+    pub recount: Notify,
     pub durable: Notify,
     /// Memory was freed.
     pub room: Notify,
@@ -92,8 +93,9 @@ impl Engine {
     /// The first cause is the one that stays.
     pub fn stop(&self, cause: Fatal) {
         self.state.borrow_mut().stopped.get_or_insert(cause);
-        let Signals { journal, checkpoint, supply, durable, room, progress } = &self.signals;
-        for signal in [journal, checkpoint, supply, durable, room, progress] {
+        let Signals { journal, checkpoint, supply, recount, durable, room, progress } =
+            &self.signals;
+        for signal in [journal, checkpoint, supply, recount, durable, room, progress] {
             signal.notify_waiters();
         }
     }

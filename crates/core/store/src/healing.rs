@@ -9,6 +9,9 @@ use shoal_ops::{ObjectName, Refusal, Stat};
 use shoal_pg::{EntryId, Receipts};
 use shoal_placement::NameHash;
 
+use crate::keys::ObjectKey;
+use crate::record::Control;
+use crate::shard::Operation;
 use crate::{Shard, Store, Ticket};
 
 /// Committed objects, in the order of their hashes.
@@ -23,18 +26,26 @@ impl Store {
     /// Replaces the shard's note, which is opaque, at most 64 KiB, and comes back in
     /// `ShardState::note`.
     pub fn annotate(&self, shard: Shard, note: Bytes) -> Ticket {
-        todo!()
+        self.engine().submit(shard, Operation::Control(Box::new(Control::Note(note))))
     }
 
     /// Replaces, in one step, the commit id, the receipts and the note of a shard that has no
     /// prepared entries. The objects stay. The index may move either way.
-    pub fn reset(&self, shard: Shard, committed: EntryId, receipts: Receipts, note: Bytes) -> Ticket {
-        todo!()
+    pub fn reset(
+        &self,
+        shard: Shard,
+        committed: EntryId,
+        receipts: Receipts,
+        note: Bytes,
+    ) -> Ticket {
+        let reset = Control::Reset { committed, receipts, note };
+        self.engine().submit(shard, Operation::Control(Box::new(reset)))
     }
 
     /// The receipts of all entries committed so far.
     pub fn receipts(&self, shard: Shard) -> Receipts {
-        todo!()
+        let state = self.engine().state.borrow();
+        state.shards.get(&shard).map(|log| log.receipts.clone()).unwrap_or_default()
     }
 
     /// Lists all namespaces from the start of `hashes`. It stops after about `limit` objects, and
@@ -45,26 +56,46 @@ impl Store {
         hashes: RangeInclusive<NameHash>,
         limit: usize,
     ) -> Result<Scan, Refusal> {
-        todo!()
+        let (engine, (first, last)) = (self.engine(), hashes.into_inner());
+        let mut scan = Scan { objects: Vec::new(), through: last };
+        let Some(lineage) = engine.lineage(shard)? else { return Ok(scan) };
+        let refuse = |error| Refusal::Damaged(format!("the names of group {}: {error}", shard.pg));
+        let beyond = ObjectKey::beyond_hash(shard, lineage, last);
+        let (mut resume, mut previous) =
+            (Some(ObjectKey::before_hash(shard, lineage, first)), None);
+        while let Some(after) = resume {
+            let stretch = engine.stretch(&after, &beyond, limit + 1).await.map_err(refuse)?;
+            for (key, head) in stretch.objects {
+                if let Some(through) =
+                    previous.filter(|hash| *hash < key.hash && scan.objects.len() >= limit)
+                {
+                    return Ok(Scan { through, ..scan });
+                }
+                previous = Some(key.hash);
+                scan.objects.push((key.name().map_err(refuse)?, head.stat));
+            }
+            resume = stretch.resume;
+        }
+        Ok(scan)
     }
 
-    /// Replaces a shard by those of `PgId::halves`, at once and without moving data. Each inherits
-    /// the promise, the commit id, the receipts, the note, and the prepared entries as
-    /// `Entry::inherited_by` gives them, durable or not. A half's next ticket covers all that was
-    /// submitted to the parent. The halves' usage may take a while to become exact.
+    /// Replaces a shard by those of `PgId::halves`, without moving data. Everything submitted to it
+    /// has been reported durable. A half commits nothing until a ticket of its own has been too.
+    ///
+    /// Each half inherits the promise, the commit id, the receipts, the note, and the prepared
+    /// entries as `Entry::inherited_by` gives them. Its usage takes a while to become exact.
     pub fn split(&self, shard: Shard) {
-        todo!()
-    }
-
-    /// Whether objects of a removed shard are still being freed anywhere in this one's range of
-    /// hashes, at its position. Nothing may be submitted to it meanwhile.
-    pub fn is_removing(&self, shard: Shard) -> bool {
-        todo!()
+        let engine = self.engine();
+        let state = &mut *engine.state.borrow_mut();
+        if state.stopped.is_none() && state.shards.contains_key(&shard) {
+            engine.log_control(state, shard, Control::Split, None);
+            engine.signals.recount.notify_waiters();
+        }
     }
 
     /// Whether half of the margin beyond `Usage::full` is used too, so that even recovery must
     /// bring no more data.
     pub fn is_exhausted(&self) -> bool {
-        todo!()
+        self.engine().state.borrow().is_exhausted()
     }
 }

@@ -56,14 +56,23 @@ impl ObjectKey {
 
     /// Sorts before every object of a shard.
     pub fn before(shard: Shard, lineage: Lineage) -> Self {
-        let mut bytes = Vec::new();
-        put_head_prefix(&mut bytes, shard, lineage, shard.pg.start);
-        Self { lineage, hash: shard.pg.start, bytes: bytes.into() }
+        Self::before_hash(shard, lineage, shard.pg.start)
     }
 
-    /// Sorts after every object of a shard, since no namespace is this long.
+    pub fn before_hash(shard: Shard, lineage: Lineage, hash: NameHash) -> Self {
+        let mut bytes = Vec::new();
+        put_head_prefix(&mut bytes, shard, lineage, hash);
+        Self { lineage, hash, bytes: bytes.into() }
+    }
+
+    /// Sorts after every object of a shard.
     pub fn beyond(shard: Shard, lineage: Lineage) -> Self {
-        let (hash, mut bytes) = (*shard.pg.hashes().end(), Vec::new());
+        Self::beyond_hash(shard, lineage, *shard.pg.hashes().end())
+    }
+
+    /// No namespace is long enough to sort after this.
+    pub fn beyond_hash(shard: Shard, lineage: Lineage, hash: NameHash) -> Self {
+        let mut bytes = Vec::new();
         put_head_prefix(&mut bytes, shard, lineage, hash);
         bytes.extend([0xff; shoal_ops::limits::NAMESPACE_BYTES_MAX + 1]);
         Self { lineage, hash, bytes: bytes.into() }
@@ -163,6 +172,13 @@ pub(crate) fn number_of(key: &[u8]) -> io::Result<u64> {
 
 pub(crate) fn shard(shard: Shard) -> Vec<u8> {
     let mut key = vec![SHARD];
+    shard.encode(&mut key);
+    key
+}
+
+/// The halves of a split shard hold entries of the same number.
+pub(crate) fn undecided(number: u64, shard: Shard) -> Vec<u8> {
+    let mut key = numbered(UNDECIDED, number);
     shard.encode(&mut key);
     key
 }

@@ -16,20 +16,19 @@ use crate::keys::ObjectKey;
 /// All the objects in a stretch of keys.
 pub(crate) struct Stretch {
     pub objects: Vec<(ObjectKey, Head)>,
-    /// Where the stretch ends, unless that is the end of the shard.
+    /// Where the stretch ends, unless that is the end of the range.
     pub resume: Option<ObjectKey>,
 }
 
 impl Engine {
-    /// The stretch after a key that holds about `count` objects of the tree.
+    /// The first stretch between two keys that holds about `count` objects of the tree.
     pub async fn stretch(
         &self,
-        shard: Shard,
         after: &ObjectKey,
+        beyond: &ObjectKey,
         count: usize,
     ) -> io::Result<Stretch> {
-        let beyond = ObjectKey::beyond(shard, after.lineage);
-        if *after >= beyond {
+        if after >= beyond {
             return Ok(Stretch { objects: Vec::new(), resume: None });
         }
         // The checkpoint under way may end during the scan, which may or may not see it.
@@ -44,7 +43,7 @@ impl Engine {
             objects.insert(ObjectKey::parse(key)?, Head::decode(&head)?);
         }
         let resume = objects.keys().next_back().filter(|_| page.more).cloned();
-        let range = (Excluded(after), Included(resume.as_ref().unwrap_or(&beyond)));
+        let range = (Excluded(after), Included(resume.as_ref().unwrap_or(beyond)));
         let state = self.state.borrow();
         for layer in frozen.as_deref().into_iter().chain(state.layers().rev()) {
             for (key, changes) in layer.objects.range::<ObjectKey, _>(range) {
@@ -69,8 +68,10 @@ impl Engine {
         let refuse = |error| Refusal::Damaged(format!("the names of group {}: {error}", shard.pg));
         let after = after.map(|object| ObjectKey::new(shard, lineage, object));
         let mut resume = after.max(Some(ObjectKey::before(shard, lineage)));
+        let beyond = ObjectKey::beyond(shard, lineage);
         while let Some(after) = resume {
-            let stretch = self.stretch(shard, &after, limit.max(255) + 1).await.map_err(refuse)?;
+            let stretch =
+                self.stretch(&after, &beyond, limit.max(255) + 1).await.map_err(refuse)?;
             for (key, _) in stretch.objects {
                 let object = key.name().map_err(refuse)?;
                 if object.namespace == namespace {

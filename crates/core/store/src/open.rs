@@ -132,7 +132,7 @@ async fn load_shards(tree: &Tree, state: &mut State) -> io::Result<()> {
     while let Some((key, value)) = undecided.next().await? {
         let (number, mut reader) = (keys::number_of(&key)?, Reader(&value));
         replay::apply(state, number, reader.blob()?, reader.0)?;
-        state.checkpoints.saved.insert(number);
+        state.checkpoints.saved.insert((number, Shard::decode(&mut Reader(&key[9..]))?));
     }
     Ok(())
 }

@@ -77,7 +77,7 @@ impl Engine {
                 let key = |update: &Update| ObjectKey::new(shard, lineage, &update.object);
                 (entry.update.as_ref().map(key), charge(entry))
             }
-            Operation::Promise(_) | Operation::Truncate(_) => (None, 0),
+            Operation::Control(_) => (None, 0),
         };
         state.unlogged_bytes += charge;
         state.undecided_bytes += charge;
@@ -109,15 +109,15 @@ impl Engine {
         }
     }
 
-    fn log_control(
+    pub fn log_control(
         &self,
         state: &mut State,
         shard: Shard,
         control: Control,
         ticket: Option<Ticket>,
     ) {
+        let record = record::encode_control(shard, &control);
         state.control(shard, control);
-        let record = record::encode_control(shard, control);
         state.journal.append(Queued::bare(record, ticket.map(|ticket| (shard, ticket))));
         self.signals.journal.notify_waiters();
         self.touch(state);
@@ -196,13 +196,20 @@ impl Planner {
         let next = next.await?;
         let control = match &next.operation {
             Operation::Prepare(entry) => return self.prepare(&next, entry).await,
-            Operation::Promise(term) => Control::Promise(*term),
-            Operation::Truncate(keep) => Control::Truncate(*keep),
+            Operation::Control(control) => &**control,
         };
         self.until(|state| {
+            // A mark that followed a reset would commit another entry than it meant.
+            if matches!(control, Control::Reset { .. })
+                && state.journal.marks.contains_key(&(*shard, self.lineage))
+            {
+                state.journal.hasten_marks();
+                engine.signals.journal.notify_waiters();
+                return None;
+            }
             let log = &state.shards[shard];
             (log.logged() == log.prepared.len()).then(|| {
-                engine.log_control(state, *shard, control, Some(next.ticket));
+                engine.log_control(state, *shard, control.clone(), Some(next.ticket));
                 engine.signals.room.notify_waiters();
             })
         })

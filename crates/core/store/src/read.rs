@@ -104,7 +104,8 @@ impl Engine {
             let Some(log) = state.shards.get(&shard) else { return Ok(ShardState::default()) };
             let records: Vec<_> = log.prepared.iter().map(|entry| entry.record.clone()).collect();
             let (promised, committed) = (log.promised, log.committed);
-            (ShardState { promised, committed, prepared: Vec::new() }, log.lineage, records)
+            let note = log.note.clone();
+            (ShardState { promised, committed, prepared: Vec::new(), note }, log.lineage, records)
         };
         for record in records {
             let entry = self.rebuild(lineage, &record).await.map_err(|error| {

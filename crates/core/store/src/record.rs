@@ -8,7 +8,7 @@ use std::io;
 use bytes::Bytes;
 use prost::Message as _;
 use shoal_io::{Buffer, crc32c};
-use shoal_pg::{EncodedEntry, Entry, Index};
+use shoal_pg::{EncodedEntry, Entry, EntryId, Index, Receipts};
 use shoal_placement::Term;
 use smallvec::SmallVec;
 
@@ -24,14 +24,20 @@ const PROMISE: u8 = 2;
 const PREPARE: u8 = 3;
 const TRUNCATE: u8 = 4;
 const REMOVE: u8 = 5;
+const NOTE: u8 = 6;
+const RESET: u8 = 7;
+const SPLIT: u8 = 8;
 
 /// A record about a shard as a whole.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Control {
     Create(Lineage),
     Promise(Term),
     Truncate(Index),
     Remove,
+    Note(Bytes),
+    Reset { committed: EntryId, receipts: Receipts, note: Bytes },
+    Split,
 }
 
 /// Where the data of one of an entry's writes is kept.
@@ -64,16 +70,39 @@ fn begin(kind: u8, shard: Shard, capacity: usize) -> Vec<u8> {
     out
 }
 
-pub(crate) fn encode_control(shard: Shard, control: Control) -> Bytes {
+pub(crate) fn encode_control(shard: Shard, control: &Control) -> Bytes {
     let (kind, number) = match control {
         Control::Create(lineage) => (CREATE, lineage.0),
         Control::Promise(term) => (PROMISE, term.0),
         Control::Truncate(keep) => (TRUNCATE, keep.0),
         Control::Remove => (REMOVE, 0),
+        Control::Note(_) => (NOTE, 0),
+        Control::Reset { committed, .. } => (RESET, committed.index.0),
+        Control::Split => (SPLIT, 0),
     };
     let mut out = begin(kind, shard, 32);
     out.number(number);
+    match control {
+        Control::Note(note) => out.blob(note),
+        Control::Reset { committed, receipts, note } => {
+            out.number(committed.term.0);
+            out.blob(&receipts.encode());
+            out.blob(note);
+        }
+        _ => {}
+    }
     out.into()
+}
+
+/// An entry's record as one half of its shard holds it: whole, or without its update.
+pub(crate) fn inherit(record: &[u8], half: Shard, effect: Option<&Effect>) -> Bytes {
+    let Ok((_, Record::Prepare(prepare))) = decode(record) else {
+        unreachable!("an entry's record has been made or decoded here before")
+    };
+    match effect {
+        Some(effect) => encode_prepare(half, &prepare.entry, &prepare.sources, Some(effect)),
+        None => encode_prepare(half, &Entry { update: None, ..prepare.entry }, &[], None),
+    }
 }
 
 pub(crate) fn encode_prepare(
@@ -133,6 +162,13 @@ pub(crate) fn decode(encoded: &[u8]) -> io::Result<(Shard, Record<'_>)> {
         PROMISE => Control::Promise(Term(reader.number()?)),
         TRUNCATE => Control::Truncate(Index(reader.number()?)),
         REMOVE => Control::Remove,
+        NOTE => reader.number::<u64>().and_then(|_| reader.owned()).map(Control::Note)?,
+        RESET => Control::Reset {
+            committed: EntryId { index: Index(reader.number()?), term: Term(reader.number()?) },
+            receipts: Receipts::decode(reader.blob()?).map_err(|error| damaged(error.0))?,
+            note: reader.owned()?,
+        },
+        SPLIT if shard.pg.depth < 32 => Control::Split,
         PREPARE => return Ok((shard, Record::Prepare(Box::new(Prepare::decode(reader)?)))),
         kind => return Err(damaged(format!("a log record is of the unknown kind {kind}"))),
     };

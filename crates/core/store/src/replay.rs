@@ -117,6 +117,9 @@ pub(crate) fn apply(
     let misfit = || damaged(format!("record {number} of the log does not fit group {}", shard.pg));
     match (record, state.shards.get_mut(&shard)) {
         (Record::Control(Control::Create(_)), Some(_)) => return Err(misfit()),
+        (Record::Control(Control::Reset { .. }), Some(log)) if !log.prepared.is_empty() => {
+            return Err(misfit());
+        }
         (Record::Control(control @ Control::Create(_)), None)
         | (Record::Control(control), Some(_)) => {
             state.control(shard, control);

@@ -12,6 +12,8 @@ use shoal_placement::{Generation, NameHash, PgId, PoolId, Position, Term};
 use crate::changes::{Block, Effect};
 use crate::codec::{Put, Reader, damaged};
 use crate::keys::{Lineage, ObjectKey};
+use crate::record::Control;
+use crate::split::Recount;
 
 /// One group's log and objects on this OSD.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +48,8 @@ pub struct ShardState {
     pub committed: EntryId,
     /// The entries after `committed`, in order.
     pub prepared: Vec<Rc<Entry>>,
+    /// See [`Store::annotate`](crate::Store::annotate).
+    pub note: Bytes,
 }
 
 /// A shard's committed objects, and their sizes and pairs as clients see them.
@@ -55,11 +59,22 @@ pub struct ShardUsage {
     pub bytes: u64,
 }
 
+impl ShardUsage {
+    /// Follows one object from what it added before to what it adds now; `None` is absent.
+    pub(crate) fn change(&mut self, old_bytes: Option<u64>, new_bytes: Option<u64>) {
+        let objects = self.objects + u64::from(new_bytes.is_some());
+        self.objects = objects.saturating_sub(old_bytes.is_some().into());
+        self.bytes = self
+            .bytes
+            .saturating_add(new_bytes.unwrap_or(0))
+            .saturating_sub(old_bytes.unwrap_or(0));
+    }
+}
+
 #[derive(Clone)]
 pub(crate) enum Operation {
-    Promise(Term),
     Prepare(Rc<Entry>),
-    Truncate(Index),
+    Control(Box<Control>),
 }
 
 /// An operation that is yet to be planned.
@@ -104,7 +119,10 @@ pub(crate) struct ShardLog {
     pub promised: Term,
     pub committed: EntryId,
     pub usage: ShardUsage,
+    /// Set while `usage` is only an estimate, after a split.
+    pub recount: Option<Recount>,
     pub receipts: Receipts,
+    pub note: Bytes,
     pub prepared: VecDeque<Prepared>,
     /// The first stays here while it is being planned. A planner runs exactly while there is one.
     pub waiting: VecDeque<Submission>,
@@ -119,7 +137,9 @@ impl ShardLog {
             promised: Term::default(),
             committed: EntryId::default(),
             usage: ShardUsage::default(),
+            recount: None,
             receipts: Receipts::default(),
+            note: Bytes::new(),
             prepared: VecDeque::new(),
             waiting: VecDeque::new(),
             is_dirty: true,
@@ -150,7 +170,7 @@ impl ShardLog {
     pub fn last_waiting(&self, key: &ObjectKey) -> Option<Ticket> {
         let matters = |submission: &&Submission| {
             submission.key.as_ref() == Some(key)
-                || matches!(submission.operation, Operation::Truncate(_))
+                || matches!(&submission.operation, Operation::Control(control) if matches!(**control, Control::Truncate(_)))
         };
         self.waiting.iter().rfind(matters).map(|submission| submission.ticket)
     }
@@ -162,6 +182,8 @@ impl ShardLog {
             out.number(number);
         }
         out.blob(&self.receipts.encode());
+        out.blob(&self.note);
+        out.number(self.recount.is_some());
         out
     }
 
@@ -173,6 +195,8 @@ impl ShardLog {
             committed: EntryId { term: Term(reader.number()?), index: Index(reader.number()?) },
             usage: ShardUsage { objects: reader.number()?, bytes: reader.number()? },
             receipts: Receipts::decode(reader.blob()?).map_err(|error| damaged(error.0))?,
+            note: reader.owned()?,
+            recount: (reader.number::<u64>()? != 0).then(Recount::default),
             is_dirty: false,
             ..Self::new(lineage)
         })

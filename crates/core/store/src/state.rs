@@ -24,8 +24,8 @@ pub(crate) struct Checkpoints {
     pub is_dirty: bool,
     /// Whether the tree may hold dead objects or shards.
     pub has_garbage: bool,
-    /// The record numbers of the undecided entries that the tree holds.
-    pub saved: BTreeSet<u64>,
+    /// The record numbers of the undecided entries that the tree holds, and their shards.
+    pub saved: BTreeSet<(u64, Shard)>,
 }
 
 pub(crate) struct State {
@@ -100,6 +100,13 @@ impl State {
                 let kept = log.prepared.partition_point(|entry| entry.id.index <= keep);
                 log.prepared.split_off(kept).into_iter().for_each(|entry| self.abandon(entry));
             }
+            Control::Note(note) => (log.note, log.is_dirty) = (note, true),
+            Control::Reset { committed, receipts, note } => {
+                assert!(log.prepared.is_empty(), "a shard is reset with undecided entries");
+                (log.committed, log.receipts, log.note, log.is_dirty) =
+                    (committed, receipts, note, true);
+            }
+            Control::Split => self.split(shard),
             Control::Remove => {
                 let log = self.shards.remove(&shard).expect("the shard exists");
                 let waiting_bytes: usize = log.waiting.iter().map(|waiting| waiting.charge).sum();
@@ -138,10 +145,10 @@ impl State {
                     effect.old_bytes,
                     effect.changes.head.as_ref().map(|head| head.stored_bytes()),
                 );
-                let usage = &mut log.usage;
-                usage.objects = usage.objects + u64::from(new.is_some()) - u64::from(old.is_some());
-                usage.bytes =
-                    usage.bytes.wrapping_add(new.unwrap_or(0)).wrapping_sub(old.unwrap_or(0));
+                log.usage.change(old, new);
+                if let Some(recount) = &mut log.recount {
+                    recount.note_change(&effect.key, old, new);
+                }
                 self.active.apply(effect);
             }
         }

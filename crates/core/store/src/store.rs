@@ -15,7 +15,9 @@ use crate::engine::Engine;
 use crate::journal::write_forever;
 use crate::keys::ObjectKey;
 use crate::label::{Stage, Superblock};
+use crate::record::Control;
 use crate::shard::Operation;
+use crate::split::recount_forever;
 use crate::state::State;
 use crate::supply::supply_forever;
 use crate::{Audit, Fatal, OpenError, Options, Shard, ShardState, ShardUsage, Ticket, Usage};
@@ -38,7 +40,7 @@ struct Running {
     identity: Bytes,
     /// What `next_durable` last knew of `usage().full`.
     was_full: Cell<bool>,
-    _tasks: [Task<()>; 3],
+    _tasks: [Task<()>; 4],
 }
 
 impl Drop for Running {
@@ -79,6 +81,7 @@ impl Store {
             spawn(&engine, write_forever),
             spawn(&engine, checkpoint_forever),
             spawn(&engine, supply_forever),
+            spawn(&engine, recount_forever),
         ];
         let was_full = Cell::new(engine.usage().full);
         Ok(Self(Rc::new(Running { engine, identity, was_full, _tasks })))
@@ -88,6 +91,10 @@ impl Store {
     pub async fn identify(volume: &Volume) -> Result<Option<Bytes>, OpenError> {
         let superblock = Superblock::read(volume).await?;
         Ok(superblock.filter(|found| found.stage == Stage::Ready).map(|found| found.identity))
+    }
+
+    pub(crate) fn engine(&self) -> &Rc<Engine> {
+        &self.0.engine
     }
 
     pub fn identity(&self) -> &Bytes {
@@ -105,7 +112,7 @@ impl Store {
     }
 
     pub fn promise(&self, shard: Shard, term: Term) -> Ticket {
-        self.0.engine.submit(shard, Operation::Promise(term))
+        self.0.engine.submit(shard, Operation::Control(Box::new(Control::Promise(term))))
     }
 
     /// The entry must follow the last one submitted. It waits, and holds up its own shard, if the
@@ -116,7 +123,7 @@ impl Store {
 
     /// Drops the undecided entries after `keep`.
     pub fn truncate(&self, shard: Shard, keep: Index) -> Ticket {
-        self.0.engine.submit(shard, Operation::Truncate(keep))
+        self.0.engine.submit(shard, Operation::Control(Box::new(Control::Truncate(keep))))
     }
 
     /// Commits the entries up to `index`, which were reported durable. An old index is ignored.

@@ -101,9 +101,22 @@ impl State {
     }
 
     pub fn is_full(&self) -> bool {
+        self.has_less_than(self.margin_blocks())
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.has_less_than(self.margin_blocks() / 2)
+    }
+
+    fn margin_blocks(&self) -> u64 {
         let total = self.total_blocks();
-        let margin = (total / 20).clamp(256 * MIB, 16_384 * MIB).min(total / 4);
-        self.growth.is_tree_cramped || self.is_out_of_space() || total - self.used_blocks() < margin
+        (total / 20).clamp(256 * MIB, 16_384 * MIB).min(total / 4)
+    }
+
+    fn has_less_than(&self, blocks: u64) -> bool {
+        self.growth.is_tree_cramped
+            || self.is_out_of_space()
+            || self.total_blocks() - self.used_blocks() < blocks
     }
 }
 

@@ -12,6 +12,8 @@ use super::remote::Remote;
 use crate::tenure::Setback;
 
 const DATA_BYTES: u64 = 1 << 20;
+/// A disk may fail a read and then manage it.
+const READ_ATTEMPTS: u32 = 3;
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
 /// Some of an object's data and a page of its pairs, all of one version.
@@ -118,7 +120,7 @@ impl Chunk {
         found: &mut Blocks,
     ) -> Result<(), Setback> {
         let blocks: Vec<_> = self.blocks().collect();
-        let mut ranges = vec![&blocks[..]];
+        let (mut ranges, mut failures) = (vec![&blocks[..]], BTreeMap::new());
         while let Some(range) = ranges.pop() {
             if range.iter().all(|(offset, _)| found.contains_key(offset)) {
                 continue;
@@ -135,7 +137,11 @@ impl Chunk {
                 Ok(_) => {
                     return Err(Setback::Failed(format!("{object} changed while it was read")));
                 }
-                Err(Setback::Refused(Refusal::Damaged(_))) if range.len() == 1 => {}
+                Err(Setback::Refused(Refusal::Damaged(_))) if range.len() == 1 => {
+                    let failures =
+                        failures.entry(offset).and_modify(|count| *count += 1).or_insert(1);
+                    ranges.extend((*failures < READ_ATTEMPTS).then_some(range));
+                }
                 Err(Setback::Refused(Refusal::Damaged(_))) => {
                     ranges.extend(<[_; 2]>::from(range.split_at(range.len() / 2)))
                 }

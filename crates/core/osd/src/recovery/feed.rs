@@ -16,6 +16,7 @@ use super::mend::mend;
 use super::message::{Apply, Ask, Begin, Finish, Place};
 use super::remote::Remote;
 use super::tap::{Tap, weight};
+use crate::findings::Verdict;
 use crate::note::Progress;
 use crate::replica::Replica;
 use crate::tenure::{Setback, Tenure};
@@ -164,10 +165,16 @@ impl Feed<'_> {
             // A repair is a write, and must not wait for this very learner.
             let tenure = self.tenure;
             if tenure.inspect(|replica| replica.group.state() == State::Active)? {
-                tokio::select! {
+                let verdict = tokio::select! {
                     biased;
-                    mended = mend(tenure, &object) => mended?,
+                    verdict = mend(tenure, &object) => verdict?,
                     setback = self.keep_forwarding() => return Err(setback),
+                };
+                match verdict {
+                    // The next step reads it again.
+                    Verdict::Sound => continue,
+                    Verdict::BadCopy(osd) if osd != tenure.osd.id => continue,
+                    Verdict::BadCopy(_) | Verdict::Lost => {}
                 }
             }
             let copied = read_damaged(own, &object, &place).await?;
@@ -288,6 +295,8 @@ async fn read_damaged(
     };
     let (tenure, mut found) = (own.tenure, Blocks::new());
     chunk.salvage(own, object, &mut found).await?;
+    // A store that has stopped fails every read, and that is no loss.
+    Chunk::read_metadata(own, object, place).await?;
     let map = tenure.service.map();
     let may_return = |seat: &&Seat| map.osd(seat.osd).is_some_and(|osd| osd.is_in());
     let absent = tenure.inspect(|replica| {

@@ -6,14 +6,13 @@ use std::time::Duration;
 use shoal_io::Instant;
 use shoal_ops::Refusal;
 use shoal_ops::codec::Malformed;
-use shoal_pg::{Entry, Group, Receipts, Seat};
-use shoal_store::{ShardState, Ticket};
+use shoal_pg::{Entry, Receipts, Seat};
+use shoal_store::ShardState;
 use shoal_wire::Body;
 
 use super::message::{Apply, Begin, Finish};
 use super::tap::weight;
-use crate::history::History;
-use crate::note::{Note, Progress};
+use crate::note::Progress;
 use crate::replica::Replica;
 use crate::tenure::{Setback, Tenure};
 
@@ -39,7 +38,7 @@ pub(super) async fn begin(tenure: &Tenure, number: u64, begin: Begin) -> Result<
         (!session.is_finished && now < session.heard + SILENCE).then_some(())
     };
     let limit = if begin.is_urgent { SESSIONS_MAX } else { MOVES_MAX };
-    if osd.survey(is_other).len() >= limit || osd.store.is_removing(*shard) {
+    if osd.survey(is_other).len() >= limit {
         tracing::trace!(target: "rare", "a learner is too busy to begin");
         return Err(Setback::Crowded);
     }
@@ -57,7 +56,7 @@ pub(super) async fn begin(tenure: &Tenure, number: u64, begin: Begin) -> Result<
         replica.group.leave();
         Ok(())
     })??;
-    settle(tenure, Ticket::default()).await?;
+    tenure.until(Replica::is_durable).await?;
 
     if tenure.inspect(|replica| replica.ruin.is_some())? {
         osd.store.remove(*shard);
@@ -75,7 +74,8 @@ pub(super) async fn begin(tenure: &Tenure, number: u64, begin: Begin) -> Result<
         replica.note.learning.unwrap_or_default()
     })?;
     // The log is cut before the note says that its entries are the learner's own.
-    settle(tenure, tenure.inspect(|replica| replica.save_note(&osd.store))?).await?;
+    tenure.inspect(|replica| replica.save_note(&osd.store))?;
+    tenure.until(Replica::is_durable).await?;
     Ok(progress)
 }
 
@@ -109,12 +109,14 @@ pub(super) async fn apply(
         let fits = entries.into_iter().all(|entry| replica.group.inherit(Rc::new(entry)));
         fits.then_some(()).ok_or_else(|| Malformed::missing("a part of the tail"))
     })??;
-    let ticket = in_session(tenure, number, |replica| {
-        let learning = replica.note.learning.as_mut().zip(apply.progress);
-        learning.map(|(learning, progress)| *learning = progress).map(|()| replica.save_note(store))
+    in_session(tenure, number, |replica| {
+        if replica.note.learning.is_some() && apply.progress.is_some() {
+            replica.note.learning = apply.progress;
+            replica.save_note(store);
+        }
     })?;
     tenure.osd.recovered_bytes.update(|total| total + bytes as u64);
-    settle(tenure, ticket.unwrap_or_default()).await
+    tenure.until(Replica::is_durable).await
 }
 
 pub(super) async fn finish(
@@ -124,16 +126,15 @@ pub(super) async fn finish(
     finish: Finish,
 ) -> Result<(), Setback> {
     let (receipts, committed) = (Receipts::decode(&finish.receipts)?, finish.committed.into());
-    settle(tenure, Ticket::default()).await?;
-    let ticket = in_session(tenure, number, |replica| {
+    tenure.until(Replica::is_durable).await?;
+    let taken = in_session(tenure, number, |replica| {
         replica.note.learning?;
         replica.session.as_mut()?.is_finished = true;
-        replica.note = Note { learning: None, findings: finish.findings };
-        replica.group = Group::filled(tenure.term, primary, committed);
-        replica.history = History::new(committed);
-        Some(tenure.osd.store.reset(tenure.shard, committed, receipts, replica.note.to_bytes()))
+        replica.take_up_log(&tenure.osd.store, primary, committed, receipts, finish.findings);
+        Some(())
     })?;
-    settle(tenure, ticket.ok_or(Setback::Ended)?).await
+    taken.ok_or(Setback::Ended)?;
+    tenure.until(Replica::is_durable).await
 }
 
 fn in_session<T>(
@@ -147,11 +148,6 @@ fn in_session<T>(
         Some(input(replica))
     });
     outcome?.ok_or(Setback::Ended)
-}
-
-/// Waits until the group's writes are durable, and `ticket` too.
-async fn settle(tenure: &Tenure, ticket: Ticket) -> Result<(), Setback> {
-    tenure.until(|replica| replica.group.is_durable() && replica.durable >= ticket).await
 }
 
 fn full(tenure: &Tenure) -> Setback {

@@ -16,7 +16,7 @@ use crate::findings::{Findings, Verdict};
 use crate::tenure::{Setback, Tenure};
 
 /// Checks all of an object on every member, repairs what it can, and records what it cannot.
-pub(super) async fn mend(tenure: &Tenure, object: &ObjectName) -> Result<(), Setback> {
+pub(super) async fn mend(tenure: &Tenure, object: &ObjectName) -> Result<Verdict, Setback> {
     let mender = Mender { tenure, object, members: Remote::members(tenure)? };
     let (mut verdict, mut place) = (Verdict::Sound, Some(Place::default()));
     while let Some(here) = place {
@@ -40,7 +40,7 @@ pub(super) async fn mend(tenure: &Tenure, object: &ObjectName) -> Result<(), Set
         }
         drop(turn);
     }
-    Ok(())
+    Ok(verdict)
 }
 
 /// Changes the group's findings, and commits them if they then differ.

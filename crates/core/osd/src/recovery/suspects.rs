@@ -76,7 +76,7 @@ async fn deal_with(
     }
     let primary = Seat { osd: record.primary_osd(), position: record.primary };
     match primary == tenure.seat() {
-        true => mend(&tenure, object).await,
+        true => mend(&tenure, object).await.map(drop),
         false => Remote::member(&tenure, primary).ask(Ask::Suspect(object.into())).await.map(drop),
     }
 }

@@ -508,8 +508,15 @@ fn a_learner_that_joins_holds_every_write() {
 
 #[test]
 fn a_frozen_primary_hands_on_its_tail() {
-    Scenario { spares: 1, downs: 1, restarts: 1, fills: 1, sights: &[Sight::RescuedTail, Sight::Swap], ..CALM }
-        .check();
+    Scenario {
+        spares: 1,
+        downs: 1,
+        restarts: 1,
+        fills: 1,
+        sights: &[Sight::RescuedTail, Sight::Swap],
+        ..CALM
+    }
+    .check();
 }
 
 #[test]

@@ -1,0 +1,93 @@
+//! Splits a shard in two, and then counts what each half holds.
+//!
+//! Keys hold the hash, and the halves keep their parent's lineage, so no key changes.
+
+use crate::engine::Engine;
+use crate::keys::ObjectKey;
+use crate::shard::{Prepared, ShardLog};
+use crate::state::State;
+use crate::{Fatal, Shard, ShardUsage, record};
+
+const OBJECTS_PER_STEP: usize = 1024;
+
+/// The exact usage of the objects up to a key. After a restart it begins again.
+#[derive(Default)]
+pub(crate) struct Recount {
+    through: Option<ObjectKey>,
+    usage: ShardUsage,
+}
+
+impl Recount {
+    pub fn note_change(&mut self, key: &ObjectKey, old_bytes: Option<u64>, new_bytes: Option<u64>) {
+        if self.through.as_ref().is_some_and(|through| key <= through) {
+            self.usage.change(old_bytes, new_bytes);
+        }
+    }
+}
+
+impl State {
+    pub fn split(&mut self, shard: Shard) {
+        let mut parent = self.shards.remove(&shard).expect("the shard exists");
+        let is_quiet = parent.waiting.is_empty() && parent.logged() == parent.prepared.len();
+        assert!(is_quiet, "a shard is split with writes on their way to the log");
+        self.active.split_shards.push(shard);
+        for half in shard.pg.halves().map(|pg| Shard { pg, ..shard }) {
+            let inherit = |entry: &mut Prepared| {
+                let effect =
+                    entry.effect.take_if(|effect| half.pg.hashes().contains(&effect.key.hash));
+                Prepared {
+                    record: record::inherit(&entry.record, half, effect.as_ref()),
+                    receipt: entry.receipt.clone(),
+                    effect,
+                    landed: None,
+                    charge: std::mem::take(&mut entry.charge),
+                    ..*entry
+                }
+            };
+            let log = ShardLog {
+                promised: parent.promised,
+                committed: parent.committed,
+                usage: ShardUsage {
+                    objects: parent.usage.objects / 2,
+                    bytes: parent.usage.bytes / 2,
+                },
+                recount: Some(Recount::default()),
+                receipts: parent.receipts.clone(),
+                note: parent.note.clone(),
+                prepared: parent.prepared.iter_mut().map(inherit).collect(),
+                ..ShardLog::new(parent.lineage)
+            };
+            assert!(self.shards.insert(half, log).is_none(), "a half exists beside its parent");
+        }
+    }
+}
+
+pub(crate) async fn recount_forever(engine: &Engine) -> Result<(), Fatal> {
+    loop {
+        let next = engine.until(&engine.signals.recount, |state| {
+            state.shards.iter().find_map(|(shard, log)| {
+                let through = log.recount.as_ref()?.through.clone();
+                Some((*shard, through.unwrap_or_else(|| ObjectKey::before(*shard, log.lineage))))
+            })
+        });
+        let (shard, after) = next.await?;
+        let beyond = ObjectKey::beyond(shard, after.lineage);
+        let stretch = engine.stretch(&after, &beyond, OBJECTS_PER_STEP).await?;
+
+        let state = &mut *engine.state.borrow_mut();
+        let Some(log) = state.living(shard, after.lineage) else { continue };
+        let Some(mut recount) = log.recount.take() else { continue };
+        stretch
+            .objects
+            .iter()
+            .for_each(|(_, head)| recount.usage.change(None, Some(head.stored_bytes())));
+        match stretch.resume {
+            Some(through) => log.recount = Some(Recount { through: Some(through), ..recount }),
+            None => {
+                (log.usage, log.is_dirty) = (recount.usage, true);
+                engine.touch(state);
+                engine.signals.progress.notify_waiters();
+            }
+        }
+    }
+}
