@@ -67,6 +67,10 @@ pub(crate) async fn replay(log: &Disk, ring_bytes: u64, state: &mut State) -> io
         apply_batch(state, &header, contents, &mut at.record)?;
         (at.offset, at.sequence) = (offset + bytes.len() as u64, at.sequence + 1);
     }
+    // The first open leaves formatting's generation before it writes, so no batch carries it.
+    if at.generation == Position::default().generation {
+        return Ok(at);
+    }
     for offset in (0..ring_bytes).step_by(BLOCK_BYTES) {
         let header = ring.header(offset, at.generation).await?;
         if let Some(later) = header.filter(|header| header.sequence > at.sequence) {
