@@ -79,6 +79,7 @@ impl Init {
         let directory = NodeDirectory::claim(host, &node.dir).await?;
         let is_new = !directory.has_joined().await?;
         let draft = node.prepare(directory, node.settings(host, self.address)).await?;
+        let disks = draft.format().await?;
         let Self { monitors, failure_domain, wire, .. } = self;
         draft.found(&Charter { monitors, failure_domain, wire }).await?;
         let name = &draft.settings.name;
@@ -86,8 +87,10 @@ impl Init {
         publish(session, &draft.directory);
         if is_new || draft.has_unnamed_disks() {
             let _registrar = draft.start_registrar().await?;
-            draft.register().await?;
+            draft.register(disks).await?;
             invite(&draft.directory).await?;
+        } else {
+            announce("While it runs, `shoal cluster token` prints a token for other hosts.");
         }
         node.finish(draft.directory).await
     }

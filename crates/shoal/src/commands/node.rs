@@ -101,8 +101,9 @@ impl Verb {
                 };
                 let settings = Settings { monitor: !no_monitor, ..node.settings(host, address) };
                 let draft = node.prepare(directory, settings).await?;
+                let disks = draft.format().await?;
                 draft.join(&reach(host, &Config { monitors, wire, credential }).1, wire).await?;
-                draft.register().await?;
+                draft.register(disks).await?;
                 announce(format_args!("Node {} has joined, at {address}.", draft.settings.name));
                 node.finish(draft.directory).await
             }

@@ -1,8 +1,8 @@
 //! Making a node. Each step is durable before the next, and a second try skips those that are done.
 //!
-//! The order is [`Draft::prepare`], then [`Draft::found`] or [`Draft::join`], then
+//! The order is [`Draft::prepare`], [`Draft::format`], [`Draft::found`] or [`Draft::join`], and
 //! [`Draft::register`]. So a mistake in the flags or the disks is met before the cluster hears of
-//! the node.
+//! the node. The middle two may also run together.
 
 use std::path::Path;
 
@@ -34,13 +34,16 @@ pub struct Charter {
     pub wire: Mode,
 }
 
-/// A node whose settings are stored and whose disks are formatted.
+/// A node whose settings are stored and whose disks are recorded.
 pub struct Draft {
     pub directory: NodeDirectory,
     pub settings: Settings,
-    /// Disks that have no id yet, and their capacities.
-    unnamed: Vec<(Disk, u64)>,
+    /// Disks that have no id yet, and the sizes to format them to.
+    planned: Vec<(Disk, u64)>,
 }
+
+/// Disks with a store and no id, and their capacities.
+pub struct Formatted(Vec<(Disk, u64)>);
 
 /// The first monitor, running alone so that nodes and disks can be enrolled. Stops when dropped.
 pub struct Registrar {
@@ -70,12 +73,16 @@ impl Draft {
         }
         directory.set_settings(&settings).await?;
 
-        let (host, node) = (directory.host(), directory.path());
         let planned = plan_disks(&directory, requests, siting).await?;
-        let formats = planned.iter().map(|(disk, size)| disk.format(host, node, *size));
-        let capacities = join_all(formats).await.into_iter().collect::<Result<Vec<_>>>()?;
-        let unnamed = planned.into_iter().map(|(disk, _)| disk).zip(capacities).collect();
-        Ok(Self { directory, settings, unnamed })
+        Ok(Self { directory, settings, planned })
+    }
+
+    pub async fn format(&self) -> Result<Formatted> {
+        let (host, node) = (self.directory.host(), self.directory.path());
+        let formats = self.planned.iter().map(async |(disk, size_bytes)| {
+            Ok((disk.clone(), disk.format(host, node, *size_bytes).await?))
+        });
+        join_all(formats).await.into_iter().collect::<Result<_>>().map(Formatted)
     }
 
     /// Makes this the first node of a new cluster, unless it is that already.
@@ -118,13 +125,13 @@ impl Draft {
     }
 
     pub fn has_unnamed_disks(&self) -> bool {
-        !self.unnamed.is_empty()
+        !self.planned.is_empty()
     }
 
     /// Has the monitors name the new disks, in the order in which they were asked for.
-    pub async fn register(&self) -> Result<()> {
+    pub async fn register(&self, disks: Formatted) -> Result<()> {
         let (_, monitors) = reach(self.directory.host(), &self.directory.member().await?);
-        for (disk, capacity_bytes) in self.unnamed.iter().cloned() {
+        for (disk, capacity_bytes) in disks.0 {
             let spec = OsdSpec { uuid: disk.uuid, class: disk.class, capacity_bytes };
             let id = (monitors.register_osd(&spec).await)
                 .with_context(|| format!("cannot add the OSD in {}", disk.path.display()))?;

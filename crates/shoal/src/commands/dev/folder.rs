@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use serde::{Deserialize, Serialize};
 use shoal_client::Config;
 use shoal_io::{Address, Host, Volume};
@@ -194,12 +194,20 @@ impl Folder {
 
         let wire = flags.wire.unwrap_or_default();
         let (monitors, failure_domain) = (MonitorCount::Three, FailureDomain::Osd);
-        drafts[0].found(&Charter { monitors, failure_domain, wire }).await?;
-        let _registrar = drafts[0].start_registrar().await?;
-        let (_, admin) = reach(&self.host, &admin_of(&drafts[0].directory).await?);
-        for draft in &drafts {
-            draft.join(&admin, wire).await?;
-            draft.register().await?;
+        let enrol = async {
+            drafts[0].found(&Charter { monitors, failure_domain, wire }).await?;
+            let registrar = drafts[0].start_registrar().await?;
+            let (_, admin) = reach(&self.host, &admin_of(&drafts[0].directory).await?);
+            for draft in &drafts {
+                draft.join(&admin, wire).await?;
+            }
+            anyhow::Ok(registrar)
+        };
+        // One waits for the disk, and the other for an election.
+        let (formats, registrar) = join(join_all(drafts.iter().map(Draft::format)), enrol).await;
+        let (formats, _registrar) = (formats.into_iter().collect::<Result<Vec<_>>>()?, registrar?);
+        for (draft, disks) in drafts.iter().zip(formats) {
+            draft.register(disks).await?;
         }
         toml_file::write(&self.volume, SHAPE, &Shape { finished: true, ..self.shape }).await?;
         Ok(drafts.into_iter().map(|draft| draft.directory).collect())
