@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::{
     Assignment, ClusterMap, Epoch, Fence, Node, NodeId, Osd, OsdAddress, OsdId, PgId, Policy, Pool,
-    PoolId,
+    PoolId, Position,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +49,8 @@ pub enum Change {
     SetScrubRequested(Epoch),
     SetFence(u128, Fence),
     LiftFence(u128),
+    /// Notes, or forgets, whom the target at a position is a substitute for. No record changes.
+    SetDisplaced(Vec<(PgId, Position, Option<OsdId>)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -121,6 +123,7 @@ impl ClusterMap {
             }
             Change::RemovePool(pool) => {
                 self.pools.remove(pool).ok_or(DeltaError::UnknownPool(*pool))?;
+                Arc::make_mut(&mut self.displaced).retain(|(pg, _), _| pg.pool != *pool);
             }
             Change::MarkDown(osds) => {
                 for &id in osds {
@@ -142,6 +145,15 @@ impl ClusterMap {
             Change::SetScrubRequested(epoch) => self.scrub_requested = *epoch,
             Change::SetFence(client, fence) => {
                 Arc::make_mut(&mut self.fences).insert(*client, *fence);
+            }
+            Change::SetDisplaced(notes) => {
+                let displaced = Arc::make_mut(&mut self.displaced);
+                for &(pg, position, osd) in notes {
+                    match osd {
+                        Some(osd) => displaced.insert((pg, position), osd),
+                        None => displaced.remove(&(pg, position)),
+                    };
+                }
             }
             Change::LiftFence(client) => {
                 Arc::make_mut(&mut self.fences).remove(client);

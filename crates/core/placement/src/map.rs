@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Epoch, Fence, NameHash, Node, NodeId, Osd, OsdId, PgId, PgRecord, Policy, Pool, PoolId, Uuid,
+    Epoch, Fence, NameHash, Node, NodeId, Osd, OsdId, PgId, PgRecord, Policy, Pool, PoolId,
+    Position, Uuid,
 };
 
 /// What the monitors agree on. Only [`ClusterMap::apply`] changes it. Versions share whatever
@@ -21,6 +22,10 @@ pub struct ClusterMap {
     pub(crate) policy: Arc<Policy>,
     pub(crate) scrub_requested: Epoch,
     pub(crate) fences: Arc<BTreeMap<u128, Fence>>,
+    /// For each substitute that is not yet a member: the OSD that it stands for. Only steering
+    /// reads this. It is in the map so that a cluster that is stopped host by host, and started
+    /// again, goes back to its old targets.
+    pub(crate) displaced: Arc<BTreeMap<(PgId, Position), OsdId>>,
 }
 
 impl ClusterMap {
@@ -36,6 +41,7 @@ impl ClusterMap {
             policy: Arc::default(),
             scrub_requested: Epoch(0),
             fences: Arc::default(),
+            displaced: Arc::default(),
         }
     }
 

@@ -112,7 +112,7 @@ impl Steward {
                 self.review = None;
             }
         } else if changes.is_empty() && self.may_need_repair(map) {
-            changes.extend(self.helm.repair(map, &*census));
+            changes = self.helm.repair(map, &*census);
             if !changes.is_empty() {
                 self.repaired = None;
                 return changes;

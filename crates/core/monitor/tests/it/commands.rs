@@ -5,7 +5,11 @@ use shoal_placement::{Candidacy, DeviceClass, FailureDomain, Layout, OsdId, Pool
 use crate::cluster::{Cluster, GIB, pool, spec};
 
 #[track_caller]
-fn refused<T: std::fmt::Debug>(result: Result<T, Error>, kind: fn(String) -> Error, words: &str) {
+pub fn refused<T: std::fmt::Debug>(
+    result: Result<T, Error>,
+    kind: fn(String) -> Error,
+    words: &str,
+) {
     let error = result.unwrap_err();
     assert_eq!(error, kind(error.to_string()));
     assert!(error.to_string().contains(words), "{error}");

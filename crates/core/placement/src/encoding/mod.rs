@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use prost::Message;
 
-use self::pool::{AssignmentsV1, PgIdsV1, PoolV1};
+use self::pool::{AssignmentsV1, DisplacedListV1, PgIdsV1, PoolV1};
 pub use self::pool::{PgIdV1, decode_members, encode_members};
 use crate::{
     Candidacy, Change, ClusterMap, Delta, DeltaError, DeviceClass, Epoch, Fence, Node, NodeId, Osd,
@@ -36,7 +36,9 @@ impl ClusterMap {
         let osds = self.osds().cloned().map(Change::SetOsd);
         let pools = self.pools().cloned().map(Change::CreatePool);
         let fences = self.fences().map(|(client, fence)| Change::SetFence(client, fence));
+        let displaced = self.displaced.iter().map(|(&(pg, at), &osd)| (pg, at, Some(osd)));
         let rest = [
+            Change::SetDisplaced(displaced.collect()),
             Change::SetPolicy(self.policy().clone()),
             Change::SetScrubRequested(self.scrub_requested),
         ];
@@ -102,7 +104,7 @@ impl ChangesV1 {
 
 #[derive(Message)]
 struct ChangeV1 {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
     kind: Option<Kind>,
 }
 
@@ -141,6 +143,8 @@ enum Kind {
     SetFence(FenceV1),
     #[prost(bytes, tag = "16")]
     LiftFence(Vec<u8>),
+    #[prost(message, tag = "17")]
+    SetDisplaced(DisplacedListV1),
 }
 
 #[derive(Message)]
@@ -303,6 +307,9 @@ impl From<&Change> for ChangeV1 {
                 since: fence.since.0,
                 lifetime_ms: millis(fence.lifetime),
             }),
+            Change::SetDisplaced(notes) => Kind::SetDisplaced(DisplacedListV1 {
+                notes: notes.iter().map(Into::into).collect(),
+            }),
             Change::LiftFence(client) => Kind::LiftFence(client.to_le_bytes().into()),
         };
         Self { kind: Some(kind) }
@@ -372,6 +379,7 @@ impl TryFrom<ChangeV1> for Change {
                 client(id)?,
                 Fence { since: Epoch(since), lifetime: Duration::from_millis(lifetime_ms) },
             ),
+            Kind::SetDisplaced(list) => Self::SetDisplaced(each(list.notes)?),
             Kind::LiftFence(id) => Self::LiftFence(client(id)?),
         })
     }

@@ -82,6 +82,22 @@ pub struct AssignmentV1 {
     target: Vec<u64>,
 }
 
+#[derive(Message)]
+pub struct DisplacedListV1 {
+    #[prost(message, repeated, tag = "1")]
+    pub notes: Vec<DisplacedV1>,
+}
+
+#[derive(Message)]
+pub struct DisplacedV1 {
+    #[prost(message, required, tag = "1")]
+    pg: PgIdV1,
+    #[prost(uint32, tag = "2")]
+    position: u32,
+    #[prost(uint32, optional, tag = "3")]
+    osd: Option<u32>,
+}
+
 /// Each OSD's id plus one, or zero for none.
 pub fn encode_members(members: &Members) -> impl Iterator<Item = u64> {
     members.iter().map(|osd| osd.map_or(0, |osd| u64::from(osd.0) + 1))
@@ -139,6 +155,21 @@ impl TryFrom<AssignmentV1> for Assignment {
             members: decode_members(&members)?,
             target: decode_members(if target.is_empty() { &members } else { &target })?,
         })
+    }
+}
+
+impl From<&(PgId, Position, Option<OsdId>)> for DisplacedV1 {
+    fn from(&(pg, position, osd): &(PgId, Position, Option<OsdId>)) -> Self {
+        Self { pg: pg.into(), position: position.0.into(), osd: osd.map(|osd| osd.0) }
+    }
+}
+
+impl TryFrom<DisplacedV1> for (PgId, Position, Option<OsdId>) {
+    type Error = DecodeError;
+
+    fn try_from(note: DisplacedV1) -> Result<Self, DecodeError> {
+        let position = Position(narrow(note.position, "position")?);
+        Ok((note.pg.try_into()?, position, note.osd.map(OsdId)))
     }
 }
 

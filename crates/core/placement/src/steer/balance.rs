@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::chart::{Chart, Device, WHOLE};
-use crate::{ClusterMap, OsdId, Pool};
+use crate::{ClusterMap, OsdId, PgRecord, Pool};
 
 /// How many OSDs are tried as the other end of a move: so many anywhere, and so many nearby.
 const PARTNERS_MAX: usize = 16;
@@ -21,11 +21,18 @@ pub struct Balancer {
 }
 
 impl Balancer {
-    /// Begins a run if the pool's OSDs or their weights have changed.
+    /// Begins a run if the pool's OSDs or their weights have changed. A new leader begins one if shards
+    /// are moving between up OSDs, since the old leader may have been in the midst of its own.
     pub fn notice(&mut self, map: &ClusterMap, pool: &Pool) {
         let osds = map.osds().filter(|osd| osd.address.is_some() && pool.rule.admits(osd));
         let before = self.weights.replace(osds.map(|osd| (osd.id, osd.weight)).collect());
-        self.is_running |= before.is_some() && before != self.weights;
+        let is_moving = |record: &PgRecord| {
+            record.learners().any(|(at, _)| record.member(at).is_some_and(|osd| map.is_up(osd)))
+        };
+        self.is_running |= match before {
+            None => pool.pgs().any(|(_, record)| is_moving(record)),
+            before => before != self.weights,
+        };
     }
 
     pub fn run(&mut self, chart: &mut Chart, budget: usize) {

@@ -15,7 +15,6 @@ use std::collections::BTreeMap;
 
 use self::balance::Balancer;
 use self::chart::{Chart, Rooms};
-use self::repair::Displaced;
 pub use self::split::PGS_MAX;
 use crate::{Change, ClusterMap, OsdId, PgId, PgRecord, PoolId};
 
@@ -52,51 +51,47 @@ impl Space {
     }
 }
 
-/// What it remembers only saves movement. A new leader begins with a new one.
+/// It remembers only whether to balance. A new leader begins with a new one.
 #[derive(Debug, Default)]
 pub struct Helm {
-    pools: BTreeMap<PoolId, Memory>,
-}
-
-#[derive(Debug, Default)]
-struct Memory {
-    displaced: Displaced,
-    balancer: Balancer,
+    balancers: BTreeMap<PoolId, Balancer>,
 }
 
 impl Helm {
     /// The next batch of what cannot wait: targets that lack an OSD, name one that is out, or have
     /// too few that are up.
-    pub fn repair(&mut self, map: &ClusterMap, soundings: &dyn Soundings) -> Option<Change> {
-        self.pools.retain(|&pool, _| map.pool(pool).is_some());
-        let (mut rooms, mut assignments) = (None, Vec::new());
+    pub fn repair(&mut self, map: &ClusterMap, soundings: &dyn Soundings) -> Vec<Change> {
+        self.balancers.retain(|&pool, _| map.pool(pool).is_some());
+        let (mut rooms, mut assignments, mut notes) = (None, Vec::new(), Vec::new());
         for pool in map.pools() {
-            let memory = self.pools.entry(pool.id).or_default();
-            memory.balancer.notice(map, pool);
-            if memory.displaced.is_empty() && repair::is_needless(map, pool) {
+            self.balancers.entry(pool.id).or_default().notice(map, pool);
+            let budget = BATCH_MAX.saturating_sub(assignments.len().max(notes.len()));
+            if budget == 0 || !has_substitutes(map, pool.id) && repair::is_needless(map, pool) {
                 continue;
             }
             let rooms = rooms.get_or_insert_with(|| Rooms::new(map, soundings));
             let mut chart = Chart::new(map, pool, soundings, rooms);
-            repair::run(&mut chart, &mut memory.displaced, BATCH_MAX - assignments.len());
+            notes.extend(repair::run(map, &mut chart, budget));
             assignments.extend(chart.into_assignments());
         }
-        (!assignments.is_empty()).then_some(Change::Assign(assignments))
+        let notes = (!notes.is_empty()).then_some(Change::SetDisplaced(notes));
+        let assignments = (!assignments.is_empty()).then_some(Change::Assign(assignments));
+        assignments.into_iter().chain(notes).collect()
     }
 
     /// The next batch of anything. In each pool: repairs, else splits, else moves, else primaries.
     pub fn improve(&mut self, map: &ClusterMap, soundings: &dyn Soundings) -> Vec<Change> {
-        if let Some(repairs) = self.repair(map, soundings) {
-            return vec![repairs];
+        let repairs = self.repair(map, soundings);
+        if !repairs.is_empty() {
+            return repairs;
         }
         let mut rooms = Rooms::new(map, soundings);
         let (mut splits, mut assignments) = (Vec::new(), Vec::new());
         let pgs: usize = map.pools().map(|pool| pool.groups.count()).sum();
         for pool in map.pools() {
-            let memory = self.pools.entry(pool.id).or_default();
             let budget = BATCH_MAX - splits.len() - assignments.len();
             // Substitutes tilt the loads, and are likely to be called off.
-            if budget == 0 || !memory.displaced.is_empty() {
+            if budget == 0 || has_substitutes(map, pool.id) {
                 continue;
             }
             let mut chart = Chart::new(map, pool, soundings, &mut rooms);
@@ -106,7 +101,7 @@ impl Helm {
                 splits.extend(parents);
                 continue;
             }
-            memory.balancer.run(&mut chart, budget);
+            self.balancers.entry(pool.id).or_default().run(&mut chart, budget);
             match chart.changed() {
                 0 => assignments.extend(primaries::even(&chart, budget)),
                 _ => assignments.extend(chart.into_assignments()),
@@ -116,4 +111,8 @@ impl Helm {
         let assignments = (!assignments.is_empty()).then_some(Change::Assign(assignments));
         splits.into_iter().chain(assignments).collect()
     }
+}
+
+fn has_substitutes(map: &ClusterMap, pool: PoolId) -> bool {
+    repair::displaced_in(map, pool).next().is_some()
 }

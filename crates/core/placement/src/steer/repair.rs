@@ -4,10 +4,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::chart::{Chart, Crowding};
-use crate::{ClusterMap, OsdId, PgId, Pool};
+use crate::{ClusterMap, Generation, NameHash, OsdId, PgId, Pool, PoolId, Position};
 
-/// For each substitute that is not yet a member, by group and position: the OSD that it stands for.
-pub type Displaced = BTreeMap<(PgId, usize), OsdId>;
+/// For each substitute that is not yet a member: the OSD that it stands for.
+type Displaced = BTreeMap<(PgId, Position), OsdId>;
+
+pub fn displaced_in(
+    map: &ClusterMap,
+    pool: PoolId,
+) -> impl Iterator<Item = ((PgId, Position), OsdId)> {
+    let first = PgId { pool, generation: Generation(0), start: NameHash(0), depth: 0 };
+    let notes = map.displaced.range((first, Position(0))..).map(|(key, osd)| (*key, *osd));
+    notes.take_while(move |((pg, _), _)| pg.pool == pool)
+}
 
 /// Whether every group is whole, where it should be, and on OSDs that the pool may use.
 pub fn is_needless(map: &ClusterMap, pool: &Pool) -> bool {
@@ -17,26 +26,41 @@ pub fn is_needless(map: &ClusterMap, pool: &Pool) -> bool {
     pool.pgs().all(|(_, it)| it.members == it.target && it.target.iter().all(is_fit))
 }
 
-pub fn run(chart: &mut Chart, displaced: &mut Displaced, budget: usize) {
-    displaced.retain(|&(pg, position), osd| {
-        let (found, record) = chart.pool.locate(pg.start);
-        let is_pending = record.target[position] != record.members[position];
-        let is_known = chart.devices.binary_search_by_key(osd, |it| it.osd).is_ok();
-        found == pg && is_pending && is_known && record.target[position] != Some(*osd)
-    });
+/// Changes up to `budget` groups, and gives the notes on substitutes that are to change with them.
+pub fn run(
+    map: &ClusterMap,
+    chart: &mut Chart,
+    budget: usize,
+) -> Vec<(PgId, Position, Option<OsdId>)> {
+    let pool = chart.pool;
+    let is_pending = |chart: &Chart, (pg, position): (PgId, Position), osd: OsdId| {
+        let group = pool.groups.index_of(pg.start);
+        let target = chart.target(group).get(usize::from(position.0)).copied().flatten();
+        chart.groups[group].pg == pg
+            && map.osd(osd).is_some()
+            && ![None, Some(osd), chart.groups[group].record.member(position)].contains(&target)
+    };
+    let mut displaced: Displaced =
+        displaced_in(map, pool.id).filter(|&(key, osd)| is_pending(chart, key, osd)).collect();
     for group in 0..chart.groups.len() {
         if chart.changed() >= budget {
-            return;
+            break;
         }
+        let pg = chart.groups[group].pg;
         let mut repair = Repair { chart, group };
-        for position in 0..repair.chart.pool.layout.width() {
-            if let Some(&osd) = displaced.get(&(repair.chart.groups[group].pg, position)) {
+        for position in 0..pool.layout.width() {
+            if let Some(&osd) = displaced.get(&(pg, Position(position as u8))) {
                 repair.restore(position, osd);
             }
             repair.replace(position);
         }
-        repair.substitute(displaced);
+        repair.substitute(&mut displaced);
     }
+    displaced.retain(|&key, osd| is_pending(chart, key, *osd));
+    let new = displaced.iter().filter(|&(key, osd)| map.displaced.get(key) != Some(osd));
+    let old = displaced_in(map, pool.id).filter(|(key, _)| !displaced.contains_key(key));
+    let old = old.take(budget).map(|((pg, position), _)| (pg, position, None));
+    new.map(|(&(pg, position), &osd)| (pg, position, Some(osd))).chain(old).collect()
 }
 
 struct Repair<'a, 'b> {
@@ -113,7 +137,9 @@ impl Repair<'_, '_> {
             }
             tracing::trace!(target: "rare", "substitute chosen");
             if let Some(osd) = absent {
-                displaced.entry((self.chart.groups[self.group].pg, position)).or_insert(osd);
+                displaced
+                    .entry((self.chart.groups[self.group].pg, Position(position as u8)))
+                    .or_insert(osd);
             }
         }
     }

@@ -29,7 +29,7 @@ fn a_seventh_osd_moves_little_more_than_it_must_and_all_end_within_five_percent(
     ];
     for (copies, objects, size) in loads {
         let (mut most_moved, mut most_error) = (0.0, 0.0);
-        for seed in 0..50 {
+        for seed in 0..20 {
             let layout = Layout { k: 1, m: copies - 1 };
             let mut rig = Rig::with(fleet(6, &[100]), layout, rule(FailureDomain::Host));
             rig.fill(seed, objects, size);

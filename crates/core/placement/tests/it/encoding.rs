@@ -55,6 +55,7 @@ fn sample() -> (ClusterMap, Delta) {
         policy,
         Change::SetScrubRequested(Epoch(3)),
         fence,
+        Change::SetDisplaced(vec![(pg, Position(1), Some(OsdId(0))), (pg, Position(2), None)]),
         Change::LiftFence(1 << 100),
     ];
     let delta = Delta { epoch: map.next_epoch(), changes };

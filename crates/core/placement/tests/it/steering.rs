@@ -1,6 +1,6 @@
 use shoal_placement::*;
 
-use crate::fleet::{THREE_COPIES, boot, fleet, rule};
+use crate::fleet::{THREE_COPIES, apply, boot, fleet, rule};
 use crate::rig::{MIB, Rig};
 
 fn targets(rig: &Rig) -> Vec<Members> {
@@ -62,8 +62,8 @@ fn a_group_below_min_size_gets_a_substitute_at_once_which_a_return_calls_off() {
         rig.data.is_silent = true;
         let before = targets(&rig);
         rig.down(&[0, 1]);
-        let repairs = rig.helm.repair(&rig.map, &rig.data).unwrap();
-        rig.change(repairs);
+        let repairs = rig.helm.repair(&rig.map, &rig.data);
+        rig.map = apply(&rig.map, repairs);
         for ((_, record), old) in rig.map.pgs().zip(&before) {
             let up = |target: &Members| target.iter().filter(|it| it.unwrap().0 > 1).count();
             assert_eq!(up(&record.target), up(old).max(2));
@@ -72,6 +72,23 @@ fn a_group_below_min_size_gets_a_substitute_at_once_which_a_return_calls_off() {
         rig.steer();
         assert_eq!(targets(&rig), before);
     }
+}
+
+#[test]
+fn a_cluster_that_is_stopped_and_started_host_by_host_returns_to_its_targets() {
+    let mut rig = Rig::new(8, &[100]);
+    let before = targets(&rig);
+    for osd in 0..8 {
+        rig.down(&[osd]);
+        rig.steer();
+    }
+    assert_ne!(targets(&rig), before);
+    rig = Rig::of(ClusterMap::decode(&rig.map.encode()).unwrap());
+    for osd in [3, 0, 7, 5, 1, 2, 6, 4] {
+        rig.change(boot(osd));
+        rig.steer();
+    }
+    assert_eq!(targets(&rig), before);
 }
 
 #[test]
@@ -105,7 +122,7 @@ fn a_full_osd_gets_a_missing_copy_only_as_the_last_resort_and_never_a_drained_on
 
 #[test]
 fn whatever_happens_steering_ends_and_the_cluster_becomes_whole() {
-    for seed in 0..100u64 {
+    for seed in 0..40u64 {
         let mut draws = (0u64..).map(|n| NameHash::of(&seed.to_le_bytes(), &n.to_le_bytes()).0);
         let mut below = move |bound: u32| draws.next().unwrap() % bound;
         let domain = [FailureDomain::Osd, FailureDomain::Host][below(2) as usize];

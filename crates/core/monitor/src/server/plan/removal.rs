@@ -6,9 +6,9 @@ use shoal_placement::{Assignment, Change, Members, Node, Osd, OsdId, PgId, Pool,
 
 use super::operations::find_osds;
 use super::{Plan, check_owner};
-use crate::Force;
 use crate::protocol::Refusal::{self, Conflict};
 use crate::server::wording::{Tally, osd_list, size};
+use crate::{Force, GroupReport, PgState};
 
 impl Plan<'_> {
     /// Gives the number of groups that lost their data.
@@ -35,7 +35,7 @@ impl Plan<'_> {
                     if left().count() < k {
                         lost.add(pg);
                         assignment = self.begin_again(pool, assignment, &ids);
-                    } else if left().filter(|&&osd| self.map.is_up(osd)).count() < k {
+                    } else if left().filter(|&&osd| self.is_sound(pg, osd)).count() < k {
                         at_risk.add(pg);
                     }
                 }
@@ -120,6 +120,16 @@ impl Plan<'_> {
         Ok(())
     }
 
+    /// Whether a member is up, and nothing is known against its copy.
+    fn is_sound(&self, pg: PgId, osd: OsdId) -> bool {
+        let state = self.census.report(osd).and_then(|report| report.inactive.get(&pg));
+        let is_harmed =
+            |it: &GroupReport| !it.lost.is_empty() || it.damaged.iter().any(|it| it.0 == osd);
+        self.map.is_up(osd)
+            && !matches!(state, Some(PgState::Halted(_)))
+            && !self.census.group_report(pg).is_some_and(is_harmed)
+    }
+
     /// Gives a group that has lost its data one member, from which steering widens it. That is not
     /// a learner if it can be helped, since a learner has a part of what was lost.
     fn begin_again(&self, pool: &Pool, old: Assignment, gone: &BTreeSet<OsdId>) -> Assignment {
@@ -163,7 +173,7 @@ impl Plan<'_> {
             ));
         }
         if at_risk.count > 0 {
-            parts.push(format!("leaves {at_risk} only on OSDs that are down"));
+            parts.push(format!("leaves {at_risk} only on OSDs that are down or damaged"));
         }
         parts.join("; and ")
     }
