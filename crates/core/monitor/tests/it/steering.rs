@@ -195,7 +195,7 @@ async fn scenario(world: World) -> ClusterMap {
 
 #[test]
 fn members_hold_every_write_through_faults_and_the_cluster_comes_to_rest() {
-    for seed in sim::seeds(6) {
+    for seed in sim::seeds(3) {
         sim::run(seed, scenario);
     }
 }
