@@ -14,7 +14,7 @@ use crate::{BLOCK, OpenError, Options, keys, options};
 const INSPECTED_BYTES: u64 = 1 << 20;
 /// A synced write to a part of a file that was never written also has to change the file system's
 /// own records. This much of the log is written at once; the rest pays that price for one lap.
-const WRITTEN_THROUGH_BYTES_MAX: u64 = 64 << 20;
+const WRITTEN_THROUGH_BYTES_MAX: u64 = 16 << 20;
 const ZEROS_BYTES: u64 = 1 << 20;
 
 pub(crate) async fn format(
