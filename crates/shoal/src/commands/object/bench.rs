@@ -50,6 +50,9 @@ pub struct Bench {
     /// Stop after writing this many objects
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u64).range(1..))]
     max_objects: Option<u64>,
+    /// Write those objects again and again, until the time is up
+    #[arg(long, requires = "max_objects")]
+    overwrite: bool,
     /// Keep what was written, for `seq` and `rand`
     #[arg(long)]
     no_cleanup: bool,
@@ -211,6 +214,7 @@ impl Load {
         while began < self.deadline.get() {
             let block = match (self.flags.mode, self.issued.get()) {
                 (Mode::Rand, _) => self.host.random_u64() % self.record.blocks,
+                (Mode::Write, next) if self.flags.overwrite => next % self.record.blocks,
                 (_, next) if next < self.record.blocks => next,
                 _ => break,
             };
@@ -258,8 +262,8 @@ impl Load {
 
     /// After a write: records the run for reads, or removes it.
     async fn settle(&self) -> Result<()> {
-        let (record, run_name) =
-            (Record { blocks: self.issued.get(), ..self.record }, &self.flags.run_name);
+        let blocks = self.issued.get().min(self.record.blocks);
+        let (record, run_name) = (Record { blocks, ..self.record }, &self.flags.run_name);
         if self.flags.no_cleanup {
             read_record(&self.objects, run_name).await?;
             self.objects.write_whole(run_name, toml::to_string(&record)?).await?;

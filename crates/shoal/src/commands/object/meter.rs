@@ -18,6 +18,7 @@ pub struct Meter {
     ended: Instant,
     latencies_us: Histogram<u64>,
     waited: Duration,
+    gap_max: Duration,
     /// The time and the totals at the last tick.
     ticked: (Instant, u64, Duration),
 }
@@ -38,6 +39,8 @@ pub struct Summary {
     latency_s_p99: f64,
     latency_s_p999: f64,
     latency_s_max: f64,
+    /// The longest time in which no request ended.
+    gap_s_max: f64,
 }
 
 impl Meter {
@@ -50,6 +53,7 @@ impl Meter {
             ended: now,
             latencies_us: Histogram::new_with_max(LATENCY_US_MAX, 3).expect("the bounds are valid"),
             waited: Duration::ZERO,
+            gap_max: Duration::ZERO,
             ticked: (now, 0, Duration::ZERO),
         }
     }
@@ -57,6 +61,7 @@ impl Meter {
     pub fn record(&mut self, began: Instant, ended: Instant) {
         self.latencies_us.saturating_record((ended - began).as_micros() as u64);
         self.waited += ended - began;
+        self.gap_max = self.gap_max.max(ended - self.ended);
         self.ended = ended;
     }
 
@@ -94,6 +99,7 @@ impl Meter {
             latency_s_p99: quantile(0.99),
             latency_s_p999: quantile(0.999),
             latency_s_max: quantile(1.0),
+            gap_s_max: self.gap_max.as_secs_f64(),
         }
     }
 }
@@ -117,6 +123,7 @@ impl fmt::Display for Summary {
             ("99% latency(s):", self.latency_s_p99, 6),
             ("99.9% latency(s):", self.latency_s_p999, 6),
             ("Max latency(s):", self.latency_s_max, 6),
+            ("Max gap(s):", self.gap_s_max, 6),
         ];
         lines
             .iter()
@@ -137,5 +144,6 @@ mod tests {
         let summary = meter.summary(Mode::Write, 1, 4096);
         assert_eq!((summary.operations_per_s, summary.bytes_per_s), (4.0, 16_384.0));
         assert_eq!((summary.latency_s_mean, summary.latency_s_min), (0.25, 0.001));
+        assert_eq!(summary.gap_s_max, 0.499);
     }
 }
