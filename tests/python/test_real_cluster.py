@@ -4,6 +4,7 @@ import random
 import socket
 
 import pytest
+from botocore.exceptions import BotoCoreError, ClientError
 
 from harness import Site, ok, refusal, trees, wait_until
 
@@ -38,6 +39,13 @@ def is_whole(site, nodes):
     return len(up) == nodes and len(in_quorum) == min(nodes, 3)
 
 
+def answers(site):
+    try:
+        return site.s3().list_buckets()
+    except (BotoCoreError, ClientError):
+        return False
+
+
 def found(site, *flags):
     """Starts the first node, and returns a token for the others."""
     site.env["SHOAL_CONF"] = str(site.folder / "a/client.toml")
@@ -64,7 +72,7 @@ def test_three_hosts_make_a_cluster_that_serves_s3_and_survives_a_crash(wire):
         }
 
         def serves():
-            return site.aws("s3", "ls").returncode == 0 and site.json("status")["health"] == "ok"
+            return is_whole(site, 3) and answers(site) and site.json("status")["health"] == "ok"
 
         wait_until(serves, "the gateway")
         sent = trees.sample(site.folder / "sent")

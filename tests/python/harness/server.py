@@ -23,17 +23,17 @@ class Server:
                 stderr=output,
                 start_new_session=True,
             )
+        self._first = psutil.Process(self._child.pid)
         # Remembered, because a process that outlives its parent is no longer found through it.
-        self._family = {psutil.Process(self._child.pid)}
+        self._family = {self._first}
 
     def exit_code(self) -> int | None:
         return self._child.poll()
 
     def processes(self) -> list[psutil.Process]:
         """Those that are alive."""
-        for process in list(self._family):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                self._family.update(process.children(recursive=True))
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._family.update(self._first.children(recursive=True))
         return [process for process in self._family if is_alive(process)]
 
     def listeners(self) -> list[tuple[str, int]]:
@@ -51,14 +51,14 @@ class Server:
         self._child.send_signal(signal.SIGINT)
         return self._child.wait(PATIENCE_S)
 
-    def kill(self) -> None:
-        """`kill -9`. All are frozen first, so that none can react to another's end."""
-        for sent in (signal.SIGSTOP, signal.SIGKILL):
-            for process in self.processes():
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.send_signal(sent)
+    def send(self, sent: signal.Signals) -> None:
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(sent)
+
+    def wait(self) -> None:
         self._child.wait(PATIENCE_S)
-        wait_until(lambda: not self.processes(), "killed processes to end")
+        wait_until(lambda: not self.processes(), "a server's processes to end")
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -91,21 +92,24 @@ class Site:
         self._servers.append(server)
 
         def is_ready() -> object:
-            server.processes()
             if server.exit_code() is not None:
                 raise AssertionError(f"shoal {args[0]} exited with {server.exit_code()}")
             return until()
 
         wait_until(is_ready, f"shoal {args[0]} to serve")
+        server.processes()  # Notes its children while it still has them.
         return server
 
     def processes(self) -> list[psutil.Process]:
         return [process for server in self._servers for process in server.processes()]
 
     def kill(self) -> None:
-        """`kill -9` of every server."""
+        """`kill -9` of every server. All are frozen first, so none reacts to another's end."""
+        for sent in (signal.SIGSTOP, signal.SIGKILL):
+            for server in self._servers:
+                server.send(sent)
         for server in self._servers:
-            server.kill()
+            server.wait()
 
     def log(self) -> str:
         """The end of what each server has printed."""
