@@ -106,6 +106,7 @@ impl Campaign {
         let mut child = Command::new(&self.program)
             .args(arguments)
             .arg("--json")
+            .env("RUST_BACKTRACE", "0")
             .stdin(Stdio::null())
             .stdout(writer.try_clone()?)
             .stderr(writer)
