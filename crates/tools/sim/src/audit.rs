@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::try_join_all;
 use shoal_monitor::Health;
 use shoal_ops::{KeyRange, ObjectName, Query, limits};
@@ -13,7 +12,6 @@ use shoal_store::{Audit, Shard, Store, View};
 use crate::FaultKind;
 use crate::cluster::Cluster;
 use crate::object::Response;
-use crate::workload::NAMESPACES;
 
 /// Virtual time.
 const HEALING_TIME_MAX: Duration = Duration::from_secs(90);
@@ -144,14 +142,11 @@ async fn read_shard(store: &Store, shard: Shard) -> Result<Contents, String> {
         Query::Pairs { range: KeyRange::default(), limit: limits::PAGE_ITEMS_MAX },
     ];
     let mut contents = Contents::new();
-    for namespace in NAMESPACES.map(Bytes::from) {
-        let listed = store.list(shard, &namespace, None, limits::PAGE_ITEMS_MAX).await;
-        for name in listed.map_err(|error| error.to_string())?.0 {
-            let object = ObjectName { namespace: namespace.clone(), name };
-            let answers = store.read(shard, &object, View::Committed, &queries).await;
-            let answers = answers.map_err(|error| format!("{object}: {error}"))?;
-            contents.insert(object, Response::Read(answers));
-        }
+    let scan = store.scan(shard, shard.pg.hashes(), usize::MAX >> 32).await;
+    for (object, _) in scan.map_err(|error| error.to_string())?.objects {
+        let answers = store.read(shard, &object, View::Committed, &queries).await;
+        let answers = answers.map_err(|error| format!("{object}: {error}"))?;
+        contents.insert(object, Response::Read(answers));
     }
     let counted = store.shard_usage(shard).objects;
     if counted != contents.len() as u64 {

@@ -16,7 +16,7 @@ use crate::register::{Access, Guard, Outcome, Register};
 use crate::session::{Session, Setback, list};
 
 /// Fixed by `shoal-buckets`.
-pub(super) const NAMESPACE: &str = "buckets";
+const NAMESPACE: &str = "buckets";
 const USER: &str = "user";
 const BUCKET: &str = "bucket";
 const DOUBTS_MAX: usize = 5;

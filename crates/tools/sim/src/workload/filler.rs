@@ -11,7 +11,7 @@ use crate::history::{History, Moment};
 use crate::register::{Access, Guard, Outcome, Register};
 use crate::session::Session;
 
-pub(super) const NAMESPACE: &str = "filler";
+const NAMESPACE: &str = "filler";
 const OBJECTS_MAX: usize = 80;
 
 /// Object `n` only ever holds the bytes of [`contents`].

@@ -59,10 +59,6 @@ impl WorkloadKind {
     }
 }
 
-/// Every namespace that a workload uses.
-pub(crate) const NAMESPACES: [&str; 4] =
-    [objects::NAMESPACE, table::NAMESPACE, buckets::NAMESPACE, filler::NAMESPACE];
-
 /// Bytes that follow from `tag`, and differ from those of any other.
 fn pattern(tag: u64, length: usize) -> Bytes {
     let mut bytes = vec![0; length];

@@ -15,7 +15,7 @@ use crate::history::{History, Moment};
 use crate::object::{ObjectState, Operation, Response};
 use crate::session::{Session, list};
 
-pub(super) const NAMESPACE: &str = "objects";
+const NAMESPACE: &str = "objects";
 /// An object with this many writes in doubt gives its place to a new one.
 const DOUBTS_MAX: usize = 4;
 

@@ -12,7 +12,7 @@ use crate::history::{History, Moment};
 use crate::register::{Access, Guard, Outcome, Register};
 use crate::session::{Session, list};
 
-pub(super) const NAMESPACE: &str = "table";
+const NAMESPACE: &str = "table";
 const TABLE: &str = "rows";
 /// Every batch gives both the same value, so a read that finds them apart has seen half of one.
 const COLUMNS: [Column; 2] = [Column::new(0), Column::new(1)];
