@@ -118,13 +118,22 @@ impl Cluster {
         let map = self.map_with(pool).await?;
         let (pg, record) = map.locate(pool, hash).expect("the map has the pool");
         // Only a primary knows of every write that a fenced client still has under way.
-        let may_roam = matches!(action, Action::Read(_)) && self.fence.get() == Epoch(0);
+        let has_fenced = self.fence.get() > Epoch(0);
+        let may_roam = matches!(action, Action::Read(_)) && !has_fenced;
         let anywhere = may_roam && self.options.read_from == ReadFrom::AnyMember;
         let preferred = anywhere
             .then(|| Position((self.host.random_u64() % record.members.len() as u64) as u8));
         let (osd, position, epoch) = (record.primary_osd(), record.primary, map.epoch());
-        let request =
-            Request { osd, pg, position, epoch, snapshot: SnapshotId::NONE, object, action };
+        let request = Request {
+            osd,
+            pg,
+            position,
+            epoch,
+            has_fenced,
+            snapshot: SnapshotId::NONE,
+            object,
+            action,
+        };
         let deadline = self.host.now() + self.options.timeout;
         Ok(Errand {
             pool,

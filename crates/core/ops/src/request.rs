@@ -38,6 +38,8 @@ pub struct Request {
     /// The OSD must know this epoch before it serves the request. That is also how the successor
     /// of a fenced client makes sure that the fence is known.
     pub epoch: Epoch,
+    /// The client has fenced another, so it may read only where every undecided write is known.
+    pub has_fenced: bool,
     pub snapshot: SnapshotId,
     pub object: ObjectName,
     pub action: Action,
@@ -134,6 +136,8 @@ struct RequestHead {
     limit: u32,
     #[prost(bool, tag = "13")]
     frees_space: bool,
+    #[prost(bool, tag = "14")]
+    has_fenced: bool,
 }
 
 /// Reads a shard position from the wire.
@@ -149,6 +153,7 @@ impl Request {
             pg: self.pg.into(),
             position: self.position.0.into(),
             epoch: self.epoch.0,
+            has_fenced: self.has_fenced,
             snapshot: self.snapshot.0,
             namespace: self.object.namespace.clone(),
             name: self.object.name.clone(),
@@ -190,6 +195,7 @@ impl Request {
             pg: head.pg.try_into()?,
             position: position(head.position)?,
             epoch: Epoch(head.epoch),
+            has_fenced: head.has_fenced,
             snapshot: SnapshotId(head.snapshot),
             object: ObjectName { namespace: head.namespace, name: head.name },
             action,

@@ -2,13 +2,14 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use shoal_ops::request::{Action, KIND, Reply, Request};
 use shoal_ops::{Query, Refusal, SnapshotId, limits};
 use shoal_pg::State;
 use shoal_placement::Term;
 use shoal_store::Shard;
-use shoal_wire::{Body, Connection, Message, Sender};
+use shoal_wire::{Arrival, Body, Connection, Message, Sender};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::osd::Osd;
@@ -21,6 +22,8 @@ use crate::{read, write};
 const REQUEST_BYTES_MAX: usize = 64 << 20;
 /// What a request is taken to cost beyond its own bytes and its answer's data.
 const REQUEST_OVERHEAD_BYTES: usize = 4096;
+/// A client that stops in the middle of a large request loses its connection, and the memory.
+const ARRIVAL_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// The right to answer one request.
 pub(crate) struct Responder {
@@ -47,7 +50,22 @@ pub(crate) async fn serve(service: Rc<Service>) {
 
 async fn converse(service: Rc<Service>, memory: Arc<Semaphore>, connection: Connection) {
     let (sender, mut receiver) = connection.split();
-    while let Ok(message) = receiver.recv().await {
+    let reserve = async |bytes: usize| {
+        let cost = bytes.saturating_add(REQUEST_OVERHEAD_BYTES).min(REQUEST_BYTES_MAX / 2);
+        memory.clone().acquire_many_owned(cost as u32).await.expect("it is never closed")
+    };
+    while let Ok(arrival) = receiver.arrival().await {
+        let (message, reserved) = match arrival {
+            Arrival::Whole(message) => (message, None),
+            Arrival::Coming { bytes } => {
+                let reserved = reserve(bytes).await;
+                let Ok(Ok(message)) = service.host.timeout(ARRIVAL_TIME_MAX, receiver.recv()).await
+                else {
+                    return;
+                };
+                (message, Some(reserved))
+            }
+        };
         let (id, bytes) = (message.id, message.head.len() + message.body_len());
         let request = match message.kind {
             KIND => Request::decode(message.head, message.body).map_err(|error| error.to_string()),
@@ -55,14 +73,12 @@ async fn converse(service: Rc<Service>, memory: Arc<Semaphore>, connection: Conn
         };
         match request {
             Ok(request) => {
-                let cost = (REQUEST_OVERHEAD_BYTES + bytes).saturating_add(answer_bytes(&request));
-                let permit =
-                    memory.clone().acquire_many_owned(cost.min(REQUEST_BYTES_MAX / 2) as u32).await;
-                let client = Responder {
-                    sender: sender.clone(),
-                    id,
-                    _memory: permit.expect("it is never closed"),
+                let answer_bytes = answer_bytes(&request);
+                let _memory = match reserved.filter(|_| answer_bytes == 0) {
+                    Some(reserved) => reserved,
+                    None => reserve(bytes.saturating_add(answer_bytes)).await,
                 };
+                let client = Responder { sender: sender.clone(), id, _memory };
                 service.host.spawn(handle(service.clone(), request, client)).detach();
             }
             Err(error) => sender.send(Message::rejection(id, error)),
@@ -110,6 +126,8 @@ pub(crate) struct Target<'a> {
     pub shard: Shard,
     /// The replica's when the request found it.
     term: Term,
+    /// See [`Request::has_fenced`].
+    pub has_fenced: bool,
 }
 
 fn retry(service: &Service, reason: String) -> Reply {
@@ -161,7 +179,13 @@ async fn locate<'a>(service: &'a Rc<Service>, request: &Request) -> Result<Targe
         .wait_for(|| (osd.inspect(request.pg, Replica::is_peering) != Some(true)).then_some(()))
         .await;
     let term = osd.inspect(request.pg, |replica| replica.term).unwrap_or_default();
-    Ok(Target { service, osd, term, shard: Shard { pg: request.pg, position: request.position } })
+    Ok(Target {
+        service,
+        osd,
+        term,
+        has_fenced: request.has_fenced,
+        shard: Shard { pg: request.pg, position: request.position },
+    })
 }
 
 /// These refusals depend on the request alone, so every repeat of it gets the same one.

@@ -96,10 +96,9 @@ async fn ask(service: Rc<Service>, address: Address, wanted: OsdId) {
 }
 
 fn heartbeat(service: &Service) -> Heartbeat {
-    Heartbeat {
-        epoch: service.epoch().0,
-        osds: service.osds().iter().map(|osd| osd.id.0).collect(),
-    }
+    // An OSD that has been removed would have the whole request refused.
+    let known = service.osds().into_iter().filter(|osd| service.map().osd(osd.id).is_some());
+    Heartbeat { epoch: service.epoch().0, osds: known.map(|osd| osd.id.0).collect() }
 }
 
 /// Answers the heartbeats of other reactors.

@@ -13,6 +13,7 @@ use shoal_wire::Sender;
 use tokio::sync::Notify;
 
 use crate::adopt::adopt;
+use crate::peers::Space;
 use crate::recovery::{self, Ledger, Suspects};
 use crate::replica::Replica;
 use crate::service::{Disk, Service};
@@ -41,7 +42,7 @@ pub(crate) struct Osd {
     unannounced: RefCell<Vec<PgId>>,
     announce: Notify,
     /// What other OSDs were last told of this one's space.
-    pub said_full: Cell<bool>,
+    pub said_space: Cell<Space>,
     /// The timer that lets new terms begin once leases have ended.
     pub lease_timer: RefCell<Option<Task<()>>>,
 }
@@ -61,7 +62,7 @@ impl Osd {
         Rc::new(Self {
             id,
             uuid,
-            said_full: Cell::new(store.usage().full),
+            said_space: Cell::default(),
             store,
             admission: Admission::new(),
             replicas: RefCell::default(),

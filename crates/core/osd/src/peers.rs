@@ -5,7 +5,7 @@
 //! sees the break, and asks again when the link is back.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -27,12 +27,15 @@ const RECONNECT_DELAY_MIN: Duration = Duration::from_millis(10);
 const RECONNECT_DELAY_MAX: Duration = Duration::from_millis(1000);
 
 /// Tells primaries whether a member has room for new data.
-#[derive(prost::Message)]
-struct Space {
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub(crate) struct Space {
     #[prost(uint32, tag = "1")]
     osd: u32,
     #[prost(bool, tag = "2")]
     full: bool,
+    /// Its disk is behind, and its memory for writes is used up.
+    #[prost(bool, tag = "3")]
+    busy: bool,
 }
 
 #[derive(Default)]
@@ -40,7 +43,8 @@ pub(crate) struct Peers {
     links: RefCell<BTreeMap<Address, Link>>,
     /// The connections that other reactors opened.
     accepted: RefCell<Vec<Sender>>,
-    full: RefCell<BTreeSet<OsdId>>,
+    /// What the OSDs that are full or busy last said.
+    short: RefCell<BTreeMap<OsdId, Space>>,
 }
 
 struct Link {
@@ -58,13 +62,18 @@ impl Peers {
 
     /// Whether another OSD has said that it is full.
     pub fn is_full(&self, osd: OsdId) -> bool {
-        self.full.borrow().contains(&osd)
+        self.short.borrow().get(&osd).is_some_and(|space| space.full)
     }
 
-    /// Tells the primaries if `osd` has filled up, or has room again.
+    pub fn is_busy(&self, osd: OsdId) -> bool {
+        self.short.borrow().get(&osd).is_some_and(|space| space.busy)
+    }
+
+    /// Tells the primaries if `osd` has become full or busy, or has room again.
     pub fn share_space(&self, osd: &Osd) {
-        let full = osd.store.usage().full;
-        if osd.said_full.replace(full) != full {
+        let now =
+            Space { osd: osd.id.0, full: osd.store.usage().full, busy: !osd.store.has_room() };
+        if osd.said_space.replace(now) != now {
             self.accepted.borrow().iter().for_each(|sender| sender.send(space(osd)));
         }
     }
@@ -87,7 +96,7 @@ pub(crate) fn seal(envelope: &Envelope) -> Message {
 }
 
 fn space(osd: &Osd) -> Message {
-    Message::new(KIND_SPACE, 0, &Space { osd: osd.id.0, full: osd.said_full.get() })
+    Message::new(KIND_SPACE, 0, &Space { osd: osd.id.0, ..osd.said_space.get() })
 }
 
 /// Opens the links that the map calls for, and closes the others.
@@ -178,8 +187,8 @@ pub(crate) async fn serve(service: Rc<Service>) {
 
 /// Handles a connection's messages in order, until it ends or brings a malformed one.
 ///
-/// It never waits for the store. What a primary can have in flight is bounded where it admits
-/// writes, and waiting here could block the very commits that free memory.
+/// It never waits for the store. That could block the very commits that free memory, so a busy
+/// member has the primaries hold writes back instead.
 async fn converse(service: &Service, connection: Connection, opened: impl FnOnce(&Sender)) {
     let peer = connection.peer().clone();
     let (sender, mut receiver) = connection.split();
@@ -205,12 +214,12 @@ async fn converse(service: &Service, connection: Connection, opened: impl FnOnce
     }
 }
 
-fn note_space(service: &Service, peer: &Identity, Space { osd, full }: Space) {
-    let (osd, mut all) = (OsdId(osd), service.peers.full.borrow_mut());
-    match full {
-        _ if !service.speaks_for(peer, osd) => false,
-        true => all.insert(osd),
-        false => all.remove(&osd),
+fn note_space(service: &Service, peer: &Identity, space: Space) {
+    let (osd, mut short) = (OsdId(space.osd), service.peers.short.borrow_mut());
+    match space.full || space.busy {
+        _ if !service.speaks_for(peer, osd) => None,
+        true => short.insert(osd, space),
+        false => short.remove(&osd),
     };
 }
 
@@ -233,6 +242,9 @@ async fn deliver(service: &Service, peer: &Identity, sender: &Sender, envelope: 
         _ => {}
     }
     hand_in(service, &osd, sender, envelope);
+    if !osd.store.has_room() {
+        service.peers.share_space(&osd);
+    }
 }
 
 pub(crate) fn hand_in(service: &Service, osd: &Osd, sender: &Sender, envelope: Envelope) {

@@ -1,17 +1,15 @@
 //! Serving reads and listings from this member alone.
 
-use std::rc::Rc;
-
 use shoal_io::Instant;
 use shoal_ops::request::Reply;
 use shoal_ops::{ObjectName, Query, Refusal, limits};
-use shoal_pg::{Entry, State};
+use shoal_pg::{Receipt, State};
 use shoal_store::View;
 
 use crate::clients::Target;
 use crate::leases;
 use crate::replica::Replica;
-use crate::service::{PATIENCE, Service};
+use crate::service::PATIENCE;
 
 pub(crate) async fn read(
     target: &Target<'_>,
@@ -23,7 +21,7 @@ pub(crate) async fn read(
     let attempt = async || {
         be_current(target, arrived, |replica| match replica.group.state() {
             // Only an active primary knows that a prepared write has not been acknowledged.
-            State::Active if replica.leads() => !has_fenced_write(service, replica, object),
+            State::Active if replica.leads() => true,
             _ => !osd.store.has_prepared(*shard, object),
         })
         .await?;
@@ -38,16 +36,14 @@ pub(crate) async fn read(
     answers.map(Reply::Read).map_err(Reply::Refused)
 }
 
-/// Whoever fenced a client must see every write of it that will ever take effect.
-fn has_fenced_write(service: &Service, replica: &Replica, object: &ObjectName) -> bool {
-    let map = service.map();
-    let is_fenced = |entry: &Rc<Entry>| {
-        let written = entry.receipt.as_ref().zip(entry.update.as_ref());
-        written.is_some_and(|(receipt, update)| {
-            update.object == *object && map.is_fenced(receipt.request.client.0)
-        })
-    };
-    map.has_fences() && replica.group.prepared().any(is_fenced)
+/// Whoever fenced a client must see every write of it that will ever take effect. Only an active
+/// primary knows of them all.
+fn may_hide_fenced_write(target: &Target<'_>, replica: &Replica) -> bool {
+    let map = target.service.map();
+    let is_fenced = |receipt: &Receipt| map.is_fenced(receipt.request.client.0);
+    let mut writes = replica.group.prepared().filter(|entry| entry.update.is_some());
+    replica.group.next_id().is_none()
+        || writes.any(|entry| entry.receipt.as_ref().is_some_and(is_fenced))
 }
 
 pub(crate) async fn list(
@@ -79,6 +75,9 @@ async fn be_current(
     arrived: Instant,
     is_decided: impl Fn(&Replica) -> bool,
 ) -> Result<(), Reply> {
+    let is_decided = |replica: &Replica| {
+        is_decided(replica) && !(target.has_fenced && may_hide_fenced_write(target, replica))
+    };
     if target.osd.inspect(target.shard.pg, |replica| replica.group.state()) == Some(State::Frozen) {
         return Box::pin(confirm_record(target, is_decided)).await;
     }

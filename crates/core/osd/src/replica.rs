@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use crate::clients::Responder;
 use crate::findings::Findings;
 use crate::history::History;
-use crate::note::Note;
+use crate::note::{Note, Progress};
 use crate::osd::Osd;
 use crate::peers;
 use crate::recovery::{Session, Tap};
@@ -53,10 +53,14 @@ pub(crate) struct Replica {
 
 impl Replica {
     pub fn new(shard: Shard, state: ShardState) -> Self {
-        let group = Group::new(state.promised, state.committed, state.prepared);
+        let mut group = Group::new(state.promised, state.committed, state.prepared);
         match Note::from_bytes(&state.note) {
-            Ok(note) if note.learning.is_some() => Self::with(shard, group.incomplete(), note),
-            Ok(note) => Self::with(shard, group, note),
+            Ok(note) => {
+                if note.learning.is_some() {
+                    group.set_incomplete();
+                }
+                Self::with(shard, group, note)
+            }
             Err(why) => Self::ruined(shard, why),
         }
     }
@@ -64,7 +68,7 @@ impl Replica {
     /// A copy that counts for nothing, and must be filled from scratch.
     pub fn ruined(shard: Shard, why: String) -> Self {
         let mut replica = Self::new(shard, ShardState::default());
-        replica.group = replica.group.clone().incomplete();
+        replica.group.set_incomplete();
         replica.ruin = Some(why);
         replica
     }
@@ -111,6 +115,19 @@ impl Replica {
         (self.term, self.config, self.primary, self.tap, self.session) =
             (Term(0), None, None, None, None);
         self.group.leave();
+        if self.note.learning.is_some() {
+            self.group.set_incomplete();
+        }
+    }
+
+    /// Drops all that the store holds of a copy that it cannot read. No crash leaves a copy that
+    /// is empty and looks whole.
+    pub fn erase(&mut self, store: &Store) {
+        self.note = Note { learning: Some(Progress::default()), ..Note::default() };
+        self.group = Group::new(Term(0), EntryId::default(), Vec::new());
+        self.group.set_incomplete();
+        self.ruin = None;
+        self.note_ticket.set(store.erase(self.shard, self.note.to_bytes()));
     }
 
     pub fn leads(&self) -> bool {
@@ -183,16 +200,16 @@ impl Replica {
         self.note_ticket.set(store.annotate(self.shard, self.note.to_bytes()));
     }
 
-    /// Makes this learner's copy whole: its objects are those of `primary` at `committed`.
+    /// This learner's objects are now those of `primary` at `committed`.
     pub fn take_up_log(
         &mut self,
         store: &Store,
         primary: Seat,
         committed: EntryId,
         receipts: Receipts,
-        findings: Findings,
+        note: Note,
     ) {
-        self.note = Note { learning: None, findings };
+        self.note = note;
         self.group = Group::filled(self.term, primary, committed);
         self.history = History::new(committed);
         self.note_ticket.set(store.reset(self.shard, committed, receipts, self.note.to_bytes()));

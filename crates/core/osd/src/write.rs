@@ -1,5 +1,6 @@
 //! The primary's handling of a transaction, up to the point where the protocol takes over.
 
+use std::pin::pin;
 use std::rc::Rc;
 
 use shoal_ops::request::{Reply, RequestId};
@@ -58,13 +59,12 @@ async fn prepare(
     transaction: Transaction,
 ) -> Result<Index, Reply> {
     let Target { service, osd, shard, .. } = target;
-    if osd.inspect(shard.pg, Replica::admits_writes) == Some(false) {
-        tracing::trace!(target: "rare", "a write waits for a learner");
-        let admitted =
-            async { Tenure::new(service, osd, shard.pg)?.until(Replica::admits_writes).await };
-        let _ = Box::pin(service.host.timeout(PATIENCE, admitted)).await;
-    }
-    osd.store.ready_for(*shard).await;
+    let admitted = pin!(await_room(target));
+    service
+        .host
+        .timeout(PATIENCE, admitted)
+        .await
+        .map_err(|_| target.retry("has too many writes in flight"))??;
     let turn = osd.admission.turn(&object).lock().await;
 
     let (term, earlier, full) = target.if_active(|replica| {
@@ -129,6 +129,25 @@ async fn prepare(
     let entry = Rc::new(Entry { id: entry_id, receipt: Some(receipt), update, remark: None });
     osd.update(service, shard.pg, |replica| replica.group.propose(|_| entry.clone()));
     Ok(entry_id.index)
+}
+
+/// Waits until the group's learner, its other members and this disk can all take another write.
+async fn await_room(target: &Target<'_>) -> Result<(), Reply> {
+    let Target { service, osd, shard, .. } = target;
+    // A group with nothing undecided always goes on, so that a member which stays busy stalls it
+    // for real, and is evicted.
+    let is_clear = |replica: &Replica| {
+        let is_busy = |other| service.peers.is_busy(other);
+        replica.admits_writes()
+            && (replica.group.prepared().len() == 0 || !replica.others().any(is_busy))
+    };
+    if !target.if_active(|replica| Ok(is_clear(replica)))? {
+        tracing::trace!(target: "rare", "a write waits for a learner or a busy member");
+        let cleared = async { Tenure::new(service, osd, shard.pg)?.until(is_clear).await };
+        Box::pin(cleared).await.map_err(|_| target.retry("has begun a new term"))?;
+    }
+    osd.store.ready_for(*shard).await;
+    Ok(())
 }
 
 /// A write that could not commit soon is turned away, so that it ties up no memory meanwhile.

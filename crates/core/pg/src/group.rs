@@ -69,11 +69,9 @@ impl Group {
         Self { log: Log::new(promised, committed, prepared), role: Role::Outside }
     }
 
-    /// The same, for a copy that was still being filled, or cannot be read. It counts for nothing.
-    #[must_use]
-    pub fn incomplete(mut self) -> Self {
+    /// For a copy that is still being filled, or cannot be read. It counts for nothing.
+    pub fn set_incomplete(&mut self) {
         self.log.set_incomplete();
-        self
     }
 
     /// One half of this group, which has been split, and [is durable](Self::is_durable).

@@ -94,7 +94,7 @@ impl Leader {
         let others = config.members.iter().filter(|seat| **seat != config.me);
         let peers: Vec<_> = others.map(|seat| Peer::new(*seat)).collect();
         let phase = match () {
-            () if config.absent.is_empty() => Phase::Gathering,
+            () if !config.is_short() => Phase::Gathering,
             () if log.is_whole() => Phase::Frozen,
             () => Phase::Halted(Halt::Behind(config.me)),
         };

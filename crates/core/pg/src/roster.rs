@@ -38,7 +38,12 @@ impl Config {
     /// Whether the term cannot start until `osd` has seen it, so that its leases need no waiting for.
     /// A frozen primary goes ahead without hearing from anyone.
     pub fn hears_from(&self, osd: OsdId) -> bool {
-        self.absent.is_empty() && self.members.iter().any(|seat| seat.osd == osd)
+        !self.is_short() && self.members.iter().any(|seat| seat.osd == osd)
+    }
+
+    /// Whether too few members are up for the term to begin.
+    pub(crate) fn is_short(&self) -> bool {
+        !self.absent.is_empty() || self.members.len() < self.min_size.into()
     }
 }
 

@@ -42,6 +42,11 @@ impl Store {
         self.engine().submit(shard, Operation::Control(Box::new(reset)))
     }
 
+    /// Like [`remove`](Self::remove), but the same step leaves an empty shard with this note.
+    pub fn erase(&self, shard: Shard, note: Bytes) -> Ticket {
+        self.engine().erase(shard, note)
+    }
+
     /// The receipts of all entries committed so far.
     pub fn receipts(&self, shard: Shard) -> Receipts {
         let state = self.engine().state.borrow();

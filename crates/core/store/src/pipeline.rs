@@ -109,6 +109,19 @@ impl Engine {
         }
     }
 
+    pub fn erase(self: &Rc<Self>, shard: Shard, note: Bytes) -> Ticket {
+        {
+            let state = &mut *self.state.borrow_mut();
+            if state.stopped.is_none() && state.shards.contains_key(&shard) {
+                let lineage = Lineage(state.new_id());
+                self.log_control(state, shard, Control::Erase(lineage, note.clone()), None);
+                self.offer_space(state);
+                self.signals.room.notify_waiters();
+            }
+        }
+        self.submit(shard, Operation::Control(Box::new(Control::Note(note))))
+    }
+
     pub fn log_control(
         &self,
         state: &mut State,

@@ -27,6 +27,7 @@ const REMOVE: u8 = 5;
 const NOTE: u8 = 6;
 const RESET: u8 = 7;
 const SPLIT: u8 = 8;
+const ERASE: u8 = 9;
 
 /// A record about a shard as a whole.
 #[derive(Clone, Debug)]
@@ -36,8 +37,14 @@ pub(crate) enum Control {
     Truncate(Index),
     Remove,
     Note(Bytes),
-    Reset { committed: EntryId, receipts: Receipts, note: Bytes },
+    Reset {
+        committed: EntryId,
+        receipts: Receipts,
+        note: Bytes,
+    },
     Split,
+    /// Removes the shard, and creates it again with this note.
+    Erase(Lineage, Bytes),
 }
 
 /// Where the data of one of an entry's writes is kept.
@@ -79,11 +86,12 @@ pub(crate) fn encode_control(shard: Shard, control: &Control) -> Bytes {
         Control::Note(_) => (NOTE, 0),
         Control::Reset { committed, .. } => (RESET, committed.index.0),
         Control::Split => (SPLIT, 0),
+        Control::Erase(lineage, _) => (ERASE, lineage.0),
     };
     let mut out = begin(kind, shard, 32);
     out.number(number);
     match control {
-        Control::Note(note) => out.blob(note),
+        Control::Note(note) | Control::Erase(_, note) => out.blob(note),
         Control::Reset { committed, receipts, note } => {
             out.number(committed.term.0);
             out.blob(&receipts.encode());
@@ -168,6 +176,7 @@ pub(crate) fn decode(encoded: &[u8]) -> io::Result<(Shard, Record<'_>)> {
             receipts: Receipts::decode(reader.blob()?).map_err(|error| damaged(error.0))?,
             note: reader.owned()?,
         },
+        ERASE => Control::Erase(Lineage(reader.number()?), reader.owned()?),
         SPLIT if shard.pg.depth < 32 => Control::Split,
         PREPARE => return Ok((shard, Record::Prepare(Box::new(Prepare::decode(reader)?)))),
         kind => return Err(damaged(format!("a log record is of the unknown kind {kind}"))),

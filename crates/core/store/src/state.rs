@@ -106,6 +106,10 @@ impl State {
                 (log.committed, log.receipts, log.note, log.is_dirty) =
                     (committed, receipts, note, true);
             }
+            Control::Erase(lineage, note) => {
+                let steps = [Control::Remove, Control::Create(lineage), Control::Note(note)];
+                steps.into_iter().for_each(|step| self.control(shard, step));
+            }
             Control::Split => self.split(shard),
             Control::Remove => {
                 let log = self.shards.remove(&shard).expect("the shard exists");

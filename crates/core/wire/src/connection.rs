@@ -106,6 +106,16 @@ pub struct Receiver {
     source: Source,
 }
 
+/// What [`Receiver::arrival`] found.
+#[derive(Debug)]
+pub enum Arrival {
+    Whole(Message),
+    /// The next message has this size, and is yet to be read.
+    Coming {
+        bytes: usize,
+    },
+}
+
 enum Source {
     /// Messages taken from the link and not yet handed out.
     Link(VecDeque<Message>),
@@ -121,8 +131,22 @@ impl Receiver {
         poll_fn(|cx| self.poll_recv(cx)).await
     }
 
+    /// Like [`recv`](Self::recv), but stops before it reads a large message from the network, so
+    /// that the caller can find the memory first.
+    pub async fn arrival(&mut self) -> Result<Arrival, Error> {
+        poll_fn(|cx| self.poll_arrival(cx)).await
+    }
+
     /// [`recv`](Self::recv), for a caller that polls.
     pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Message, Error>> {
+        loop {
+            if let Arrival::Whole(message) = ready!(self.poll_arrival(cx))? {
+                return Poll::Ready(Ok(message));
+            }
+        }
+    }
+
+    fn poll_arrival(&mut self, cx: &mut Context<'_>) -> Poll<Result<Arrival, Error>> {
         let side = &self.taker.0;
         side.check_not_ended_here()?;
         loop {
@@ -130,7 +154,7 @@ impl Receiver {
                 Source::Link(taken) => {
                     if let Some(message) = taken.pop_front() {
                         side.release(weight(&message));
-                        return Poll::Ready(Ok(message));
+                        return Poll::Ready(Ok(Arrival::Whole(message)));
                     }
                     // As with a socket, a busy peer must not keep the reactor's other tasks waiting.
                     let budget = ready!(tokio::task::coop::poll_proceed(cx));
@@ -138,7 +162,7 @@ impl Receiver {
                     budget.made_progress();
                 }
                 Source::Socket(inbound) => match inbound.poll_message(cx) {
-                    Poll::Ready(Ok(message)) => return Poll::Ready(Ok(message)),
+                    Poll::Ready(Ok(arrival)) => return Poll::Ready(Ok(arrival)),
                     Poll::Ready(Err(error)) => {
                         if matches!(error, Error::Malformed(_) | Error::TooLarge { .. }) {
                             tracing::warn!("closing a connection: {error}");

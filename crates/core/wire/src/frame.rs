@@ -87,6 +87,9 @@ impl Batch {
     }
 }
 
+/// A frame of this size is announced before it is read.
+const ANNOUNCED_BYTES: usize = 128 << 10;
+
 /// The part of a frame that is arriving. A head or a piece gets memory of its own, so that keeping
 /// it pins nothing else.
 enum Field {
@@ -109,6 +112,8 @@ pub(crate) struct Decoder {
     /// The frame's table of piece lengths, as it arrived.
     lengths: Vec<u8>,
     message: Message,
+    /// The size of a large frame whose header has just arrived.
+    announcement: Option<usize>,
 }
 
 impl Decoder {
@@ -121,6 +126,7 @@ impl Decoder {
             body_len: 0,
             lengths: Vec::new(),
             message: Message::default(),
+            announcement: None,
         }
     }
 
@@ -139,6 +145,11 @@ impl Decoder {
     /// Whether [`space`](Self::space) is best filled straight from the socket.
     pub(crate) fn is_in_large_piece(&self) -> bool {
         matches!(&self.field, Field::AlignedPiece(buffer) if buffer.len() >= LARGE_PIECE_BYTES)
+    }
+
+    /// Gives the size of a large frame, once, after its header.
+    pub(crate) fn take_announcement(&mut self) -> Option<usize> {
+        self.announcement.take()
     }
 
     /// Takes note of `count` bytes put in [`space`](Self::space), which may complete a message.
@@ -209,6 +220,8 @@ impl Decoder {
         self.body_len = fields.get_u32_le() as usize;
         self.message.id = fields.get_u64_le();
         check_limits(self.head_len, pieces, self.body_len)?;
+        self.announcement =
+            Some(self.head_len + self.body_len).filter(|bytes| *bytes >= ANNOUNCED_BYTES);
         self.lengths.resize(pieces * LENGTH_BYTES, 0);
         self.message.body.reserve_exact(pieces);
         Ok(())

@@ -9,7 +9,7 @@ use shoal_io::Buffer;
 use crate::frame::Decoder;
 use crate::record::{Opener, record_len};
 use crate::socket::Socket;
-use crate::{Error, Message, Mode};
+use crate::{Arrival, Error, Mode};
 
 /// Small, because whatever part of a large piece one read catches must be copied.
 const PLAIN_READ_BYTES: usize = 64 << 10;
@@ -36,7 +36,7 @@ impl Inbound {
     }
 
     /// Touches the socket only when no whole message is buffered.
-    pub(crate) fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Message, Error>> {
+    pub(crate) fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Arrival, Error>> {
         loop {
             let count = if let Some(count) = self.copy_plain() {
                 count
@@ -50,7 +50,10 @@ impl Inbound {
                 continue;
             };
             if let Some(message) = self.decoder.advance(count)? {
-                return Poll::Ready(Ok(message));
+                return Poll::Ready(Ok(Arrival::Whole(message)));
+            }
+            if let Some(bytes) = self.decoder.take_announcement() {
+                return Poll::Ready(Ok(Arrival::Coming { bytes }));
             }
         }
     }

@@ -30,7 +30,7 @@ mod tls;
 pub use authority::{Authority, Validity};
 pub use caller::{CALLS_MAX, Caller};
 pub use callers::Callers;
-pub use connection::{Connection, Receiver, Sender};
+pub use connection::{Arrival, Connection, Receiver, Sender};
 pub use credential::{Credential, CredentialError};
 pub use endpoint::{Acceptor, CONNECT_TIMEOUT, Endpoint, HANDSHAKES_MAX};
 pub use error::Error;

@@ -253,6 +253,7 @@ impl Feed<'_> {
             committed: replica.group.committed_id().into(),
             receipts: tenure.osd.store.receipts(tenure.shard).encode(),
             findings: replica.note.findings.clone(),
+            last: replica.group.committed().0 + replica.group.prepared().len() as u64,
         })?;
         self.learner.ask(Ask::Finish(finish)).await.map(drop)
     }

@@ -6,13 +6,12 @@ use std::time::Duration;
 use shoal_io::Instant;
 use shoal_ops::Refusal;
 use shoal_ops::codec::Malformed;
-use shoal_pg::{Entry, Receipts, Seat};
-use shoal_store::ShardState;
+use shoal_pg::{Entry, EntryId, Index, Receipts, Seat};
 use shoal_wire::Body;
 
 use super::message::{Apply, Begin, Finish};
 use super::tap::weight;
-use crate::note::Progress;
+use crate::note::{Note, Progress};
 use crate::replica::Replica;
 use crate::tenure::{Setback, Tenure};
 
@@ -26,8 +25,9 @@ const SILENCE: Duration = Duration::from_secs(3);
 pub(crate) struct Session {
     number: u64,
     heard: Instant,
-    /// The primary may now make this copy a member, so nothing may begin it anew.
-    is_finished: bool,
+    /// Where the primary's log ends, once the objects are all here. The primary may then make this
+    /// copy a member, so nothing may begin it anew.
+    last: Option<Index>,
 }
 
 pub(super) async fn begin(tenure: &Tenure, number: u64, begin: Begin) -> Result<Progress, Setback> {
@@ -35,7 +35,7 @@ pub(super) async fn begin(tenure: &Tenure, number: u64, begin: Begin) -> Result<
     let now = service.host.now();
     let is_other = |replica: &Replica| {
         let session = replica.session.as_ref().filter(|_| replica.shard != *shard)?;
-        (!session.is_finished && now < session.heard + SILENCE).then_some(())
+        (session.last.is_none() && now < session.heard + SILENCE).then_some(())
     };
     let limit = if begin.is_urgent { SESSIONS_MAX } else { MOVES_MAX };
     if osd.survey(is_other).len() >= limit {
@@ -48,25 +48,22 @@ pub(super) async fn begin(tenure: &Tenure, number: u64, begin: Begin) -> Result<
     tenure.update(|replica| {
         let earlier = replica.session.as_ref();
         if number == 0
-            || earlier.is_some_and(|session| session.is_finished || session.number >= number)
+            || earlier.is_some_and(|session| session.last.is_some() || session.number >= number)
         {
             return Err(Setback::Ended);
         }
-        replica.session = Some(Session { number, heard: now, is_finished: false });
+        replica.session = Some(Session { number, heard: now, last: None });
         replica.group.leave();
         Ok(())
     })??;
     tenure.until(Replica::is_durable).await?;
 
-    if tenure.inspect(|replica| replica.ruin.is_some())? {
-        osd.store.remove(*shard);
-        tenure.update(|replica| {
-            let config = replica.config.take();
-            *replica = Replica::new(*shard, ShardState::default());
-            (replica.term, replica.config) = (*term, config);
-        })?;
-        return Err(Setback::Crowded);
-    }
+    in_session(tenure, number, |replica| {
+        if replica.ruin.is_some() {
+            tracing::trace!(target: "rare", "a copy whose log is damaged is filled from scratch");
+            replica.erase(&osd.store);
+        }
+    })?;
     let progress = in_session(tenure, number, |replica| {
         if let Some(applied) = replica.group.begin_learning(*term, begin.known.into()) {
             replica.note.learning = Some(Progress { cursor: 1 << 32, base: applied.0 });
@@ -99,21 +96,26 @@ pub(super) async fn apply(
     let bytes: usize = updates().map(weight).sum();
     store.ready().await;
     in_session(tenure, number, |replica| {
-        if replica.note.learning.is_some() {
-            entries
-                .into_iter()
-                .filter_map(|entry| entry.update)
-                .for_each(|update| replica.group.learn(update));
-            return Ok(());
+        if replica.session.as_ref().is_some_and(|session| session.last.is_some()) {
+            return entries.into_iter().all(|entry| replica.group.inherit(Rc::new(entry)));
         }
-        let fits = entries.into_iter().all(|entry| replica.group.inherit(Rc::new(entry)));
-        fits.then_some(()).ok_or_else(|| Malformed::missing("a part of the tail"))
-    })??;
+        entries
+            .into_iter()
+            .filter_map(|entry| entry.update)
+            .for_each(|update| replica.group.learn(update));
+        true
+    })?
+    .then_some(())
+    .ok_or_else(|| Malformed::missing("a part of the tail"))?;
+    // A step of its own, so that the note reaches the store after the entries that it speaks of.
     in_session(tenure, number, |replica| {
-        if replica.note.learning.is_some() && apply.progress.is_some() {
-            replica.note.learning = apply.progress;
-            replica.save_note(store);
+        let held = replica.group.prepared().next_back().map(|entry| entry.id.index);
+        match replica.session.as_ref().and_then(|session| session.last) {
+            None if apply.progress.is_some() => replica.note.learning = apply.progress,
+            Some(last) if held == Some(last) => replica.note.learning = None,
+            _ => return,
         }
+        replica.save_note(store);
     })?;
     tenure.osd.recovered_bytes.update(|total| total + bytes as u64);
     tenure.until(Replica::is_durable).await
@@ -125,12 +127,22 @@ pub(super) async fn finish(
     primary: Seat,
     finish: Finish,
 ) -> Result<(), Setback> {
-    let (receipts, committed) = (Receipts::decode(&finish.receipts)?, finish.committed.into());
+    let (receipts, committed) =
+        (Receipts::decode(&finish.receipts)?, EntryId::from(finish.committed));
     tenure.until(Replica::is_durable).await?;
+    // A member that is filled where it stands must not count as whole before it has the tail. If
+    // it stops short, it applies what it got, and is then compared from the start.
+    let learning = (Index(finish.last) > committed.index).then(Progress::default);
     let taken = in_session(tenure, number, |replica| {
         replica.note.learning?;
-        replica.session.as_mut()?.is_finished = true;
-        replica.take_up_log(&tenure.osd.store, primary, committed, receipts, finish.findings);
+        replica.session.as_mut()?.last = Some(Index(finish.last));
+        replica.take_up_log(
+            &tenure.osd.store,
+            primary,
+            committed,
+            receipts,
+            Note { learning, findings: finish.findings },
+        );
         Some(())
     })?;
     taken.ok_or(Setback::Ended)?;

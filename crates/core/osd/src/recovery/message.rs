@@ -95,6 +95,9 @@ pub(super) struct Finish {
     pub receipts: Vec<u8>,
     #[prost(message, required, tag = "3")]
     pub findings: Findings,
+    /// The end of the undecided tail, which follows.
+    #[prost(uint64, tag = "4")]
+    pub last: u64,
 }
 
 #[derive(Message)]

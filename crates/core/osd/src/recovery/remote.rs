@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use prost::Message as _;
 use shoal_ops::codec::{Malformed, decode_all, encode_all};
-use shoal_ops::{Answer, ObjectName, Query, Stat};
+use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat};
 use shoal_pg::Seat;
 use shoal_placement::NameHash;
 use shoal_wire::Body;
@@ -97,7 +97,15 @@ impl<'a> Remote<'a> {
     /// Gets at least as far as the first hash of the first range.
     pub async fn survey(&self, ranges: &[RangeInclusive<NameHash>]) -> Result<Survey, Setback> {
         let bounds = ranges.iter().flat_map(|range| [range.start().0, range.end().0]).collect();
-        let Response { listed, through, .. } = self.ask(Ask::Survey(Ranges { bounds })).await?;
+        let surveyed = self.ask(Ask::Survey(Ranges { bounds })).await;
+        if let Err(Setback::Refused(Refusal::Damaged(damage))) = &surveyed {
+            // No write can repair that, and the group must not depend on it.
+            let why = format!("{} cannot list its objects ({damage}); replace it", self.seat);
+            tracing::error!("{why}");
+            self.tenure.update(|replica| replica.group.handle_stall(&[self.seat.osd]))?;
+            return Err(Setback::Failed(why));
+        }
+        let Response { listed, through, .. } = surveyed?;
         if ranges.first().is_some_and(|first| NameHash(through) < *first.start()) {
             return Err(Malformed::missing("the survey").into());
         }

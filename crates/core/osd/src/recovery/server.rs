@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
 use shoal_ops::codec::{Malformed, decode_all, encode_all};
 use shoal_ops::request::position;
@@ -138,8 +139,9 @@ async fn survey(tenure: &Tenure, bounds: &[u32]) -> Result<Response, Setback> {
     for [first, last] in ranges {
         tenure.inspect(|_| ())?;
         let room = SURVEY_OBJECTS - response.listed.len();
-        let scan =
-            tenure.osd.store.scan(tenure.shard, NameHash(*first)..=NameHash(*last), room).await?;
+        let attempt =
+            || tenure.osd.store.scan(tenure.shard, NameHash(*first)..=NameHash(*last), room);
+        let scan = attempt().or_else(|_| attempt()).or_else(|_| attempt()).await?;
         let listed = scan
             .objects
             .iter()

@@ -31,7 +31,7 @@ fn config(term: Term, k: u8, width: usize, primary: Position, me: Position) -> C
     Config {
         term,
         k,
-        min_size: k + 1,
+        min_size: (k + 1).min(width as u8),
         members,
         absent: Vec::new(),
         primary: seat(primary),
@@ -356,6 +356,15 @@ fn a_term_that_the_disk_has_already_promised_is_never_entered_again() {
         (group.state(), group.next_id()),
         (State::Halted(Halt::StaleMap { promised: Term(4) }), None)
     );
+}
+
+#[test]
+fn a_record_below_min_size_takes_no_write() {
+    let (mut group, me) = (Disk::default().boot(), Position(0));
+    group.handle_record(&Config { min_size: 2, ..config(Term(4), 1, 1, me, me) });
+    group.handle_durable(1);
+    group.handle_leases_ended(Term(4));
+    assert_eq!((group.state(), group.next_id()), (State::Frozen, None));
 }
 
 #[test]
