@@ -9,6 +9,7 @@ use crate::codec::damaged;
 use crate::engine::{Engine, Walk};
 use crate::head::Head;
 use crate::keys::{self, ObjectKey};
+use crate::split::Recount;
 use crate::state::State;
 use crate::{BLOCK, Fatal, Shard, ShardUsage};
 
@@ -26,8 +27,7 @@ impl Engine {
     /// Waits until every submission is durable, or waits for space that is not there.
     pub async fn drain(&self) -> Result<(), Fatal> {
         let is_drained = |state: &mut State| {
-            let is_idle =
-                state.shards.values().all(|log| log.waiting.is_empty() && log.recount.is_none());
+            let is_idle = state.shards.values().all(|log| log.waiting.is_empty());
             ((is_idle && state.unlogged_bytes == 0) || state.is_out_of_space()).then_some(())
         };
         self.until(&self.signals.progress, is_drained).await
@@ -35,6 +35,11 @@ impl Engine {
 
     pub async fn audit(&self) -> io::Result<Audit> {
         self.drain().await.map_err(io::Error::other)?;
+        let is_counted = |state: &mut State| {
+            let mut recounts = state.shards.values().flat_map(|log| &log.recount);
+            (!recounts.any(Recount::is_under_way)).then_some(())
+        };
+        self.until(&self.signals.progress, is_counted).await.map_err(io::Error::other)?;
         loop {
             self.checkpoint().await.map_err(io::Error::other)?;
             let state = self.state.borrow();

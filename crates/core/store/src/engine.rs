@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::ops::Bound;
+use std::time::Duration;
 
 use bytes::Bytes;
 use shoal_io::{Disk, Host, KeyRange, Limit, Tree, Volume};
@@ -14,6 +15,9 @@ use crate::{BLOCK, Fatal};
 
 /// Freed space that is worth a checkpoint, rather than a longer data file.
 const RELEASING_BLOCKS: std::ops::RangeInclusive<u64> = (64 << 20) / BLOCK..=(4 << 30) / BLOCK;
+
+/// The pauses between the attempts at a read whose failure would be costly.
+const RETRY_PAUSES_MS: [u64; 3] = [1, 20, 200];
 
 /// Each means only "look again".
 #[derive(Default)]
@@ -88,6 +92,21 @@ impl Engine {
             }
             signal.notified().await;
         }
+    }
+
+    /// Tries a read again if it fails. A wrong checksum too may be the fault of one transfer.
+    pub async fn patiently<T, F>(&self, read: impl Fn() -> F) -> io::Result<T>
+    where
+        F: Future<Output = io::Result<T>>,
+    {
+        for pause_ms in RETRY_PAUSES_MS {
+            match read().await {
+                Ok(value) => return Ok(value),
+                Err(error) => tracing::warn!("a read failed, and is tried again: {error}"),
+            }
+            self.host.sleep(Duration::from_millis(pause_ms)).await;
+        }
+        read().await
     }
 
     /// The first cause is the one that stays.

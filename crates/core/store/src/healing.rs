@@ -31,6 +31,8 @@ impl Store {
 
     /// Replaces, in one step, the commit id, the receipts and the note of a shard that has no
     /// prepared entries. The objects stay. The index may move either way.
+    ///
+    /// It takes effect in its turn, so commit nothing until its ticket has been reported.
     pub fn reset(
         &self,
         shard: Shard,
@@ -65,11 +67,14 @@ impl Store {
         let mut scan = Scan { objects: Vec::new(), through: last };
         let Some(lineage) = engine.lineage(shard)? else { return Ok(scan) };
         let refuse = |error| Refusal::Damaged(format!("the names of group {}: {error}", shard.pg));
+        // Past the shard's own hashes lie the objects of the others in its lineage.
+        let (first, last) = (first.max(shard.pg.start), last.min(*shard.pg.hashes().end()));
         let beyond = ObjectKey::beyond_hash(shard, lineage, last);
         let (mut resume, mut previous) =
             (Some(ObjectKey::before_hash(shard, lineage, first)), None);
         while let Some(after) = resume {
-            let stretch = engine.stretch(&after, &beyond, limit + 1).await.map_err(refuse)?;
+            let stretch =
+                engine.stretch(&after, &beyond, limit.saturating_add(1)).await.map_err(refuse)?;
             for (key, head) in stretch.objects {
                 if let Some(through) =
                     previous.filter(|hash| *hash < key.hash && scan.objects.len() >= limit)

@@ -98,6 +98,12 @@ impl Journal {
         self.tail.sequence + u64::from(self.are_marks_urgent)
     }
 
+    /// Whether a batch of nothing but marks would stay out of the ring's last quarter. It takes an
+    /// eighth at most, and may skip as much. While it would not, a checkpoint is due.
+    pub fn has_room_for_marks(&self) -> bool {
+        self.tail.offset - self.start.offset <= self.ring_bytes / 2
+    }
+
     pub fn wants_checkpoint(&self) -> bool {
         self.is_stuck || self.tail.offset - self.start.offset >= self.ring_bytes / 8 * 3
     }

@@ -216,8 +216,10 @@ impl Planner {
             if matches!(control, Control::Reset { .. })
                 && state.journal.marks.contains_key(&(*shard, self.lineage))
             {
-                state.journal.hasten_marks();
-                engine.signals.journal.notify_waiters();
+                if state.journal.has_room_for_marks() {
+                    state.journal.hasten_marks();
+                    engine.signals.journal.notify_waiters();
+                }
                 return None;
             }
             let log = &state.shards[shard];
@@ -237,6 +239,10 @@ impl Planner {
                 Halt::Failed(Fatal(format!("cannot prepare a write to {}: {cause}", update.object)))
             };
             check(update).map_err(|refusal| fail(&refusal))?;
+            // Its key would be that of an object in the other half of a split.
+            if !shard.pg.hashes().contains(&key.hash) {
+                return Err(fail(&format_args!("it is not of group {}", shard.pg)));
+            }
             draft =
                 Some(Draft::new(engine, shard, key, update).await.map_err(|error| fail(&error))?);
         }

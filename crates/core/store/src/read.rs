@@ -64,6 +64,9 @@ impl Engine {
     ) -> Result<Vec<Answer>, Refusal> {
         limits::check_queries(queries)?;
         let key = ObjectKey::new(shard, self.lineage(shard)?.ok_or(Refusal::NotFound)?, object);
+        if !shard.pg.hashes().contains(&key.hash) {
+            return Err(Refusal::NotFound);
+        }
         let through = match view {
             View::Committed => COMMITTED,
             View::Prepared => {
@@ -108,9 +111,11 @@ impl Engine {
             (ShardState { promised, committed, prepared: Vec::new(), note }, log.lineage, records)
         };
         for record in records {
-            let entry = self.rebuild(lineage, &record).await.map_err(|error| {
-                Refusal::Damaged(format!("an undecided entry of group {}: {error}", shard.pg))
-            })?;
+            // The caller gives up the whole copy over an error, so a passing one must not count.
+            let entry =
+                self.patiently(|| self.rebuild(lineage, &record)).await.map_err(|error| {
+                    Refusal::Damaged(format!("an undecided entry of group {}: {error}", shard.pg))
+                })?;
             recovered.prepared.push(Rc::new(entry));
         }
         Ok(recovered)

@@ -8,8 +8,6 @@ use std::io;
 use bytes::Bytes;
 use shoal_io::{BLOCK_BYTES, Disk};
 
-use crate::BLOCK;
-use crate::Ticket;
 use crate::batch::{self, Contents, Header};
 use crate::codec::damaged;
 use crate::journal::Position;
@@ -17,6 +15,7 @@ use crate::label::StoreId;
 use crate::record::{self, Control, Record};
 use crate::shard::Prepared;
 use crate::state::State;
+use crate::{BLOCK, Shard, Ticket};
 
 const WINDOW_BYTES: u64 = 1 << 20;
 
@@ -39,8 +38,12 @@ impl Ring<'_> {
         Ok(self.window.1.slice(skipped..skipped + len))
     }
 
+    /// A generation is in the tree before any batch carries it, so a later one is damage.
     async fn header(&mut self, offset: u64, generation: u64) -> io::Result<Option<Header>> {
         let header = Header::decode(&self.read(offset, BLOCK_BYTES).await?, self.store);
+        if header.is_some_and(|header| header.generation > generation) {
+            return Err(damaged("the log is newer than the tree, which has lost a checkpoint"));
+        }
         Ok(header.filter(|header| header.generation == generation))
     }
 
@@ -68,6 +71,7 @@ pub(crate) async fn replay(log: &Disk, ring_bytes: u64, state: &mut State) -> io
         (at.offset, at.sequence) = (offset + bytes.len() as u64, at.sequence + 1);
     }
     // The first open leaves formatting's generation before it writes, so no batch carries it.
+    // Had the log been used since, the ring's first block would have shown a later one.
     if at.generation == Position::default().generation {
         return Ok(at);
     }
@@ -118,8 +122,11 @@ pub(crate) fn apply(
     blocks: &[u8],
 ) -> io::Result<()> {
     let (shard, record) = record::decode(encoded)?;
+    let is_halved = matches!(record, Record::Control(Control::Split))
+        && shard.pg.halves().iter().any(|&pg| state.shards.contains_key(&Shard { pg, ..shard }));
     let misfit = || damaged(format!("record {number} of the log does not fit group {}", shard.pg));
     match (record, state.shards.get_mut(&shard)) {
+        _ if is_halved => return Err(misfit()),
         (Record::Control(Control::Create(_)), Some(_)) => return Err(misfit()),
         (Record::Control(Control::Reset { .. }), Some(log)) if !log.prepared.is_empty() => {
             return Err(misfit());

@@ -15,9 +15,15 @@ const OBJECTS_PER_STEP: usize = 1024;
 pub(crate) struct Recount {
     through: Option<ObjectKey>,
     usage: ShardUsage,
+    /// The objects cannot be read, so the estimate stays until a restart.
+    has_failed: bool,
 }
 
 impl Recount {
+    pub fn is_under_way(&self) -> bool {
+        !self.has_failed
+    }
+
     pub fn note_change(&mut self, key: &ObjectKey, old_bytes: Option<u64>, new_bytes: Option<u64>) {
         if self.through.as_ref().is_some_and(|through| key <= through) {
             self.usage.change(old_bytes, new_bytes);
@@ -35,12 +41,17 @@ impl State {
             let inherit = |entry: &mut Prepared| {
                 let effect =
                     entry.effect.take_if(|effect| half.pg.hashes().contains(&effect.key.hash));
+                // The charge goes with the effect, which is what holds the memory.
+                let charge = match entry.effect {
+                    Some(_) => 0,
+                    None => std::mem::take(&mut entry.charge),
+                };
                 Prepared {
                     record: record::inherit(&entry.record, half, effect.as_ref()),
                     receipt: entry.receipt.clone(),
                     effect,
                     landed: None,
-                    charge: std::mem::take(&mut entry.charge),
+                    charge,
                     ..*entry
                 }
             };
@@ -66,17 +77,27 @@ pub(crate) async fn recount_forever(engine: &Engine) -> Result<(), Fatal> {
     loop {
         let next = engine.until(&engine.signals.recount, |state| {
             state.shards.iter().find_map(|(shard, log)| {
-                let through = log.recount.as_ref()?.through.clone();
+                let through = log.recount.as_ref().filter(|it| it.is_under_way())?.through.clone();
                 Some((*shard, through.unwrap_or_else(|| ObjectKey::before(*shard, log.lineage))))
             })
         });
         let (shard, after) = next.await?;
         let beyond = ObjectKey::beyond(shard, after.lineage);
-        let stretch = engine.stretch(&after, &beyond, OBJECTS_PER_STEP).await?;
+        let stretch = engine.patiently(|| engine.stretch(&after, &beyond, OBJECTS_PER_STEP)).await;
 
         let state = &mut *engine.state.borrow_mut();
         let Some(log) = state.living(shard, after.lineage) else { continue };
         let Some(mut recount) = log.recount.take() else { continue };
+        let stretch = match stretch {
+            Ok(stretch) => stretch,
+            // To stop the store would stop it again at every start, and only for a statistic.
+            Err(error) => {
+                tracing::error!("the usage of group {} stays an estimate: {error}", shard.pg);
+                log.recount = Some(Recount { has_failed: true, ..recount });
+                engine.signals.progress.notify_waiters();
+                continue;
+            }
+        };
         stretch
             .objects
             .iter()

@@ -1,76 +1,26 @@
 //! Random work, cut off at random moments. Each shard must come back as it was after one of its
 //! submissions, no earlier than the last that was reported durable.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
 use shoal_io::sim::{self, Latency, World};
 use shoal_io::{Host, Task};
-use shoal_ops::{ObjectName, Query, Refusal};
-use shoal_pg::{EntryId, Index};
-use shoal_store::{Options, Shard, ShardState, ShardUsage, Store, Ticket, View};
+use shoal_ops::model::Object;
+use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat};
+use shoal_placement::NameHash;
+use shoal_store::{Options, Shard, Store, View};
 
+use crate::model::{Model, Models};
 use crate::rig::{self, shard};
 use crate::script::{self, History, Objects};
 
-#[derive(Default)]
-struct Model {
-    now: History,
-    committed: usize,
-    /// The entries that were reported durable, and those that a checkpoint has committed.
-    durable: usize,
-    checkpointed: usize,
-    /// The state after the last durable submission and each later one, with its life.
-    possible: VecDeque<(Ticket, usize, History)>,
-    /// For each life that a removal ended, how far it had committed.
-    ended: Vec<usize>,
-}
+const DEPTH_MAX: u8 = 3;
 
-impl Model {
-    fn submitted(&mut self, ticket: Ticket) {
-        self.possible.push_back((ticket, self.ended.len(), self.now.clone()));
-    }
-
-    fn confirm(&mut self, ticket: Ticket) {
-        while self.possible.get(1).is_some_and(|(next, ..)| *next <= ticket) {
-            self.possible.pop_front();
-        }
-        let (_, life, history) = &self.possible[0];
-        if *life == self.ended.len() {
-            // A truncation may be on its way, and new entries behind it.
-            let pairs = history.log.iter().zip(&self.now.log);
-            self.durable = pairs.take_while(|(a, b)| std::rc::Rc::ptr_eq(&a.0, &b.0)).count();
-        }
-    }
-
-    /// Goes on from the state that the store was found in, if it is an allowed one.
-    fn recovered(&self, found: &ShardState) -> Option<Self> {
-        let committed = found.committed.index.0 as usize;
-        let (_, _, history) = self.possible.iter().find(|(_, life, history)| {
-            let allowed = match self.ended.get(*life) {
-                Some(most) => 0..=*most,
-                None => self.checkpointed..=self.committed,
-            };
-            let id =
-                |at: usize| at.checked_sub(1).map_or(EntryId::default(), |at| history.log[at].0.id);
-            allowed.contains(&committed)
-                && history.promised == found.promised
-                && history.log.len() == committed + found.prepared.len()
-                && id(committed) == found.committed
-                && history.log[committed..].iter().map(|(entry, _)| entry).eq(&found.prepared)
-        })?;
-        let (now, durable) = (history.clone(), history.log.len());
-        let mut model =
-            Self { now, committed, durable, checkpointed: committed, ..Self::default() };
-        model.submitted(Ticket(0));
-        Some(model)
-    }
-
-    fn objects(&self, view: View) -> std::rc::Rc<Objects> {
-        self.now.objects(if view == View::Committed { self.committed } else { self.now.log.len() })
-    }
+fn answer(stat: Stat, object: &Object, query: &Query) -> Answer {
+    if *query == Query::Stat { Answer::Stat(stat) } else { object.answer(query) }
 }
 
 /// The read begins in this call, so the model says exactly what it must find.
@@ -82,8 +32,8 @@ fn check_read(
     queries: Vec<Query>,
 ) -> impl Future<Output = ()> + use<> {
     let expected = objects.get(&name).ok_or(Refusal::NotFound);
-    let expected =
-        expected.map(|object| queries.iter().map(|query| object.answer(query)).collect());
+    let expected = expected
+        .map(|(stat, object)| queries.iter().map(|query| answer(*stat, object, query)).collect());
     let store = store.clone();
     let mut check = Box::pin(async move {
         let found = store.read(shard, &name, view, &queries).await;
@@ -101,49 +51,40 @@ struct Run {
     rng: Rng,
     host: Host,
     store: Store,
-    models: BTreeMap<Shard, Model>,
+    models: Models,
     readers: Vec<Task<()>>,
 }
 
 impl Run {
-    async fn step(&mut self, world: &World) {
+    /// Breaks when this is a good moment for a power cut.
+    async fn step(&mut self, world: &World) -> ControlFlow<()> {
         let Self { rng, host, store, models, readers } = self;
         let mut news = Vec::new();
         store.next_durable(&mut news).now_or_never().transpose().unwrap();
-        news.into_iter()
-            .for_each(|(shard, ticket)| models.get_mut(&shard).unwrap().confirm(ticket));
+        models.confirm(news);
 
-        let shard = shard(rng.u32(..3).min(rng.u32(..3)));
-        let model = models.get_mut(&shard).unwrap();
-        match rng.u16(..200) {
+        let pool = rng.u32(..3).min(rng.u32(..3));
+        let shards: Vec<_> = models.living.keys().filter(|it| it.pg.pool.0 == pool).collect();
+        let shard = *shards[rng.usize(..shards.len())];
+        let model = models.of(shard);
+        // If the group has no name of its own, it is asked for another's.
+        let name = script::any_name(rng, shard.pg).or_else(|| script::names().next()).unwrap();
+        match rng.u16(..215) {
             0..70 if model.now.log.len() < model.committed + 12 => {
-                let entry = model.now.extend(rng);
+                let entry = model.now.extend(rng, shard.pg);
                 model.submitted(store.prepare(shard, entry));
             }
-            0..110 => {
-                model.committed = rng.usize(model.committed..=model.durable);
-                store.commit(shard, Index(model.committed as u64));
-            }
-            110..114 => {
-                model.now.promised.0 += 1;
-                model.submitted(store.promise(shard, model.now.promised));
-            }
+            0..110 => commit(store, shard, model, rng.usize(model.committed..=model.durable)),
+            110..114 => promise(store, shard, model),
             114..119 => {
-                let keep = rng.usize(model.committed..=model.now.log.len());
-                model.now.log.truncate(keep);
-                model.durable = model.durable.min(keep);
-                model.submitted(store.truncate(shard, Index(keep as u64)));
+                truncate(store, shard, model, rng.usize(model.committed..=model.now.log.len()));
             }
             119 => {
                 store.remove(shard);
-                model.ended.push(model.committed);
-                (model.now, model.committed, model.durable, model.checkpointed) =
-                    Default::default();
-                let last = model.possible.back().unwrap().0;
-                model.submitted(Ticket(last.0 + 1));
+                model.removed();
             }
             120..150 => {
-                let (name, queries) = (script::any_name(rng), script::queries(rng));
+                let queries = script::queries(rng);
                 let objects = model.objects(View::Committed);
                 readers.push(host.spawn(check_read(
                     store,
@@ -154,7 +95,7 @@ impl Run {
                 )));
             }
             150..158 => {
-                let (name, queries) = (script::any_name(rng), script::queries(rng));
+                let queries = script::queries(rng);
                 let mut undecided =
                     model.now.log[model.committed..].iter().flat_map(|(entry, _)| &entry.update);
                 let is_touched = undecided.any(|update| update.object == name);
@@ -175,16 +116,79 @@ impl Run {
             }
             166 => {
                 store.checkpoint().await.unwrap();
-                models.values_mut().for_each(|model| model.checkpointed = model.committed);
+                models.checkpointed();
             }
+            167..171 => {
+                model.now.note = script::note(rng);
+                model.submitted(store.annotate(shard, model.now.note.clone()));
+            }
+            171..175 => {
+                commit(store, shard, model, model.durable);
+                if model.committed < model.now.log.len() {
+                    truncate(store, shard, model, model.committed);
+                }
+                let history = model.now.after_reset(rng);
+                let (base, note) = (history.base.clone(), history.note.clone());
+                model.begin_life(history, store.reset(shard, base.id, base.receipts, note));
+                if rng.u8(..4) == 0 {
+                    // Its mark may still be waiting when a checkpoint covers the reset.
+                    let store = store.clone();
+                    readers.push(host.spawn(async move { drop(store.checkpoint().await) }));
+                }
+            }
+            175..177 if shard.pg.depth < DEPTH_MAX => return self.split(world, shard).await,
+            177..182 => check_scan(store, shard, model, rng).await,
             _ => world.sleep(Duration::from_millis(rng.u64(..6))).await,
         }
+        ControlFlow::Continue(())
+    }
+
+    async fn split(&mut self, world: &World, mut shard: Shard) -> ControlFlow<()> {
+        let Self { rng, store, models, .. } = self;
+        if !models.of(shard).is_durable() || !store.shards().contains(&shard) {
+            promise(store, shard, models.of(shard));
+        }
+        while !models.of(shard).is_durable() {
+            let mut news = Vec::new();
+            store.next_durable(&mut news).await.unwrap();
+            models.confirm(news);
+        }
+        let model = models.of(shard);
+        commit(store, shard, model, rng.usize(model.committed..=model.durable));
+        loop {
+            store.split(shard);
+            models.split(shard);
+            shard.pg = shard.pg.halves()[rng.usize(..2)];
+            if shard.pg.depth == DEPTH_MAX || rng.u8(..4) > 0 {
+                break;
+            }
+        }
+        if rng.u8(..4) == 0 {
+            store.remove(shard);
+            models.of(shard).removed();
+        }
+        if rng.u8(..3) > 0 {
+            return ControlFlow::Continue(());
+        }
+        world.sleep(Duration::from_millis(rng.u64(..8))).await;
+        ControlFlow::Break(())
+    }
+
+    async fn audit(&self) {
+        let mut objects = 0;
+        let audit = self.store.audit().await.unwrap();
+        for (shard, model) in &self.models.living {
+            assert_eq!(self.store.shard_usage(*shard), model.usage());
+            assert_eq!(self.store.receipts(*shard), model.now.receipts(model.committed));
+            objects += model.usage().objects;
+        }
+        assert_eq!(audit.objects, objects);
     }
 
     /// Ends the process, perhaps several times over while it recovers.
     async fn crash(mut self, world: &World, options: &Options) -> Self {
         self.readers.clear();
-        let Self { mut rng, mut host, store, models, readers } = self;
+        let Self { mut rng, mut host, store, mut models, readers } = self;
         loop {
             // What a killed process left unsynced is still at risk from the next power cut.
             if rng.u8(..4) == 0 {
@@ -202,19 +206,59 @@ impl Run {
         }
         drop(store);
         let store = rig::open(&host, options).await.unwrap();
-        let mut recovered = BTreeMap::new();
-        for (shard, model) in models {
+        models.found(&store.shards());
+        for (&shard, model) in &mut models.living {
             let found = store.recover(shard).await.unwrap();
-            let model = model.recovered(&found).unwrap_or_else(|| {
+            *model = model.recovered(&found).unwrap_or_else(|| {
                 let (term, committed, count) =
                     (found.promised, found.committed, found.prepared.len());
                 panic!("{shard:?} cannot be at term {term}, {committed:?} and {count} entries more")
             });
-            check_shard(&store, shard, &model).await;
-            recovered.insert(shard, model);
+            check_shard(world, &store, shard, model).await;
+            check_scan(&store, shard, model, &mut rng).await;
         }
-        Self { rng, host, store, models: recovered, readers }
+        Self { rng, host, store, models, readers }
     }
+}
+
+fn commit(store: &Store, shard: Shard, model: &mut Model, through: usize) {
+    model.committed = through;
+    // The base may be that of a reset that still waits for its turn.
+    if through > 0 {
+        store.commit(shard, model.now.id(through).index);
+    }
+}
+
+fn promise(store: &Store, shard: Shard, model: &mut Model) {
+    model.now.promised.0 += 1;
+    model.submitted(store.promise(shard, model.now.promised));
+}
+
+fn truncate(store: &Store, shard: Shard, model: &mut Model, keep: usize) {
+    model.now.log.truncate(keep);
+    model.durable = model.durable.min(keep);
+    model.submitted(store.truncate(shard, model.now.id(keep).index));
+}
+
+/// The range often ends at an object or just beside one, and reaches beyond the shard.
+async fn check_scan(store: &Store, shard: Shard, model: &Model, rng: &mut Rng) {
+    let mut edge = |extreme: u32| {
+        let hash = rng.choice(Vec::from_iter(script::names())).unwrap().name_hash().0;
+        NameHash(if rng.bool() { extreme } else { hash.wrapping_add_signed(rng.i32(-1..=1)) })
+    };
+    let hashes = edge(0)..=edge(u32::MAX);
+    let limit = [0, 1, 2, 3, usize::MAX][rng.usize(..5)];
+    let objects = model.objects(View::Committed);
+    let mut expected: Vec<_> = objects.iter().map(|(name, it)| (name.clone(), it.0)).collect();
+    expected.retain(|(name, _)| hashes.contains(&name.name_hash()));
+    expected.sort_by_key(|(name, _)| name.name_hash());
+    let mut through = *hashes.end();
+    if expected.len() > limit.max(1) {
+        expected.truncate(limit.max(1));
+        through = expected.last().unwrap().0.name_hash();
+    }
+    let scan = store.scan(shard, hashes, limit).await.unwrap();
+    assert_eq!((scan.objects, scan.through), (expected, through));
 }
 
 async fn check_list(store: &Store, shard: Shard, model: &Model) {
@@ -232,17 +276,20 @@ async fn check_list(store: &Store, shard: Shard, model: &Model) {
     }
 }
 
-async fn check_shard(store: &Store, shard: Shard, model: &Model) {
+async fn check_shard(world: &World, store: &Store, shard: Shard, model: &Model) {
     for view in [View::Committed, View::Prepared] {
         for name in script::names() {
             check_read(store, (shard, view), &model.objects(view), name, script::everything())
                 .await;
         }
     }
-    let objects = model.objects(View::Committed);
-    let bytes = objects.values().map(|object| object.stat().size + object.stat().pair_bytes).sum();
-    assert_eq!(store.shard_usage(shard), ShardUsage { objects: objects.len() as u64, bytes });
+    let deadline = world.elapsed() + Duration::from_secs(60);
+    while store.shard_usage(shard) != model.usage() {
+        assert!(shard.pg.depth > 0 && world.elapsed() < deadline, "{shard:?} is miscounted");
+        world.sleep(Duration::from_millis(5)).await;
+    }
     let receipts = model.now.receipts(model.committed);
+    assert_eq!(store.receipts(shard), receipts);
     for receipt in model.now.log.iter().flat_map(|(entry, _)| &entry.receipt) {
         assert_eq!(store.receipt(shard, &receipt.request), receipts.look_up(&receipt.request));
     }
@@ -264,23 +311,24 @@ async fn history(seed: u64, world: World) {
         options.data_path = Some("/dev/data".into());
     }
     let store = rig::format(&host, &options).await.unwrap();
-    let mut run = Run { rng, host, store, models: BTreeMap::new(), readers: Vec::new() };
+    let mut run = Run { rng, host, store, models: Models::default(), readers: Vec::new() };
     for pool in 0..3 {
-        run.models.entry(shard(pool)).or_default().submitted(Ticket(0));
+        run.models.living.insert(shard(pool), Model::new(History::default(), 0));
     }
-    for _ in 0..6 {
+    for _ in 0..8 {
         for _ in 0..run.rng.usize(..250) {
-            run.step(&world).await;
+            if run.step(&world).await.is_break() {
+                break;
+            }
         }
         if run.rng.u8(..4) == 0 {
             futures_util::future::join_all(run.readers.drain(..)).await;
-            let objects = run.models.values().map(|model| model.objects(View::Committed).len());
-            assert_eq!(run.store.audit().await.unwrap().objects, objects.sum::<usize>() as u64);
+            run.audit().await;
         }
         run = run.crash(&world, &options).await;
     }
-    run.store.audit().await.unwrap();
-    run.models.keys().for_each(|shard| run.store.remove(*shard));
+    run.audit().await;
+    run.models.living.keys().for_each(|shard| run.store.remove(*shard));
     assert_eq!(run.store.audit().await.unwrap(), Default::default());
     assert_eq!(run.store.memory_bytes(), 0);
 }

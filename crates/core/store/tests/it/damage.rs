@@ -1,7 +1,7 @@
 //! Rot and I/O errors are reported, and never turn into wrong bytes.
 
 use shoal_io::sim::{Fault, World};
-use shoal_io::{BLOCK_BYTES, Open};
+use shoal_io::{BLOCK_BYTES, Batch, Open};
 use shoal_ops::{Edit, Refusal};
 use shoal_store::OpenError;
 
@@ -101,6 +101,37 @@ fn an_undecided_entry_with_rotten_data_spoils_only_its_own_shard() {
         assert!(is_damaged(store.recover(shard(1)).await));
         assert!(store.recover(shard(2)).await.unwrap().prepared == [sound]);
     });
+}
+
+#[test]
+fn passing_read_errors_do_not_spoil_an_undecided_entry() {
+    simulate(small(), async |world, mut rig| {
+        let entry = rig.prepare(shard(1), &name("a"), vec![write(0, &noise(1, 100 * KIB))]).await;
+        let host = world.restart(&rig.host);
+        let store = rig::open(&host, &rig.options).await.unwrap();
+        world.fail_io(&host, "/osd/data", Fault::Read, 3);
+        assert!(store.recover(shard(1)).await.unwrap().prepared == [entry]);
+    });
+}
+
+#[test]
+fn a_tree_that_is_older_than_the_log_is_refused() {
+    // As formatting left it, and as the first opening did.
+    for generation in [0, 1] {
+        simulate(small(), async |world, rig| {
+            let mut rig = rig.restart(world).await;
+            rig.apply(&name("a"), vec![write(0, &noise(1, 10))]).await;
+            let host = world.restart(&rig.host);
+            let tree = host.volume(DIRECTORY).await.unwrap().open_tree("tree", 0).await.unwrap();
+            let mut summary = tree.get(b"!").await.unwrap().unwrap().to_vec();
+            assert_eq!(std::mem::replace(&mut summary[16], generation), 2);
+            let mut batch = Batch::new();
+            batch.put(&b"!"[..], summary);
+            tree.commit(batch).await.unwrap();
+            let error = rig::open(&world.restart(&host), &rig.options).await.err().unwrap();
+            assert!(error.to_string().contains("newer than the tree"), "{error}");
+        });
+    }
 }
 
 #[test]

@@ -3,6 +3,8 @@
 mod crash;
 mod damage;
 mod files;
+mod healing;
+mod model;
 mod objects;
 mod opening;
 mod pressure;

@@ -1,4 +1,4 @@
-//! Random entries and queries, and the plain model of a shard.
+//! Random entries and queries, and the history of a shard that they make.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -7,22 +7,41 @@ use bytes::Bytes;
 use fastrand::Rng;
 use shoal_ops::model::Object;
 use shoal_ops::request::{ClientId, RequestId};
-use shoal_ops::{Edit, KeyRange, ObjectName, Query, SnapshotId, Version};
+use shoal_ops::{Edit, KeyRange, ObjectName, Query, SnapshotId, Stat, Version};
 use shoal_pg::{Entry, EntryId, Index, Receipt, Receipts, Update};
-use shoal_placement::Term;
+use shoal_placement::{PgId, Term};
 
 use crate::rig::{KIB, noise};
 
-pub type Objects = BTreeMap<ObjectName, Rc<Object>>;
+/// Each with the summary that its last update gave it, which the store takes on trust.
+pub type Objects = BTreeMap<ObjectName, (Stat, Rc<Object>)>;
 
 pub fn names() -> impl Iterator<Item = ObjectName> {
-    [("", "a"), ("", "a\0"), ("n", "a"), ("n", "b"), ("n\0", "c")]
-        .into_iter()
-        .map(|(namespace, name)| ObjectName { namespace: namespace.into(), name: name.into() })
+    [
+        ("", "a"),
+        ("", "a\0"),
+        ("n", "a"),
+        ("n", "b"),
+        ("n\0", "c"),
+        ("", "d"),
+        ("n", "e"),
+        ("n", "f"),
+    ]
+    .into_iter()
+    .map(|(namespace, name)| ObjectName { namespace: namespace.into(), name: name.into() })
 }
 
-pub fn any_name(rng: &mut Rng) -> ObjectName {
-    names().nth(rng.usize(..5).min(rng.usize(..5))).unwrap()
+/// `None` if the group has none of the names.
+pub fn any_name(rng: &mut Rng, pg: PgId) -> Option<ObjectName> {
+    let own: Vec<_> = names().filter(|name| pg.hashes().contains(&name.name_hash())).collect();
+    let count = own.len().max(1);
+    own.into_iter().nth(rng.usize(..count).min(rng.usize(..count)))
+}
+
+/// No two are alike. A large one is too much for a batch of the smallest log.
+pub fn note(rng: &mut Rng) -> Bytes {
+    let len = if rng.u8(..10) == 0 { 64 * KIB } else { rng.usize(8..50) };
+    noise(rng.u64(..), len)
 }
 
 /// Often at the edge of a block or a chunk, or just beside it.
@@ -76,49 +95,105 @@ pub fn everything() -> Vec<Query> {
     vec![Query::Stat, Query::Attributes, pairs, Query::Data { offset: 0, length: 1 << 20 }]
 }
 
-/// A shard's term and whole log, each entry with the objects that it leaves.
+fn update(rng: &mut Rng, name: ObjectName, index: Index, objects: &mut Objects) -> Update {
+    let count = if rng.bool() { 1 } else { rng.usize(..6) };
+    let mut edits: Vec<Edit> = (0..count).map(|_| edit(rng)).collect();
+    // A learner is sent objects in parts, under summaries that the parts do not add up to.
+    let is_odd = rng.u8(..6) == 0;
+    if is_odd && rng.bool() {
+        edits.clear();
+    }
+    let mut object = Rc::unwrap_or_clone(objects.remove(&name).unwrap_or_default().1);
+    edits.iter().for_each(|edit| object.apply(edit));
+    (object.version, object.modified_ns) = (Version(index.0), rng.u64(..));
+    let stat = match is_odd.then(|| rng.u8(..5)) {
+        None => (edits.last() != Some(&Edit::Delete)).then(|| object.stat()),
+        Some(0) => None,
+        Some(1) => Some(Stat::default()),
+        Some(2) => Some(Stat { version: Version(0), ..object.stat() }),
+        Some(_) => {
+            Some(Stat { size: rng.u64(..1 << 30), pair_bytes: rng.u64(..99), ..object.stat() })
+        }
+    };
+    objects.extend(stat.map(|stat| (name.clone(), (stat, Rc::new(object)))));
+    Update { object: name, snapshot: SnapshotId::NONE, stat, edits }
+}
+
+fn receipt(rng: &mut Rng, index: Index, stat: Option<Stat>) -> Receipt {
+    let request = RequestId {
+        client: ClientId(rng.u128(..3)),
+        sequence: index.0,
+        stamp: rng.u64(1..1 << 40),
+        settled_below: index.0.saturating_sub(10),
+    };
+    Receipt { request, outcome: Ok(stat), written_ms: 0 }
+}
+
+/// What a shard's log begins from.
+#[derive(Clone, Default)]
+pub struct Base {
+    pub id: EntryId,
+    pub receipts: Receipts,
+    objects: Rc<Objects>,
+}
+
+/// A shard's term, note and log since its last reset, each entry with the objects that it leaves.
 #[derive(Clone, Default)]
 pub struct History {
     pub promised: Term,
+    pub note: Bytes,
+    pub base: Base,
     pub log: Vec<(Rc<Entry>, Rc<Objects>)>,
 }
 
 impl History {
+    pub fn id(&self, through: usize) -> EntryId {
+        self.log[..through].last().map_or(self.base.id, |(entry, _)| entry.id)
+    }
+
     pub fn objects(&self, through: usize) -> Rc<Objects> {
-        self.log[..through].last().map(|(_, objects)| objects.clone()).unwrap_or_default()
+        self.log[..through].last().map_or(&self.base.objects, |(_, objects)| objects).clone()
     }
 
     pub fn receipts(&self, through: usize) -> Receipts {
-        let mut receipts = Receipts::default();
+        let mut receipts = self.base.receipts.clone();
         let entries = self.log[..through].iter();
         entries.flat_map(|(entry, _)| entry.receipt.clone()).for_each(|one| receipts.record(one));
         receipts
     }
 
-    pub fn extend(&mut self, rng: &mut Rng) -> Rc<Entry> {
+    pub fn extend(&mut self, rng: &mut Rng, pg: PgId) -> Rc<Entry> {
         let mut objects = Objects::clone(&self.objects(self.log.len()));
-        let id = EntryId { term: self.promised, index: Index(self.log.len() as u64 + 1) };
-        let update = (rng.u8(..15) > 0).then(|| {
-            let name = any_name(rng);
-            let count = if rng.bool() { 1 } else { rng.usize(..6) };
-            let edits: Vec<Edit> = (0..count).map(|_| edit(rng)).collect();
-            let mut object = Rc::unwrap_or_clone(objects.remove(&name).unwrap_or_default());
-            edits.iter().for_each(|edit| object.apply(edit));
-            (object.version, object.modified_ns) = (Version(id.index.0), rng.u64(..));
-            let stat = (edits.last() != Some(&Edit::Delete)).then(|| object.stat());
-            objects.extend(stat.map(|_| (name.clone(), Rc::new(object))));
-            Update { object: name, snapshot: SnapshotId::NONE, stat, edits }
-        });
-        let request = RequestId {
-            client: ClientId(rng.u128(..3)),
-            sequence: id.index.0,
-            stamp: rng.u64(1..1 << 40),
-            settled_below: id.index.0.saturating_sub(10),
-        };
-        let outcome = Ok(update.as_ref().and_then(|update| update.stat));
-        let receipt = Some(Receipt { request, outcome, written_ms: 0 });
+        let id = EntryId { term: self.promised, index: self.id(self.log.len()).index.next() };
+        let name = any_name(rng, pg).filter(|_| rng.u8(..15) > 0);
+        let update = name.map(|name| update(rng, name, id.index, &mut objects));
+        let stat = update.as_ref().and_then(|update| update.stat);
+        let receipt = (rng.u8(..8) > 0).then(|| receipt(rng, id.index, stat));
         let entry = Rc::new(Entry { id, receipt, update, ..Entry::default() });
         self.log.push((entry.clone(), Rc::new(objects)));
         entry
+    }
+
+    /// The same objects, at an index that is a little or much lower or higher.
+    pub fn after_reset(&self, rng: &mut Rng) -> Self {
+        let old = self.id(self.log.len()).index.0;
+        let near = (old + rng.u64(..7)).saturating_sub(3);
+        let index = Index([near, near, rng.u64(..=old), old + rng.u64(..1 << 40)][rng.usize(..4)]);
+        let mut receipts = Receipts::default();
+        (0..rng.u8(..3)).for_each(|_| receipts.record(receipt(rng, index, None)));
+        let id = EntryId { term: Term(rng.u64(..9)), index };
+        let base = Base { id, receipts, objects: self.objects(self.log.len()) };
+        Self { promised: self.promised, note: note(rng), base, log: Vec::new() }
+    }
+
+    pub fn inherited_by(&self, half: PgId) -> Self {
+        let own = |objects: &Objects| {
+            let mut objects = objects.clone();
+            objects.retain(|name, _| half.hashes().contains(&name.name_hash()));
+            Rc::new(objects)
+        };
+        let log = self.log.iter().map(|(entry, objects)| (entry.inherited_by(half), own(objects)));
+        let base = Base { objects: own(&self.base.objects), ..self.base.clone() };
+        Self { promised: self.promised, note: self.note.clone(), base, log: log.collect() }
     }
 }
