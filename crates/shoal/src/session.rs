@@ -99,7 +99,8 @@ impl Session {
         Ok(client)
     }
 
-    fn reach(&self, config: &Config) -> (Endpoint, Monitors) {
+    /// With the patience that the flags ask for.
+    pub fn reach(&self, config: &Config) -> (Endpoint, Monitors) {
         let (endpoint, monitors) = reach(&self.host, config);
         (endpoint, monitors.with_patience(self.flags.timeout.unwrap_or(MONITOR_PATIENCE)))
     }

@@ -257,6 +257,15 @@ impl Store {
         self.0.engine.audit().await.map_err(|error| Refusal::Damaged(error.to_string()))
     }
 
+    /// Stops at once and without a checkpoint, as a failed disk would make it.
+    pub fn abandon(&self, cause: &str) {
+        self.0.engine.stop(Fatal(cause.into()));
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.0.engine.state.borrow().stopped.is_some()
+    }
+
     /// Finishes what was submitted, checkpoints, and stops.
     pub async fn close(&self) -> Result<(), Fatal> {
         let engine = &self.0.engine;

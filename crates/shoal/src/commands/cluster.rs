@@ -1,4 +1,4 @@
-//! `shoal cluster`: founding a cluster, and what lets nodes and clients into it.
+//! `shoal cluster`: founding a cluster, letting nodes and clients in, and rebuilding its quorum.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use shoal_client::Config;
 use shoal_io::Address;
-use shoal_monitor::MonitorCount;
+use shoal_monitor::{Monitor, MonitorCount, Rebuilt};
 use shoal_placement::FailureDomain;
 use shoal_wire::Mode;
 
@@ -17,7 +17,7 @@ use super::node::{DEFAULT_DIRECTORY, NewNode, parse_node_address};
 use crate::node::NodeDirectory;
 use crate::node::create::Charter;
 use crate::session::{Session, reach};
-use crate::terminal::{announce, parse_duration, shell_word};
+use crate::terminal::{Consent, announce, parse_duration, shell_word};
 
 const FIRST_TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
@@ -33,6 +33,14 @@ pub enum Verb {
     },
     /// Print this client file with today's monitors, for use on another host
     Config,
+    /// Make one stopped node's monitor a quorum by itself, when most monitors are lost for good
+    RebuildQuorum {
+        /// The directory of the surviving node
+        #[arg(long, default_value = DEFAULT_DIRECTORY)]
+        dir: PathBuf,
+        #[command(flatten)]
+        consent: Consent,
+    },
 }
 
 #[derive(Args)]
@@ -57,6 +65,7 @@ impl Verb {
     pub async fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::Init(init) => init.run(session).await,
+            Self::RebuildQuorum { dir, consent } => rebuild_quorum(session, &dir, &consent).await,
             Self::Token { lifetime } => {
                 let token = session.monitors()?.join_token(lifetime).await?;
                 let expires = jiff::Timestamp::try_from(token.expires)?.to_string();
@@ -94,6 +103,26 @@ impl Init {
         }
         node.finish(draft.directory).await
     }
+}
+
+async fn rebuild_quorum(session: &Session, dir: &Path, consent: &Consent) -> Result<()> {
+    let host = &session.host;
+    let directory = NodeDirectory::open(host, dir).await?;
+    let name = directory.settings().await?.name;
+    consent.require(&format!(
+        "make {name} the only monitor, and lose every change of the map that it has not seen"
+    ))?;
+    let Rebuilt { node, last_known, epoch, dropped } =
+        Monitor::rebuild(host, &host.volume(directory.monitor_path()).await?).await?;
+    let data =
+        json!({ "node": node, "last_known": last_known, "epoch": epoch, "dropped": dropped });
+    session.show(&data, || {
+        format!(
+            "{name} is now the only monitor, with the map as of epoch {last_known}. Do this to no \
+             other node.\nStart it with: shoal node run --dir {}\n",
+            shell_word(directory.path().display())
+        )
+    })
 }
 
 async fn invite(directory: &NodeDirectory) -> Result<()> {

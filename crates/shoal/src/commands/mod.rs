@@ -1,12 +1,17 @@
 //! The command line: `shoal NOUN VERB`, with a module for each noun.
 
 mod cluster;
+mod config;
 mod dev;
 mod df;
+mod health;
 mod node;
+mod nodes;
 mod object;
 mod osd;
+mod pg;
 mod pool;
+mod scrub;
 mod status;
 mod user;
 
@@ -39,17 +44,27 @@ enum Noun {
     Dev(dev::Dev),
     /// Show the cluster's health
     Status,
+    /// Show what is wrong, if anything
+    Health(health::Health),
     /// Show how much space is used and free
     Df,
-    /// Found a cluster, and let nodes and clients in
+    /// Found a cluster, let nodes and clients in, or rebuild its quorum
     #[command(subcommand)]
     Cluster(cluster::Verb),
-    /// Add this host to a cluster, or run its node
+    /// Join, run, list, drain and remove nodes
     #[command(subcommand)]
     Node(node::Verb),
-    /// Show the disks
+    /// Show, add, drain and remove disks
     #[command(subcommand)]
     Osd(osd::Verb),
+    /// Show placement groups
+    #[command(subcommand)]
+    Pg(pg::Verb),
+    /// Verify every copy of everything, and repair what is damaged
+    Scrub(scrub::Scrub),
+    /// Show and change the cluster's settings
+    #[command(subcommand)]
+    Config(config::Verb),
     /// Create, list, change and remove pools
     #[command(subcommand)]
     Pool(pool::Verb),
@@ -75,6 +90,10 @@ impl Cli {
             Noun::Cluster(verb) => verb.run(session).await,
             Noun::Node(verb) => verb.run(session).await,
             Noun::Osd(verb) => verb.run(session).await,
+            Noun::Health(health) => health.run(session).await,
+            Noun::Pg(verb) => verb.run(session).await,
+            Noun::Scrub(scrub) => scrub.run(session).await,
+            Noun::Config(verb) => verb.run(session).await,
             Noun::Pool(verb) => verb.run(session).await,
             Noun::Object(object) => object.run(session).await,
             Noun::User(verb) => verb.run(session).await,
@@ -116,6 +135,11 @@ mod tests {
             "shoal status --json",
             "shoal --conf c df --format json",
             "shoal osd tree",
+            "shoal osd add /mnt/c,size=2T",
+            "shoal osd out 3 osd.4",
+            "shoal osd reweight osd.3 0.5",
+            "shoal osd remove 3 --force --yes",
+            "shoal scrub --wait",
             "shoal pool create p --layout 3x",
             "shoal pool rm p --yes",
             "shoal user create u --display-name N --email E --access-key A --secret-key S",
@@ -135,6 +159,10 @@ mod tests {
             "shoal dev --dir d --osds 2",
             "shoal dev --dir d --osd-size big",
             "shoal pool create p --layout 3",
+            "shoal osd out",
+            "shoal osd out sdb",
+            "shoal config set colour 1",
+            "shoal pg ls tired",
             "shoal user create u --access-key A",
             "rados -p data bench 10 write -t 0",
         ] {

@@ -1,4 +1,4 @@
-//! `shoal node`: joining a cluster, and running a node.
+//! `shoal node`: joining a cluster, running a node, and taking it out again.
 
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -11,6 +11,8 @@ use shoal_client::Config;
 use shoal_io::Host;
 use shoal_monitor::JoinToken;
 
+use super::nodes;
+use super::osd::departure::{Drain, Remove};
 use crate::failure::Usage;
 use crate::node::create::{Draft, Siting};
 use crate::node::{DiskRequest, Node, NodeDirectory, Reactors, Settings, random_uuid};
@@ -45,6 +47,26 @@ pub enum Verb {
         /// The node's directory
         #[arg(long, default_value = DEFAULT_DIRECTORY)]
         dir: PathBuf,
+    },
+    /// List the nodes
+    #[command(alias = "list")]
+    Ls,
+    /// Keep a host's OSDs in, and its monitor in place, while it is down
+    Maintenance(nodes::Maintenance),
+    /// Move a node's data and its monitor elsewhere
+    Drain {
+        /// The node's name
+        node: String,
+        #[command(flatten)]
+        drain: Drain,
+    },
+    /// Forget a node that is drained, or gone for good, and its OSDs
+    #[command(alias = "rm")]
+    Remove {
+        /// The node's name
+        node: String,
+        #[command(flatten)]
+        remove: Remove,
     },
 }
 
@@ -84,6 +106,10 @@ impl Verb {
     pub async fn run(self, session: &Session) -> Result<()> {
         let host = &session.host;
         match self {
+            Self::Ls => nodes::list(session).await,
+            Self::Maintenance(maintenance) => maintenance.run(session).await,
+            Self::Drain { node, drain } => drain.node(session, &node).await,
+            Self::Remove { node, remove } => remove.node(session, &node).await,
             Self::Run { dir } => {
                 process::follow_parent()?;
                 serve(NodeDirectory::open(host, &dir).await?).await
@@ -151,8 +177,8 @@ impl NewNode {
 async fn serve(directory: NodeDirectory) -> Result<()> {
     let mut signals = StopSignals::catch()?;
     let Settings { name, address, cores, .. } = directory.settings().await?;
-    let mut reactors = Reactors::new(cores);
-    let node = Node::start(directory, &mut reactors).await?;
+    let reactors = Reactors::new(cores);
+    let node = Node::start(directory, &reactors).await?;
     tracing::info!("node {name} listens at {address}");
     signals.next().await;
     node.stop().await?;

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
 use shoal_client::Config;
 use shoal_io::{Address, Reactor};
-use shoal_monitor::{ADMIN, FOUNDER, Founding, Monitor, MonitorCount, Monitors, OsdSpec};
-use shoal_placement::FailureDomain;
+use shoal_monitor::{ADMIN, FOUNDER, Founding, Monitor, MonitorCount, Monitors};
+use shoal_placement::{FailureDomain, Uuid};
 use shoal_wire::{Authority, Identity, Mode, Validity};
 
 use super::disk::Disk;
@@ -132,10 +132,7 @@ impl Draft {
     pub async fn register(&self, disks: Formatted) -> Result<()> {
         let (_, monitors) = reach(self.directory.host(), &self.directory.member().await?);
         for (disk, capacity_bytes) in disks.0 {
-            let spec = OsdSpec { uuid: disk.uuid, class: disk.class, capacity_bytes };
-            let id = (monitors.register_osd(&spec).await)
-                .with_context(|| format!("cannot add the OSD in {}", disk.path.display()))?;
-            self.directory.set_disk(&Disk { id: Some(id), ..disk }).await?;
+            self.directory.records().enrol(&monitors, disk, capacity_bytes).await?;
         }
         Ok(())
     }
@@ -171,33 +168,17 @@ async fn plan_disks(
     siting: Siting,
 ) -> Result<Vec<(Disk, u64)>> {
     let (host, node) = (directory.host(), directory.path());
-    let mut known = directory.disks().await?.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut known = directory.records().all().await?.into_iter().collect::<Result<Vec<_>>>()?;
     let mut planned = Vec::new();
     for (index, request) in requests.iter().enumerate() {
         let path = node.join(&request.path);
-        check_apart(node, &path, &requests[..index])?;
+        check_apart(node, &path, requests[..index].iter().map(|other| &*other.path))?;
         let earlier = known.extract_if(.., |disk| node.join(&disk.path) == path).next();
         if earlier.as_ref().is_some_and(|disk| disk.id.is_some()) {
             continue;
         }
-        let footing = Footing::of(&path)?;
-        if let Some(place) = footing.objection().filter(|_| siting == Siting::OwnDisk) {
-            bail!(
-                "{} is {place}: mount the OSD's own disk there, or add --allow-boot-disk",
-                path.display()
-            );
-        }
-        let data = request.data.as_ref().map(|data| Footing::of(data.as_ref())).transpose()?;
-        let disk = Disk {
-            format: Format,
-            uuid: earlier.map_or_else(|| random_uuid(host), |disk| disk.uuid),
-            id: None,
-            path: request.path.clone(),
-            class: request.class.unwrap_or_else(|| data.as_ref().unwrap_or(&footing).class()),
-            data: request.data.clone(),
-            log: request.log.clone(),
-            memory_bytes: request.memory_bytes,
-        };
+        let uuid = earlier.map_or_else(|| random_uuid(host), |disk| disk.uuid);
+        let disk = draw_up(node, request, uuid, siting)?;
         disk.is_formatted(host, node).await?;
         let size_bytes = request.size_bytes.map_or_else(|| share(node, request, requests), Ok)?;
         planned.push((disk, size_bytes));
@@ -208,23 +189,58 @@ async fn plan_disks(
             let size_bytes = usable_bytes(&node.join(&disk.path))?;
             planned.push((disk, size_bytes));
         } else {
-            directory.forget_disk(&disk).await?;
+            directory.records().forget(&disk).await?;
         }
     }
     for (disk, _) in &planned {
-        directory.set_disk(disk).await?;
+        directory.records().set(disk).await?;
     }
     Ok(planned)
 }
 
-fn check_apart(node: &Path, path: &Path, others: &[DiskRequest]) -> Result<()> {
+/// The record of a disk that is yet to be formatted.
+pub(super) fn draw_up(
+    node: &Path,
+    request: &DiskRequest,
+    uuid: Uuid,
+    siting: Siting,
+) -> Result<Disk> {
+    let path = node.join(&request.path);
+    let footing = Footing::of(&path)?;
+    if let Some(place) = footing.objection().filter(|_| siting == Siting::OwnDisk) {
+        bail!(
+            "{} is {place}: mount the OSD's own disk there, or add --allow-boot-disk",
+            path.display()
+        );
+    }
+    let data = request.data.as_ref().map(|data| Footing::of(data.as_ref())).transpose()?;
+    Ok(Disk {
+        format: Format,
+        uuid,
+        id: None,
+        path: request.path.clone(),
+        class: request.class.unwrap_or_else(|| data.as_ref().unwrap_or(&footing).class()),
+        data: request.data.clone(),
+        log: request.log.clone(),
+        memory_bytes: request.memory_bytes,
+        replaces: None,
+        capacity_bytes: None,
+        removed: false,
+    })
+}
+
+pub(super) fn check_apart<'a>(
+    node: &Path,
+    path: &Path,
+    others: impl Iterator<Item = &'a Path>,
+) -> Result<()> {
     let shown = path.display();
     ensure!(!node.starts_with(path), "{shown} holds the node's directory: give the OSD its own");
     ensure!(
         !path.exists() || path.is_dir(),
-        "{shown} is not a directory; for a raw device, write --osd DIR,data={shown}"
+        "{shown} is not a directory; for a raw device, write DIR,data={shown}"
     );
-    let mut others = others.iter().map(|other| node.join(&other.path));
+    let mut others = others.map(|other| node.join(other));
     ensure!(
         !others.any(|other| other.starts_with(path) || path.starts_with(other)),
         "{shown} overlaps the directory of another OSD: give each its own"

@@ -7,14 +7,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use shoal_client::Config;
 use shoal_io::{Address, Host, Volume};
 
-use super::Settings;
-use super::disk::Disk;
+use super::{Records, Settings};
 use crate::toml_file;
 
 const SETTINGS: &str = "node.toml";
 const MEMBER: &str = "member.toml";
 const ADMIN: &str = "client.toml";
-const DISKS: &str = "disks";
+pub const DISKS: &str = "disks";
 const MONITOR: &str = "monitor";
 const FOUNDING: &str = "founding";
 const PID: &str = "pid";
@@ -34,13 +33,24 @@ impl NodeDirectory {
 
     /// Locks the directory of a node.
     pub async fn open(host: &Host, path: &Path) -> Result<Self> {
+        Self::require(path)?;
+        Self::lock(host, path).await
+    }
+
+    /// The credential of a node that may be running.
+    pub fn member_at(path: &Path) -> Result<Config> {
+        Self::require(path)?;
+        Ok(Config::load(path.join(MEMBER))?)
+    }
+
+    fn require(path: &Path) -> Result<()> {
         ensure!(
             Self::exists(path),
             "{} holds no node: name the right directory with --dir, or make a node with \
              `shoal cluster init` or `shoal node join`",
             path.display()
         );
-        Self::lock(host, path).await
+        Ok(())
     }
 
     /// Locks a directory that holds a node, or may be given one.
@@ -133,21 +143,8 @@ impl NodeDirectory {
         Ok(())
     }
 
-    /// One damaged record leaves the others readable.
-    pub async fn disks(&self) -> Result<Vec<Result<Disk>>> {
-        let (records, mut disks) = (self.disk_records().await?, Vec::new());
-        for name in records.list().await?.iter().filter(|name| name.ends_with(".toml")) {
-            disks.extend(toml_file::read(&records, name).await.transpose());
-        }
-        Ok(disks)
-    }
-
-    pub async fn set_disk(&self, disk: &Disk) -> Result<()> {
-        toml_file::write(&self.disk_records().await?, &record_name(disk), disk).await
-    }
-
-    pub async fn forget_disk(&self, disk: &Disk) -> Result<()> {
-        Ok(self.disk_records().await?.remove(&record_name(disk)).await?)
+    pub fn records(&self) -> Records {
+        Records::of(&self.host, self.path())
     }
 
     /// Leaves an empty place for a monitor. Only what an unfinished founding left is removed.
@@ -174,12 +171,6 @@ impl NodeDirectory {
         Ok(self.volume.remove(PID).await?)
     }
 
-    /// The records have a lock of their own, held only for a moment, so that another process can
-    /// add one while the node runs.
-    async fn disk_records(&self) -> Result<Volume> {
-        Ok(self.host.volume(self.path().join(DISKS)).await?)
-    }
-
     async fn has(&self, name: &str) -> Result<bool> {
         Ok(self.volume.list().await?.iter().any(|found| found == name))
     }
@@ -194,8 +185,4 @@ impl NodeDirectory {
             self.path().display()
         )
     }
-}
-
-fn record_name(disk: &Disk) -> String {
-    format!("{}.toml", disk.uuid)
 }

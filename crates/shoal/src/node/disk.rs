@@ -10,13 +10,14 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shoal_io::Host;
-use shoal_placement::{DeviceClass, OsdId, Uuid};
+use shoal_placement::{ClusterMap, DeviceClass, OsdId, Standing, Uuid};
 use shoal_store::{Options, Store};
 
-use crate::terminal::parse_size;
+use crate::terminal::{parse_size, shell_word};
 use crate::toml_file::{self, Format};
 
 const IDENTITY_VERSION: u8 = 1;
+const SUPERBLOCK: &str = "store";
 
 /// `DIR[,size=SIZE][,class=CLASS][,data=DEVICE][,log=DEVICE][,memory=SIZE]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,7 +54,7 @@ impl FromStr for DiskRequest {
                 _ => {
                     return Err(format!(
                         "{part:?} is none of size=, class=, data=, log= and memory=; \
-                         for several OSDs, repeat --osd"
+                         give each OSD by itself"
                     ));
                 }
             }
@@ -76,9 +77,28 @@ pub struct Disk {
     pub data: Option<String>,
     pub log: Option<String>,
     pub memory_bytes: Option<u64>,
+    /// The OSD whose emptied directory it took.
+    pub replaces: Option<OsdId>,
+    /// Set while it is formatted and has no id, so that the node can enrol it.
+    pub capacity_bytes: Option<u64>,
+    /// The cluster no longer has it, so it is not started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub removed: bool,
 }
 
 impl Disk {
+    /// Whether there is any store in its directory. It takes no lock.
+    pub fn has_store(&self, node: &Path) -> Result<bool> {
+        let path = node.join(&self.path);
+        let found = path.join(SUPERBLOCK).try_exists();
+        found.with_context(|| format!("cannot open {}", path.display()))
+    }
+
+    /// The map must be no older than the record.
+    pub fn is_gone_from(&self, map: &ClusterMap) -> bool {
+        self.id.is_some_and(|id| map.osd(id).is_none_or(|osd| osd.standing == Standing::Replaced))
+    }
+
     /// Whether the directory holds this disk's store. Anything else there is an error.
     pub async fn is_formatted(&self, host: &Host, node: &Path) -> Result<bool> {
         let path = node.join(&self.path);
@@ -116,8 +136,10 @@ impl Disk {
         let open = async {
             ensure!(
                 self.is_formatted(host, node).await?,
-                "its store in {} is gone; mount or put back that disk, and start the node again",
-                path.display()
+                "its store is gone; mount that disk, or an empty one to replace it, and run \
+                 `shoal osd add {} --dir {}`",
+                shell_word(path.display()),
+                shell_word(node.display())
             );
             Ok(Store::open(host, host.volume(&path).await?, &self.options()).await?)
         };

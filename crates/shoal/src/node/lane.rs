@@ -2,21 +2,22 @@
 //!
 //! Each of them fails alone, with one line in the log.
 
-use std::cell::RefCell;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::future::{join_all, join3};
+use futures_util::future::{join, join_all, join3};
 use shoal_client::Config;
 use shoal_io::{Address, Host};
 use shoal_monitor::{Monitor, Monitors};
-use shoal_placement::{Epoch, OsdId};
-use shoal_store::Store;
+use shoal_placement::Epoch;
 use shoal_wire::Endpoint;
 use tokio::sync::watch;
 
 use super::disk::Disk;
 use super::part::Stop;
+use super::warden::{self, Served, Stores};
+use super::{Lock, Records};
 use crate::failure::one_line;
 use crate::session::reach;
 
@@ -24,24 +25,23 @@ pub struct Lane {
     pub directory: PathBuf,
     pub member: Config,
     pub address: Address,
-    pub disks: Vec<Disk>,
+    pub disks: Vec<(Disk, Lock)>,
     /// Where the monitor's store is, if this lane may run one.
     pub monitor: Option<PathBuf>,
     /// Told where the monitors are.
     pub lookout: Option<watch::Sender<Vec<Address>>>,
 }
 
-type Stores = RefCell<Vec<(OsdId, Store)>>;
-
 impl Lane {
     /// Listens at once. The future serves until `stop`, and then closes the stores.
-    pub fn start(self, host: Host, stop: Stop) -> Result<impl Future<Output = Result<()>>> {
+    pub fn start(mut self, host: Host, stop: Stop) -> Result<impl Future<Output = Result<()>>> {
         let (endpoint, monitors) = reach(&host, &self.member);
         endpoint.listen(self.address)?;
+        let disks = std::mem::take(&mut self.disks);
         Ok(async move {
             let stores = Stores::default();
             let work = async {
-                let osds = self.serve_osds(&endpoint, &monitors, &stores);
+                let osds = self.serve_osds(disks, &endpoint, &monitors, &stores);
                 join3(osds, self.serve_monitor(&endpoint, &monitors), self.look_out(&monitors))
                     .await;
                 std::future::pending().await
@@ -50,35 +50,80 @@ impl Lane {
                 _ = stop => {}
                 () = work => {}
             }
-            let osds: Vec<_> = stores.borrow().iter().map(|(id, _)| *id).collect();
+            let osds: Vec<_> = stores.borrow().keys().copied().collect();
             if let Err(error) = monitors.stop_osds(&osds).await {
                 tracing::debug!("cannot tell the monitors that the OSDs have stopped: {error}");
             }
             drop((endpoint, monitors));
-            let closes = stores.take().into_iter().map(async |(id, store)| {
-                store.close().await.with_context(|| format!("cannot close osd.{id}"))
-            });
+            let closes = stores.take().into_iter().filter(|(_, it)| !it.store.is_stopped()).map(
+                async |(id, served)| {
+                    served.store.close().await.with_context(|| format!("cannot close osd.{id}"))
+                },
+            );
             join_all(closes).await.into_iter().collect()
         })
     }
 
-    async fn serve_osds(&self, endpoint: &Endpoint, monitors: &Monitors, stores: &Stores) {
-        let opens = self.disks.iter().map(async |disk| {
-            let opened = disk.open(endpoint.host(), &self.directory).await;
-            let disk = opened.inspect_err(|error| tracing::error!("{}", one_line(error))).ok()?;
-            tracing::info!("osd.{} starts at {}", disk.id, self.address);
-            stores.borrow_mut().push((disk.id, disk.store.clone()));
-            Some(disk)
-        });
-        let disks: Vec<_> = join_all(opens).await.into_iter().flatten().collect();
+    async fn serve_osds(
+        &self,
+        disks: Vec<(Disk, Lock)>,
+        endpoint: &Endpoint,
+        monitors: &Monitors,
+        stores: &Stores,
+    ) {
         if disks.is_empty() {
             return;
         }
-        match shoal_osd::serve(endpoint.clone(), self.address, monitors.clone(), disks).await {
-            // Each has said why. Letting go of the stores lets their disks be unmounted.
-            shoal_osd::Error::Stopped(..) => stores.borrow_mut().clear(),
-            error => tracing::error!("{error}"),
+        let records = Records::of(endpoint.host(), &self.directory);
+        let opens = disks.into_iter().map(async |(disk, lock)| {
+            match disk.open(&records.host, &records.node).await {
+                Ok(open) => {
+                    let served = Served { disk, store: open.store, _lock: lock };
+                    stores.borrow_mut().insert(open.id, served);
+                    None
+                }
+                Err(error) => {
+                    tracing::error!("{}", one_line(&error));
+                    Some(disk)
+                }
+            }
+        });
+        let maps = monitors.subscribe();
+        let patient = monitors.with_patience(Duration::MAX);
+        let (unopened, map) = join(join_all(opens), patient.latest_map()).await;
+        let serve = async {
+            // The monitors would refuse the whole lane for one OSD that they no longer have.
+            let map = map?;
+            warden::dismiss_removed(&records, &map, stores).await;
+            for disk in unopened.into_iter().flatten().filter(|disk| disk.is_gone_from(&map)) {
+                warden::note_removal(&records, &disk).await;
+            }
+            let disks: Vec<_> = (stores.borrow().iter())
+                .map(|(&id, it)| shoal_osd::Disk {
+                    id,
+                    uuid: it.disk.uuid,
+                    store: it.store.clone(),
+                })
+                .collect();
+            if disks.is_empty() {
+                return Ok(());
+            }
+            disks
+                .iter()
+                .for_each(|disk| tracing::info!("osd.{} starts at {}", disk.id, self.address));
+            tokio::select! {
+                error = shoal_osd::serve(endpoint.clone(), self.address, monitors.clone(), disks) => match error {
+                    // Each has said why.
+                    shoal_osd::Error::Stopped(..) => Ok(()),
+                    error => Err(error),
+                },
+                never = warden::watch(&records, &maps, stores) => match never {},
+            }
+        };
+        if let Err(error) = serve.await {
+            tracing::error!("{error}");
         }
+        stores.borrow_mut().clear();
     }
 
     async fn serve_monitor(&self, endpoint: &Endpoint, monitors: &Monitors) {

@@ -2,21 +2,28 @@
 //!
 //! `docs/formats/node.md` describes the directory, and the order in which it is written.
 
+pub mod addition;
 pub mod create;
 mod directory;
 mod disk;
 mod gateway;
 mod hardware;
 mod lane;
+mod lock;
 mod part;
 pub mod port;
+mod records;
 mod running;
 mod settings;
+mod steward;
+mod warden;
 
 pub use directory::NodeDirectory;
 pub use disk::DiskRequest;
 pub use hardware::usable_bytes;
+pub use lock::Lock;
 pub use part::Reactors;
+pub use records::Records;
 pub use running::{Node, STOP_PATIENCE};
 pub use settings::Settings;
 

@@ -1,17 +1,20 @@
 //! The reactors of a process, and the parts of nodes that run on them.
 
+use std::cell::{Cell, RefCell};
 use std::num::NonZeroU16;
+use std::rc::Rc;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use shoal_io::{Host, Reactor};
 use tokio::sync::oneshot;
 
-/// At most one for each core. A thread starts only when it is first given work.
+/// At most one for each core. A thread starts only when it is first given work. Clones share them.
+#[derive(Clone)]
 pub struct Reactors {
-    started: Vec<Reactor>,
+    started: Rc<RefCell<Vec<Reactor>>>,
     count_max: usize,
-    turn: usize,
+    turn: Rc<Cell<usize>>,
 }
 
 /// Something that runs on a reactor. Dropping this tells it to stop, and does not wait.
@@ -26,7 +29,11 @@ pub type Stop = oneshot::Receiver<()>;
 impl Reactors {
     pub fn new(cores: Option<NonZeroU16>) -> Self {
         let cores = cores.unwrap_or(NonZeroU16::MAX).get();
-        Self { started: Vec::new(), count_max: shoal_io::cores().min(cores.into()), turn: 0 }
+        Self {
+            started: Rc::default(),
+            count_max: shoal_io::cores().min(cores.into()),
+            turn: Rc::default(),
+        }
     }
 
     pub fn count_max(&self) -> usize {
@@ -34,18 +41,18 @@ impl Reactors {
     }
 
     /// Calls `start` on the next reactor in turn, and leaves it running the future that gives.
-    pub async fn start<S, F>(&mut self, start: S) -> Result<Part>
+    pub async fn start<S, F>(&self, start: S) -> Result<Part>
     where
         S: FnOnce(Host, Stop) -> Result<F> + Send + 'static,
         F: Future<Output = Result<()>> + 'static,
     {
-        let index = self.turn % self.count_max;
-        if index == self.started.len() {
-            self.started.push(Reactor::start(&format!("reactor-{index}"))?);
+        let index = self.turn.get() % self.count_max;
+        if index == self.started.borrow().len() {
+            self.started.borrow_mut().push(Reactor::start(&format!("reactor-{index}"))?);
         }
-        self.turn += 1;
+        self.turn.update(|turn| turn + 1);
         let ((stop, stopped), (started, has_started)) = (oneshot::channel(), oneshot::channel());
-        let end = self.started[index].run(async move |host| {
+        let end = self.started.borrow()[index].run(async move |host| {
             let life = start(host, stopped)?;
             let _ = started.send(());
             life.await

@@ -1,5 +1,7 @@
 //! A running node: its lanes and gateways, spread over the reactors.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -10,6 +12,7 @@ use tokio::sync::watch;
 use super::gateway::{Gateway, Role};
 use super::lane::Lane;
 use super::part::Part;
+use super::steward::{Arrivals, Steward};
 use super::{NodeDirectory, Reactors, port};
 use crate::failure::one_line;
 
@@ -18,25 +21,20 @@ pub const STOP_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Node {
     directory: NodeDirectory,
-    parts: Vec<Part>,
-    scribe: Task<()>,
+    parts: Rc<RefCell<Vec<Part>>>,
+    tasks: [Task<()>; 2],
+    _reactors: Reactors,
 }
 
 impl Node {
     /// Returns once every port is open. Disks and monitors come up in their own time.
-    pub async fn start(directory: NodeDirectory, reactors: &mut Reactors) -> Result<Self> {
+    pub async fn start(directory: NodeDirectory, reactors: &Reactors) -> Result<Self> {
         let (settings, mut member) = (directory.settings().await?, directory.member().await?);
         for address in [Some(settings.address), settings.s3].into_iter().flatten() {
             port::check(directory.host(), address).await?;
         }
-        let mut disks = Vec::new();
-        for disk in directory.disks().await? {
-            match disk {
-                Ok(disk) => disks.push(disk),
-                Err(error) => tracing::error!("an OSD stays down: {}", one_line(&error)),
-            }
-        }
-        disks.sort_by_key(|disk| disk.id);
+        let (arrivals, mut disks) = Arrivals::begin(directory.records()).await?;
+        disks.sort_by_key(|(disk, _)| disk.id);
         directory.write_pid().await?;
 
         let (lookout, sightings) = watch::channel(Vec::new());
@@ -47,12 +45,16 @@ impl Node {
         }
         let mut parts = Vec::new();
         let lanes = disks.len().clamp(1, reactors.count_max());
-        for index in 0..lanes {
+        let mut hands: Vec<_> = (0..lanes).map(|_| Vec::new()).collect();
+        for (index, disk) in disks.into_iter().enumerate() {
+            hands[index % lanes].push(disk);
+        }
+        for (index, disks) in hands.into_iter().enumerate() {
             let lane = Lane {
                 directory: directory.path().into(),
                 member: member.clone(),
                 address: Address::new(settings.address, index as u16),
-                disks: disks.iter().skip(index).step_by(lanes).cloned().collect(),
+                disks,
                 monitor: (index == 0 && settings.monitor).then(|| directory.monitor_path()),
                 lookout: (index == 0).then(|| lookout.clone()),
             };
@@ -65,13 +67,22 @@ impl Node {
                 parts.push(reactors.start(|host, stop| gateway.start(host, stop)).await?);
             }
         }
-        Ok(Self { directory, parts, scribe })
+        let parts = Rc::new(RefCell::new(parts));
+        let steward = Steward {
+            directory: directory.clone(),
+            member,
+            socket: settings.address,
+            reactors: reactors.clone(),
+            parts: parts.clone(),
+        };
+        let tasks = [scribe, directory.host().spawn(steward.run(arrivals, lanes))];
+        Ok(Self { directory, parts, tasks, _reactors: reactors.clone() })
     }
 
     /// Stops serving, and closes the stores.
     pub async fn stop(self) -> Result<()> {
-        drop(self.scribe);
-        let ends = join_all(self.parts.into_iter().map(Part::stop));
+        drop(self.tasks);
+        let ends = join_all(self.parts.take().into_iter().map(Part::stop));
         let ends = self.directory.host().timeout(STOP_PATIENCE, ends).await.map_err(|_| {
             anyhow!("the stores did not close within {STOP_PATIENCE:?}; check the disks")
         })?;

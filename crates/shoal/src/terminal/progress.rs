@@ -18,6 +18,11 @@ pub fn objects(verb: &'static str, total: Option<u64>) -> ProgressBar {
     bar(verb, total, template)
 }
 
+/// Its length is to be set.
+pub fn groups(verb: &'static str) -> ProgressBar {
+    bar(verb, None, "{msg} {wide_bar} {human_pos}/{human_len} groups, {eta} left")
+}
+
 fn bar(verb: &'static str, total: Option<u64>, template: &str) -> ProgressBar {
     total
         .map_or_else(ProgressBar::no_length, ProgressBar::new)

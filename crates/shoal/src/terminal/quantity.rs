@@ -57,6 +57,21 @@ pub fn size(bytes: u64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+/// The two largest units of a time: `45s`, `10m`, `1h 30m` or `7d`.
+pub fn span(seconds: u64) -> String {
+    let parts = [
+        (seconds / 86_400, 'd'),
+        (seconds / 3600 % 24, 'h'),
+        (seconds / 60 % 60, 'm'),
+        (seconds % 60, 's'),
+    ];
+    let first = parts.iter().position(|(count, _)| *count > 0).unwrap_or(3);
+    match parts[first..] {
+        [(count, unit), (rest @ 1.., lesser), ..] => format!("{count}{unit} {rest}{lesser}"),
+        _ => format!("{}{}", parts[first].0, parts[first].1),
+    }
+}
+
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
@@ -108,6 +123,12 @@ mod tests {
         for text in ["0", "-1", "soon", "1w"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn times_print_with_two_units() {
+        let printed = [0, 45, 600, 5401, 604_800].map(span);
+        assert_eq!(printed, ["0s", "45s", "10m", "1h 30m", "7d"]);
     }
 
     #[test]

@@ -17,7 +17,7 @@ use crate::process::{LOG_VARIABLE, PARENT_VARIABLE, log_filter};
 use crate::terminal::shell_word;
 
 pub enum Crew {
-    InProcess { nodes: Vec<Node>, _reactors: Reactors },
+    InProcess { nodes: Vec<Node>, reactors: Reactors },
     Children(Vec<Child>),
 }
 
@@ -33,31 +33,28 @@ pub struct Death {
 
 impl Crew {
     pub async fn in_process(directories: Vec<NodeDirectory>) -> Result<Self> {
-        let (mut reactors, mut nodes) = (Reactors::new(CORES_MAX), Vec::new());
+        let (reactors, mut nodes) = (Reactors::new(CORES_MAX), Vec::new());
         for directory in directories {
-            nodes.push(Node::start(directory, &mut reactors).await?);
+            nodes.push(Node::start(directory, &reactors).await?);
         }
-        Ok(Self::InProcess { nodes, _reactors: reactors })
+        Ok(Self::InProcess { nodes, reactors })
     }
 
     /// Call it on the main thread: the children die with the thread that starts them.
     pub fn in_children(directories: Vec<NodeDirectory>) -> Result<Self> {
-        let program = std::env::current_exe().context("cannot find this program's file")?;
         // The children take the locks over.
         let paths: Vec<PathBuf> = directories.into_iter().map(|it| it.path().into()).collect();
-        let start = |directory: PathBuf| {
-            let mut command = std::process::Command::new(&program);
-            command
-                .args(["node", "run", "--dir"])
-                .arg(&directory)
-                .env(PARENT_VARIABLE, std::process::id().to_string())
-                .env(LOG_VARIABLE, log_filter("warn"))
-                .stdin(Stdio::null());
-            let process = tokio::process::Command::from(command).kill_on_drop(true).spawn();
-            let process = process.with_context(|| format!("cannot run {}", program.display()))?;
-            Ok(Child { directory, process })
-        };
-        paths.into_iter().map(start).collect::<Result<_>>().map(Self::Children)
+        paths.into_iter().map(Child::start).collect::<Result<_>>().map(Self::Children)
+    }
+
+    /// Starts one more node. Call it on the main thread too.
+    pub async fn enlist(&mut self, host: &Host, directory: PathBuf) -> Result<()> {
+        match self {
+            Self::InProcess { nodes, reactors } => nodes
+                .push(Node::start(NodeDirectory::open(host, &directory).await?, reactors).await?),
+            Self::Children(children) => children.push(Child::start(directory)?),
+        }
+        Ok(())
     }
 
     /// Waits for a child to end. It is not started again. Safe to cancel.
@@ -75,9 +72,7 @@ impl Crew {
 
     pub async fn stop(self, host: &Host) -> Result<()> {
         let ends = match self {
-            Self::InProcess { nodes, _reactors } => {
-                join_all(nodes.into_iter().map(Node::stop)).await
-            }
+            Self::InProcess { nodes, .. } => join_all(nodes.into_iter().map(Node::stop)).await,
             Self::Children(children) => {
                 join_all(children.into_iter().map(|child| child.stop(host))).await
             }
@@ -87,6 +82,20 @@ impl Crew {
 }
 
 impl Child {
+    fn start(directory: PathBuf) -> Result<Self> {
+        let program = std::env::current_exe().context("cannot find this program's file")?;
+        let mut command = std::process::Command::new(&program);
+        command
+            .args(["node", "run", "--dir"])
+            .arg(&directory)
+            .env(PARENT_VARIABLE, std::process::id().to_string())
+            .env(LOG_VARIABLE, log_filter("warn"))
+            .stdin(Stdio::null());
+        let process = tokio::process::Command::from(command).kill_on_drop(true).spawn();
+        let process = process.with_context(|| format!("cannot run {}", program.display()))?;
+        Ok(Self { directory, process })
+    }
+
     async fn stop(mut self, host: &Host) -> Result<()> {
         if let Some(pid) = self.process.id().and_then(|id| Pid::from_raw(id as i32)) {
             // It may have ended already, or be suspended.

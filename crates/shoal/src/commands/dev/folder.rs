@@ -13,6 +13,7 @@ use shoal_monitor::MonitorCount;
 use shoal_placement::FailureDomain;
 
 use super::Dev;
+use super::growth::numbers_in;
 use super::ports::{FreePorts, loopback};
 use crate::commands::node::S3_PORT;
 use crate::failure::Usage;
@@ -22,9 +23,9 @@ use crate::session::reach;
 use crate::terminal::size;
 use crate::toml_file::{self, Format};
 
-const SHAPE: &str = "dev.toml";
+pub const SHAPE: &str = "dev.toml";
 const ENV: &str = "env";
-const CLIENT: &str = "client.toml";
+pub const CLIENT: &str = "client.toml";
 const OSDS_USUAL: u16 = 6;
 const MONITORS: u16 = 3;
 /// Keeps an idle cluster small on a large machine.
@@ -33,11 +34,11 @@ pub const CORES_MAX: Option<NonZeroU16> = NonZeroU16::new(8);
 /// `dev.toml`: what is fixed at the first start.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Shape {
+pub struct Shape {
     format: Format,
     osds: u16,
     gateways: u16,
-    osd_size_bytes: u64,
+    pub osd_size_bytes: u64,
     /// From then on, a missing node is lost, and is not made again.
     finished: bool,
 }
@@ -148,7 +149,7 @@ impl Folder {
     }
 
     fn node_path(&self, number: u16) -> PathBuf {
-        self.path().join(format!("node-{number}"))
+        node_path(self.path(), number)
     }
 
     async fn find_nodes(&self) -> Result<Vec<NodeDirectory>> {
@@ -163,7 +164,16 @@ impl Folder {
                 bail!("the gateway in {} is gone: put it back", path.display());
             }
         }
+        for path in self.added_nodes() {
+            directories.push(NodeDirectory::open(&self.host, &path).await?);
+        }
         Ok(directories)
+    }
+
+    /// Those that `shoal osd add` has made.
+    pub fn added_nodes(&self) -> Vec<PathBuf> {
+        let numbers = numbers_in(self.path()).split_off(&self.shape.first_added());
+        numbers.into_iter().map(|number| self.node_path(number)).collect()
     }
 
     async fn make_nodes(&self, flags: &Dev, ports: &mut FreePorts) -> Result<Vec<NodeDirectory>> {
@@ -219,17 +229,7 @@ impl Folder {
             _ if flags.any_port => Some(ports.take()?),
             _ => Some(loopback(S3_PORT + number.saturating_sub(self.shape.osds))),
         };
-        Ok(Settings {
-            format: Format,
-            uuid: random_uuid(&self.host),
-            name: format!("node-{number}"),
-            host: format!("node-{number}"),
-            rack: "default".into(),
-            address: ports.take()?,
-            monitor: (1..=MONITORS).contains(&number),
-            s3,
-            cores: CORES_MAX,
-        })
+        Ok(Settings { s3, ..node_settings(&self.host, number, ports.take()?) })
     }
 
     /// A gateway keeps its address. Only a usual port that is taken gives way to `--any-port`.
@@ -249,7 +249,31 @@ impl Folder {
     }
 }
 
+pub fn node_path(folder: &Path, number: u16) -> PathBuf {
+    folder.join(format!("node-{number}"))
+}
+
+/// Those of a node without a gateway.
+pub fn node_settings(host: &Host, number: u16, address: SocketAddr) -> Settings {
+    Settings {
+        format: Format,
+        uuid: random_uuid(host),
+        name: format!("node-{number}"),
+        host: format!("node-{number}"),
+        rack: "default".into(),
+        address,
+        monitor: (1..=MONITORS).contains(&number),
+        s3: None,
+        cores: CORES_MAX,
+    }
+}
+
 impl Shape {
+    /// The lowest number of a node that is added later.
+    pub fn first_added(&self) -> u16 {
+        self.osds.saturating_add(self.gateways)
+    }
+
     fn new(flags: &Dev, path: &Path) -> Result<Self> {
         let osds = flags.osds.unwrap_or(OSDS_USUAL);
         let share = || anyhow::Ok((usable_bytes(path)? / u64::from(osds)) >> 20 << 20);

@@ -5,11 +5,14 @@
 
 mod crew;
 mod folder;
+mod growth;
 mod ports;
 mod readiness;
 mod welcome;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
@@ -18,9 +21,14 @@ use shoal_wire::Mode;
 
 use self::crew::Crew;
 use self::folder::Folder;
+pub use self::growth::Growth;
+use crate::failure::one_line;
 use crate::process::StopSignals;
 use crate::session::Session;
 use crate::terminal::parse_size;
+
+/// How often the folder is searched for nodes that `shoal osd add` has made.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct Dev {
@@ -56,6 +64,8 @@ impl Dev {
         let folder = Folder::open(host, &self).await?;
         let cluster = folder.ready_nodes(&self).await?;
 
+        let mut started: BTreeSet<PathBuf> =
+            cluster.directories.iter().map(|directory| directory.path().into()).collect();
         let mut signals = StopSignals::catch()?;
         let mut crew = match self.processes {
             true => Crew::in_children(cluster.directories)?,
@@ -87,6 +97,13 @@ impl Dev {
                 () = signals.next() => return crew.stop(host).await,
                 death = crew.next_death() => {
                     tracing::warn!("{death}; to start it again: {}", death.remedy());
+                }
+                () = host.sleep(POLL_INTERVAL) => {}
+            }
+            for node in folder.added_nodes().into_iter().filter(|node| started.insert(node.clone()))
+            {
+                if let Err(error) = crew.enlist(host, node).await {
+                    tracing::error!("a new node stays down: {}", one_line(&error));
                 }
             }
         }
