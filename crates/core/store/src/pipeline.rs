@@ -112,7 +112,7 @@ impl Engine {
     pub fn erase(self: &Rc<Self>, shard: Shard, note: Bytes) -> Ticket {
         {
             let state = &mut *self.state.borrow_mut();
-            if state.stopped.is_none() && state.shards.contains_key(&shard) {
+            if state.stopped.is_none() {
                 let lineage = Lineage(state.new_id());
                 self.log_control(state, shard, Control::Erase(lineage, note.clone()), None);
                 self.offer_space(state);

@@ -131,7 +131,7 @@ pub(crate) fn apply(
         (Record::Control(Control::Reset { .. }), Some(log)) if !log.prepared.is_empty() => {
             return Err(misfit());
         }
-        (Record::Control(control @ Control::Create(_)), None)
+        (Record::Control(control @ (Control::Create(_) | Control::Erase(..))), None)
         | (Record::Control(control), Some(_)) => {
             state.control(shard, control);
         }

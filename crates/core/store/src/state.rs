@@ -88,7 +88,10 @@ impl State {
 
     /// The shard must exist, unless this creates it.
     pub fn control(&mut self, shard: Shard, control: Control) {
-        if let Control::Create(lineage) = control {
+        if matches!(control, Control::Erase(..)) && self.shards.contains_key(&shard) {
+            self.control(shard, Control::Remove);
+        }
+        if let Control::Create(lineage) | Control::Erase(lineage, _) = control {
             self.next_id = self.next_id.max(lineage.0 + 1);
             self.shards.insert(shard, ShardLog::new(lineage));
         }
@@ -100,15 +103,13 @@ impl State {
                 let kept = log.prepared.partition_point(|entry| entry.id.index <= keep);
                 log.prepared.split_off(kept).into_iter().for_each(|entry| self.abandon(entry));
             }
-            Control::Note(note) => (log.note, log.is_dirty) = (note, true),
+            Control::Note(note) | Control::Erase(_, note) => {
+                (log.note, log.is_dirty) = (note, true)
+            }
             Control::Reset { committed, receipts, note } => {
                 assert!(log.prepared.is_empty(), "a shard is reset with undecided entries");
                 (log.committed, log.receipts, log.note, log.is_dirty) =
                     (committed, receipts, note, true);
-            }
-            Control::Erase(lineage, note) => {
-                let steps = [Control::Remove, Control::Create(lineage), Control::Note(note)];
-                steps.into_iter().for_each(|step| self.control(shard, step));
             }
             Control::Split => self.split(shard),
             Control::Remove => {

@@ -138,6 +138,11 @@ impl Run {
             }
             175..177 if shard.pg.depth < DEPTH_MAX => return self.split(world, shard).await,
             177..182 => check_scan(store, shard, model, rng).await,
+            182 => {
+                let history = History { note: script::note(rng), ..History::default() };
+                let ticket = store.erase(shard, history.note.clone());
+                model.begin_life(history, ticket);
+            }
             _ => world.sleep(Duration::from_millis(rng.u64(..6))).await,
         }
         ControlFlow::Continue(())

@@ -148,6 +148,25 @@ fn resets_do_not_overrun_a_log_whose_checkpoint_is_slow() {
 }
 
 #[test]
+fn no_crash_leaves_an_erased_shard_without_its_note() {
+    for cut_after_ms in (0..8).map(Some).chain([None]) {
+        simulate(Options { log_bytes: 256 << 10, ..small() }, async |world, mut rig| {
+            // It is too large for this log, so no batch holds it with whatever went before.
+            let note = noise(1, 64 * KIB);
+            let ticket = rig.store.erase(shard(1), note.clone());
+            match cut_after_ms {
+                Some(ms) => world.sleep(Duration::from_millis(ms)).await,
+                None => rig.await_durable(shard(1), ticket).await,
+            }
+            let store = rig::open(&world.restart(&rig.host), &rig.options).await.unwrap();
+            if cut_after_ms.is_none() || !store.shards().is_empty() {
+                assert!(store.recover(shard(1)).await.unwrap().note == note);
+            }
+        });
+    }
+}
+
+#[test]
 fn a_store_is_exhausted_half_way_through_its_margin() {
     simulate(Options { capacity_bytes: 16 << 20, ..small() }, async |_, mut rig| {
         for (number, kib, expected) in [(0, 13 * KIB, false), (1, 1500, true)] {

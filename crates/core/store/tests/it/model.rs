@@ -18,7 +18,7 @@ pub struct Model {
     pub checkpointed: usize,
     /// The state after the last durable submission and each later one, with its life.
     possible: VecDeque<(Ticket, usize, History)>,
-    /// For each life that a removal or a reset ended, how far it may be found committed.
+    /// For each life that a removal, an erasure or a reset ended, how far it may be found committed.
     ended: Vec<RangeInclusive<usize>>,
 }
 
