@@ -220,17 +220,6 @@ impl Replica {
         self.note.findings.flaws.iter().any(|flaw| flaw.is_of(object))
     }
 
-    /// The findings as they will be once all that is prepared has been committed.
-    pub fn latest_findings(&self) -> Findings {
-        let prepared = self.group.prepared().rev().find_map(|entry| self.findings_in(entry));
-        prepared.unwrap_or_else(|| self.note.findings.clone())
-    }
-
-    fn findings_in(&self, entry: &Entry) -> Option<Findings> {
-        let Some(Remark::Findings(findings)) = &entry.remark else { return None };
-        Some(Findings::decode(findings.clone()).ok()?.within(self.shard.pg))
-    }
-
     /// Where a request stands in the log, if it is prepared and not yet committed.
     pub fn find_prepared(&self, id: &RequestId) -> Option<Index> {
         let same = |other: &RequestId| other.sequence == id.sequence && other.client == id.client;
@@ -258,7 +247,7 @@ impl Replica {
         while let Some(output) = self.group.poll() {
             match output {
                 Output::Promise(term) => self.tickets.push_back(store.promise(shard, term)),
-                Output::Prepare(entry) => self.tickets.push_back(store.prepare(shard, entry)),
+                Output::Prepare(entry) => self.prepare(store, entry),
                 Output::Truncate(keep) => {
                     tracing::trace!(target: "rare", "an undecided tail is dropped");
                     self.tickets.push_back(store.truncate(shard, keep));
@@ -289,11 +278,18 @@ impl Replica {
         }
     }
 
-    fn commit(&mut self, osd: &Osd, entry: Rc<Entry>) {
-        if let Some(findings) = self.findings_in(&entry) {
-            self.note.findings = findings;
-            self.save_note(&osd.store);
+    fn prepare(&mut self, store: &Store, entry: Rc<Entry>) {
+        // Findings are true whatever becomes of their entry, and so are durable no later than it.
+        if let Some(Remark::Findings(findings)) = &entry.remark
+            && let Ok(findings) = Findings::decode(findings.clone())
+        {
+            self.note.findings = findings.within(self.shard.pg);
+            self.save_note(store);
         }
+        self.tickets.push_back(store.prepare(self.shard, entry));
+    }
+
+    fn commit(&mut self, osd: &Osd, entry: Rc<Entry>) {
         osd.store.commit(self.shard, entry.id.index);
         while let Some((_, client)) =
             self.waiting.pop_front_if(|(index, _)| *index == entry.id.index)

@@ -13,6 +13,7 @@ use super::message::{Digest, Part, Place};
 use super::remote::Remote;
 use super::tap::weight;
 use crate::findings::{Findings, Verdict};
+use crate::replica::Replica;
 use crate::tenure::{Setback, Tenure};
 
 /// Checks all of an object on every member, repairs what it can, and records what it cannot.
@@ -45,13 +46,14 @@ pub(super) async fn mend(tenure: &Tenure, object: &ObjectName) -> Result<Verdict
 
 /// Changes the group's findings, and commits them if they then differ.
 pub(super) async fn amend(tenure: &Tenure, change: impl Fn(&mut Findings)) -> Result<(), Setback> {
-    let changed = |mut findings| {
+    let changed = |replica: &Replica| {
+        let mut findings = replica.note.findings.clone();
         change(&mut findings);
         findings
     };
-    if tenure.inspect(|replica| changed(replica.latest_findings()) != replica.latest_findings())? {
-        let remark = |findings| Remark::Findings(changed(findings).encode_to_vec().into());
-        tenure.commit(|replica, _| (None, Some(remark(replica.latest_findings())))).await?;
+    if tenure.inspect(|replica| changed(replica) != replica.note.findings)? {
+        let remark = |replica: &Replica| Remark::Findings(changed(replica).encode_to_vec().into());
+        tenure.commit(|replica, _| (None, Some(remark(replica)))).await?;
         tenure.service.note_change();
     }
     Ok(())
