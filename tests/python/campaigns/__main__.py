@@ -6,11 +6,23 @@ import os
 import signal
 import sys
 
-from campaigns import idle, listing, sync
+from campaigns import brim, ceph, chaos, crowd, failover, growth, idle, listing, sync
 from campaigns.report import Report
 from harness import binary
 
-CAMPAIGNS = {"sync": sync, "listing": listing, "idle": idle}
+CAMPAIGNS = {
+    "sync": sync,
+    "listing": listing,
+    "idle": idle,
+    "chaos": chaos,
+    "failover": failover,
+    "growth": growth,
+    "brim": brim,
+    "crowd": crowd,
+    "ceph": ceph,
+}
+# What a campaign needs and this machine lacks.
+OBSTACLES = {"chaos": chaos.obstacle, "ceph": ceph.obstacle}
 
 
 def scale(text: str) -> float:
@@ -35,6 +47,8 @@ def main() -> int:
         if not os.path.isfile(arguments.binary):
             parser.error(f"no binary at {arguments.binary}")
         os.environ["SHOAL_BINARY"] = arguments.binary
+    if arguments.name in OBSTACLES and (reason := OBSTACLES[arguments.name]()):
+        parser.error(reason)
     if arguments.check_arguments:
         return 0
 

@@ -56,6 +56,10 @@ class Server:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(sent)
 
+    def kill(self) -> None:
+        self.send(signal.SIGKILL)
+        self.wait()
+
     def wait(self) -> None:
         self._child.wait(PATIENCE_S)
         wait_until(lambda: not self.processes(), "a server's processes to end")

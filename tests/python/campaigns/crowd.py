@@ -1,0 +1,79 @@
+"""500 writers overwrite 2 GiB in 4 MiB objects for two minutes. Nothing may be taken for dead."""
+
+import json
+import math
+import time
+from typing import Any
+
+from campaigns import nodes
+from campaigns.bench import Bench
+from campaigns.report import Report
+from harness import Cluster
+from harness.status import leader
+from harness.trees import MIB
+
+# Several processes, so that no single connection holds the crowd back.
+CLIENTS, WRITERS_EACH, OBJECTS_EACH, OBJECT_BYTES = 4, 125, 128, 4 * MIB
+SECONDS = 120
+GAP_S_MAX = 5
+VERDICTS = ["down as of epoch", "marked down while running"]
+
+
+def run(report: Report, scale: float) -> None:
+    writers, objects = math.ceil(WRITERS_EACH * scale), math.ceil(OBJECTS_EACH * scale)
+    total_mib = CLIENTS * objects * OBJECT_BYTES // MIB
+    report.section(f"{CLIENTS * writers} writers on {total_mib:,} MiB, for {SECONDS * scale:g} s")
+    with Cluster(
+        "--processes", "--osd-size", f"{math.ceil(3.5 * 1024 * max(scale, 1))}M"
+    ) as cluster:
+        first_leader, before = leader(nodes.settle(cluster)), groups(cluster)
+        processes = {name: nodes.process(cluster, name) for name in nodes.NAMES}
+        log_start = len(cluster.server.log.read_bytes())
+        clients = [
+            Bench.writer(cluster, SECONDS * scale, objects, OBJECT_BYTES, writers)
+            for _ in range(CLIENTS)
+        ]
+        alarms: list[str] = []
+        while any(client.is_running() and client.seconds_left() > 0 for client in clients):
+            alarms += look(cluster, first_leader)
+            time.sleep(1)
+        for client in clients:
+            client.wait()
+        alarms += look(cluster, first_leader)
+        after = groups(cluster)
+        log = cluster.server.log.read_bytes()[log_start:].decode(errors="replace").splitlines()
+
+        def each(label: str) -> list[float]:
+            return [client.figure(label) for client in clients]
+
+        report.none("clients' errors", [error for one in clients for error in one.errors()])
+        report.figure("rate", sum(each("Bandwidth (MB/sec)")), "MiB/s")
+        report.figure("longest write", max(each("Max latency(s)")), "s")
+        gap = max(each("Max gap(s)"))
+        report.at_most("longest gap between one client's answers", gap, GAP_S_MAX, "s")
+        report.none("OSDs marked down", [it for it in log if any(word in it for word in VERDICTS)])
+        report.none("alarms in `status`", list(dict.fromkeys(alarms)))
+        same = [pg for pg in before if pg in after and seats(before[pg]) == seats(after[pg])]
+        report.figure("groups split, or moved by the balancer", len(before) - len(same))
+        renewed = [pg for pg in same if before[pg]["term"] != after[pg]["term"]]
+        report.none("other groups with a new term", renewed)
+        nodes.report_memory(report, processes)
+
+
+def groups(cluster: Cluster) -> dict[str, Any]:
+    return {str(group["pg"]): group for group in cluster.json("pg", "ls")["pgs"]}
+
+
+def seats(group: dict[str, Any]) -> object:
+    """What the balancer changes. A primary that evicts a member changes neither."""
+    return group["target"], group["primary"]
+
+
+def look(cluster: Cluster, first_leader: str) -> list[str]:
+    answer = cluster.shoal("status", "--json")
+    if answer.returncode != 0:
+        return [answer.stderr.strip()]
+    status = json.loads(answer.stdout)
+    grave = ("osd_down", "monitor_down", "pg_degraded", "pg_waiting", "pg_halted", "osd_full")
+    alarms = [message["summary"] for message in status["messages"] if message["code"] in grave]
+    return alarms + [f"{name} took the lead" for name in {leader(status)} - {first_leader}]
