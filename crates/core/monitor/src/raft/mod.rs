@@ -50,7 +50,7 @@ type Snapshot = openraft::Snapshot<Leader, u64, BasicNode, bytes::Bytes>;
 fn config() -> Config {
     Config {
         cluster_name: "shoal".into(),
-        heartbeat_interval: 200,
+        heartbeat_interval: 300,
         election_timeout_min: 350,
         election_timeout_max: 500,
         // Until `succession` has asked the others whether this group still exists.

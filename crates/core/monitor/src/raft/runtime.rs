@@ -20,7 +20,7 @@ use super::channel;
 
 /// openraft would tick five times for each heartbeat. Its deadlines are rounded up to this, a
 /// little over half a heartbeat, so that an idle monitor wakes less, and those of one process together.
-const TICK_NANOS: u64 = 105_000_000;
+const TICK_NANOS: u64 = 155_000_000;
 
 thread_local! {
     static CURRENT: RefCell<Option<Host>> = const { RefCell::new(None) };
