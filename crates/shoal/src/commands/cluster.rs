@@ -131,7 +131,7 @@ async fn invite(directory: &NodeDirectory) -> Result<()> {
     announce(format_args!(
         "Within 24 hours, on each other host:\n\n    \
          shoal node join {token} --osd DIR\n\n\
-         When all have joined, make the pools for S3, and a user:\n\n    \
+         Then make the pools for S3, and a user:\n\n    \
          shoal pool create meta\n    shoal pool create data\n    shoal user create NAME\n"
     ));
     Ok(())

@@ -73,7 +73,12 @@ impl Addition<'_> {
             // A relative path stays so, and the node's directory can still be moved.
             disk.path.clone_from(&earlier.path);
             disk.memory_bytes = disk.memory_bytes.or(earlier.memory_bytes);
-            disk.class = request.class.unwrap_or(earlier.class);
+            if !earlier.removed {
+                // Or the data would quietly go to the directory, which may be small and slow.
+                disk.data = disk.data.or_else(|| earlier.data.clone());
+                disk.log = disk.log.or_else(|| earlier.log.clone());
+                disk.class = request.class.unwrap_or(earlier.class);
+            }
             disk.replaces = old.map_or(earlier.replaces, |old| old.id);
         }
         disk.is_formatted(host, node).await?;

@@ -3,6 +3,7 @@
 //! Only a record without an id is ever formatted, and only one with an id is ever served. So an
 //! OSD that has held data cannot come back empty under its old name.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -28,6 +29,21 @@ pub struct DiskRequest {
     pub data: Option<String>,
     pub log: Option<String>,
     pub memory_bytes: Option<u64>,
+}
+
+impl DiskRequest {
+    /// A bare block device gets a directory within the node's, for its log and its metadata.
+    pub fn housed(self) -> Self {
+        let is_device = self.path.metadata().is_ok_and(|it| it.file_type().is_block_device());
+        match self.path.file_name().filter(|_| is_device && self.data.is_none()) {
+            Some(name) => Self {
+                path: format!("osd-{}", name.display()).into(),
+                data: Some(self.path.display().to_string()),
+                ..self
+            },
+            None => self,
+        }
+    }
 }
 
 impl FromStr for DiskRequest {

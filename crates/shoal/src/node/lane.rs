@@ -3,14 +3,14 @@
 //! Each of them fails alone, with one line in the log.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use futures_util::future::{join, join_all, join3};
 use shoal_client::Config;
 use shoal_io::{Address, Host};
-use shoal_monitor::{Monitor, Monitors};
-use shoal_placement::Epoch;
+use shoal_monitor::{Error, Monitor, Monitors};
+use shoal_placement::{ClusterMap, Epoch};
 use shoal_wire::Endpoint;
 use tokio::sync::watch;
 
@@ -89,8 +89,7 @@ impl Lane {
             }
         });
         let maps = monitors.subscribe();
-        let patient = monitors.with_patience(Duration::MAX);
-        let (unopened, map) = join(join_all(opens), patient.latest_map()).await;
+        let (unopened, map) = join(join_all(opens), await_map(monitors)).await;
         let serve = async {
             // The monitors would refuse the whole lane for one OSD that they no longer have.
             let map = map?;
@@ -145,6 +144,18 @@ impl Lane {
                 lookout.send_replace(addresses);
             }
             epoch = map.epoch();
+        }
+    }
+}
+
+/// Waits for as long as it takes, and says so.
+async fn await_map(monitors: &Monitors) -> Result<Rc<ClusterMap>, Error> {
+    loop {
+        match monitors.latest_map().await {
+            Err(error @ Error::Unavailable { .. }) => {
+                tracing::warn!("waiting for the monitors: {error}")
+            }
+            outcome => return outcome,
         }
     }
 }

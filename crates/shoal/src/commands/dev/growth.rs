@@ -64,7 +64,7 @@ impl Growth {
     pub async fn owner(&self, request: Option<&DiskRequest>) -> Result<Option<PathBuf>> {
         let Some(request) = request else { return Ok(None) };
         for node in numbers_in(&self.path).into_iter().map(|number| node_path(&self.path, number)) {
-            if has_disk_at(&Records::of(&self.host, &node), &request.path).await? {
+            if has_disk_at(&Records::of(&self.host, &node), &node.join(&request.path)).await? {
                 return Ok(Some(node));
             }
         }

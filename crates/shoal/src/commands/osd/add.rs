@@ -1,5 +1,6 @@
 //! `shoal osd add`: a new disk for this host's node, or for a cluster of `shoal dev`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -23,8 +24,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Args)]
 pub struct Add {
-    /// An empty directory; only under `dev` may it be left out. Options: size, class, data (a raw
-    /// device), log, memory
+    /// An empty directory or a zeroed device; only under `dev` may it be left out. Options: size,
+    /// class, data, log, memory
     #[arg(value_name = "DIR[,OPTION=VALUE...]")]
     disk: Option<DiskRequest>,
     /// The node's directory, or the folder of `shoal dev` [default: the one that holds the client
@@ -40,11 +41,13 @@ impl Add {
     pub async fn run(self, session: &Session) -> Result<()> {
         let host = &session.host;
         let mut node = std::path::absolute(self.dir.unwrap_or_else(|| usual_place(session)))?;
+        check_owner(&node)?;
+        let disk = self.disk.map(DiskRequest::housed);
         if let Some(dev) = Growth::of(host, &node)? {
-            match dev.owner(self.disk.as_ref()).await? {
+            match dev.owner(disk.as_ref()).await? {
                 Some(owner) => node = owner,
                 None => {
-                    let (node, id) = dev.add_node(session, self.disk).await?;
+                    let (node, id) = dev.add_node(session, disk).await?;
                     let added = Added { id: Some(id), replaces: None };
                     return conclude(session, &node, dev.path(), added).await;
                 }
@@ -52,7 +55,8 @@ impl Add {
         }
         let member = NodeDirectory::member_at(&node)?;
         let usage = || Usage("name the disk's directory, as in `shoal osd add /mnt/c`".into());
-        let request = self.disk.ok_or_else(usage)?;
+        let mut request = disk.ok_or_else(usage)?;
+        request.path = node.join(&request.path);
         let dev = node.parent().map(|folder| Growth::of(host, folder)).transpose()?.flatten();
         let is_free = self.allow_boot_disk || dev.is_some();
         let addition = Addition {
@@ -64,6 +68,17 @@ impl Add {
         };
         conclude(session, &node, &node, addition.run().await?).await
     }
+}
+
+/// Files are private to whoever makes them, so the node could not open another user's.
+fn check_owner(node: &Path) -> Result<()> {
+    let Ok(owner) = node.metadata().map(|it| it.uid()) else { return Ok(()) };
+    ensure!(
+        owner == rustix::process::geteuid().as_raw(),
+        "{} belongs to user {owner}: run this as that user, as with `sudo -u '#{owner}'`",
+        node.display()
+    );
+    Ok(())
 }
 
 /// `. DIR/env` is then all that `dev` needs.

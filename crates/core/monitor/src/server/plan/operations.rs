@@ -149,13 +149,13 @@ impl<'a> Plan<'a> {
 
     fn find_node(&self, name: &str) -> Result<&'a Node, Refusal> {
         self.map.nodes().find(|node| node.name == name).ok_or_else(|| {
-            NotFound(format!("there is no node {}: `shoal osd tree` shows the nodes", quoted(name)))
+            NotFound(format!("there is no node {}: `shoal node ls` shows the nodes", quoted(name)))
         })
     }
 
     fn check_host(&self, host: &str) -> Result<(), Refusal> {
         self.map.nodes().find(|node| node.host == host).map(drop).ok_or_else(|| {
-            NotFound(format!("there is no host {}: `shoal osd tree` shows the hosts", quoted(host)))
+            NotFound(format!("there is no host {}: `shoal node ls` shows the hosts", quoted(host)))
         })
     }
 }

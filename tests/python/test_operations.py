@@ -1,0 +1,301 @@
+"""Looking after a cluster: disks and nodes fail, come and go, and no object is lost."""
+
+import json
+import random
+import re
+import shutil
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness import Cluster, Site, ok, refusal, wait_until
+from test_real_cluster import free_address
+
+MODES = pytest.mark.parametrize("mode", [[], ["--processes"]], ids=["together", "processes"])
+BLOCK = 4096
+
+
+def small(osds, *flags):
+    return Cluster("--osds", osds, "--osd-size", "1G", *flags)
+
+
+def fill(cluster, prefix="object", count=8):
+    """Each is too large to ride in the log, so it is in the data files once it is acknowledged."""
+    objects = {}
+    for name in (f"{prefix}-{number}" for number in range(count)):
+        objects[name] = random.Random(name).randbytes(32 * BLOCK)
+        (cluster.folder / "sent").write_bytes(objects[name])
+        ok(cluster.shoal("object", "-p", "data", "put", name, "sent"))
+    return objects
+
+
+def check(cluster, objects):
+    for name, content in objects.items():
+        ok(cluster.shoal("object", "-p", "data", "get", name, "received"))
+        assert (cluster.folder / "received").read_bytes() == content, name
+
+
+def osds(cluster):
+    return {osd["id"]: osd for osd in cluster.json("osd", "df")["osds"]}
+
+
+def await_clean(cluster):
+    def is_clean():
+        answer = cluster.shoal("status", "--json")
+        status = json.loads(answer.stdout) if answer.returncode == 0 else {"health": None}
+        return status["health"] == "ok" and status["pgs"]["clean"] == status["pgs"]["total"]
+
+    wait_until(is_clean, "every group to be clean")
+
+
+def kill_node(cluster, number):
+    psutil.Process(int((cluster.dir / f"node-{number}/pid").read_text())).kill()
+
+
+def run_node(cluster, number):
+    return cluster.serve("node", "run", "--dir", cluster.dir / f"node-{number}")
+
+
+def await_down(cluster, osd):
+    wait_until(lambda: osds(cluster)[osd]["liveness"] == "down", f"osd.{osd} to be down")
+
+
+def empty(directory):
+    for entry in directory.iterdir():
+        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+
+def overwrite(cluster, number, contents):
+    """Spoils the second block of each of these in one OSD's data file."""
+    with (cluster.dir / f"node-{number}/osd/data").open("r+b") as file:
+        stored = file.read()
+        for content in contents:
+            file.seek(stored.index(content[BLOCK : 2 * BLOCK]) + 100)
+            file.write(b"not what was written")
+
+
+def holds(cluster, directory):
+    paths = (file.path for process in cluster.processes() for file in process.open_files())
+    return any(Path(path).is_relative_to(directory) for path in paths)
+
+
+def test_a_killed_nodes_groups_heal_when_it_returns():
+    with small(3, "--processes") as cluster:
+        objects = fill(cluster)
+        assert cluster.json("osd", "ok-to-stop", "osd.3")["ok"]
+        assert cluster.shoal("osd", "ok-to-stop", 2, 3).returncode == 1
+
+        kill_node(cluster, 3)
+        await_down(cluster, 3)
+        objects |= fill(cluster, "later")
+        ok(cluster.shoal("object", "-p", "data", "rm", "object-0"))
+        del objects["object-0"]
+        assert cluster.shoal("osd", "ok-to-stop", 2).returncode == 1
+        assert cluster.shoal("osd", "safe-to-destroy", 3).returncode == 1
+        assert re.search(r"\d+ degraded \(", ok(cluster.shoal("status")))
+        assert "shoal node run" in ok(cluster.shoal("health", "detail"))
+        assert cluster.json("pg", "ls", "degraded")["pgs"]
+
+        run_node(cluster, 3)
+        await_clean(cluster)
+        overwrite(cluster, 1, objects.values())
+        overwrite(cluster, 2, objects.values())
+        check(cluster, objects)
+        assert sorted(ok(cluster.shoal("object", "-p", "data", "ls")).split()) == sorted(objects)
+
+
+def test_overwritten_bytes_are_never_returned_and_a_scrub_repairs_them():
+    with small(3) as cluster:
+        read, unread = fill(cluster, "read"), fill(cluster, "unread")
+        overwrite(cluster, 1, (read | unread).values())
+        check(cluster, read)
+
+        report = cluster.json("scrub", "--wait")
+        assert report["repaired_objects"] >= len(unread)
+        assert report["lost"] == report["damaged"] == []
+        # The other copies are then of no use. A restart puts the repairs into the data file.
+        assert cluster.server.stop() == 0
+        overwrite(cluster, 2, (read | unread).values())
+        overwrite(cluster, 3, (read | unread).values())
+        cluster.start()
+        check(cluster, read | unread)
+
+
+def test_a_scrub_names_an_object_that_has_no_good_copy():
+    with small(3) as cluster:
+        objects = fill(cluster, count=2)
+        doomed = objects.pop("object-1")
+        for number in (1, 2, 3):
+            overwrite(cluster, number, [doomed])
+
+        scrub = cluster.shoal("scrub", "--wait")
+        assert "lost at least 1 object" in refusal(scrub)
+        assert "object-1" in scrub.stdout and "object-0" not in scrub.stdout
+        assert cluster.shoal("object", "-p", "data", "get", "object-1", "-").returncode == 1
+        [group] = cluster.json("pg", "ls", "lost")["pgs"]
+        assert "object-1" in ok(cluster.shoal("pg", "query", group["pg"]))
+        check(cluster, objects)
+
+        ok(cluster.shoal("object", "-p", "data", "rm", "object-1"))
+        ok(cluster.shoal("scrub", "--wait"))
+
+
+@pytest.mark.parametrize("node", ["running", "stopped", "all-stopped"])
+def test_an_emptied_osd_is_replaced_at_once_and_rebuilt(node):
+    with small(3, *(["--processes"] if node == "stopped" else [])) as cluster:
+        objects, directory = fill(cluster), cluster.dir / "node-3/osd"
+        if node == "stopped":
+            kill_node(cluster, 3)
+            await_down(cluster, 3)
+        elif node == "all-stopped":
+            cluster.kill()
+        empty(directory)
+
+        added = cluster.json("osd", "add", directory, "--timeout", 1 if "all" in node else 60)
+        assert (added["replaces"], added["up"]) == (3, node == "running")
+        if node == "stopped":
+            run_node(cluster, 3)
+        elif node == "all-stopped":
+            cluster.start()
+        wait_until(lambda: list(osds(cluster)) == [1, 2, 4], "osd.3 to be forgotten")
+        await_clean(cluster)
+        overwrite(cluster, 1, objects.values())
+        overwrite(cluster, 2, objects.values())
+        check(cluster, objects)
+
+
+@MODES
+def test_an_added_osd_takes_its_share_and_outlasts_a_restart(mode):
+    with small(6, *mode) as cluster:
+        objects = fill(cluster)
+        added = cluster.json("osd", "add")
+        assert (added["id"], added["up"]) == (7, True)
+        assert osds(cluster)[7]["host"] == "node-7"
+        wait_until(lambda: osds(cluster)[7]["pgs"] > 0, "groups to move")
+        await_clean(cluster)
+
+        cluster.kill()
+        cluster.start()
+        await_clean(cluster)
+        assert osds(cluster)[7]["liveness"] == "up"
+        check(cluster, objects)
+
+
+def test_a_disk_joins_a_running_node_and_others_are_drained_and_removed():
+    with small(3) as cluster:
+        objects, old = fill(cluster), cluster.dir / "node-3/osd"
+        assert "cannot drain osd.3" in refusal(cluster.shoal("osd", "drain", 3))
+        (cluster.folder / "papers").mkdir()
+        (cluster.folder / "papers/thesis").write_text("my only copy")
+        add = ["osd", "add", "--dir", cluster.dir / "node-0"]
+        assert "foreign" in refusal(cluster.shoal(*add, "papers"))
+        assert (cluster.folder / "papers/thesis").read_text() == "my only copy"
+        for _ in range(2):
+            assert cluster.json(*add, "disk,size=2G")["id"] == 4
+
+        assert "--yes" in refusal(cluster.shoal("osd", "remove", 3))
+        assert "still served" in refusal(cluster.shoal("osd", "remove", 3, "--force", "--yes"))
+        ok(cluster.shoal("osd", "drain", "osd.3", "--wait"))
+        ok(cluster.shoal("osd", "safe-to-destroy", 3))
+        assert holds(cluster, old)
+        ok(cluster.shoal("osd", "remove", 3))
+        wait_until(lambda: not holds(cluster, old), "the node to let go of the disk")
+
+        assert cluster.server.stop() == 0
+        cluster.start()
+        await_clean(cluster)
+        assert list(osds(cluster)) == [1, 2, 4] and not holds(cluster, old)
+        assert "has been removed" in refusal(cluster.shoal("osd", "add", old))
+        empty(old)
+        assert cluster.json("osd", "add", old)["id"] == 5
+
+        ok(cluster.shoal("node", "drain", "node-0", "--wait"))
+        ok(cluster.shoal("osd", "remove", 4))
+        wait_until(lambda: not holds(cluster, cluster.folder / "disk"), "the disk to be free")
+        cluster.s3().create_bucket(Bucket="the-gateway-still-serves")
+        check(cluster, objects)
+
+
+def test_osds_that_share_a_reactor_come_and_go_one_by_one():
+    with Site() as site:
+        site.env["SHOAL_CONF"] = str(site.folder / "node/client.toml")
+        place = ["--dir", "node", "--address", free_address(), "--cores", 1, "--allow-boot-disk"]
+        disks = [f"--osd={name},size=1G" for name in "abcd"]
+        alone = ["--monitors", 1, "--failure-domain", "osd"]
+
+        def is_up():
+            return site.shoal("status").returncode == 0 and len(osds(site)) == 4
+
+        site.serve("cluster", "init", *place, *disks, *alone, until=is_up)
+        ok(site.shoal("pool", "create", "data"))
+        objects = fill(site)
+        assert "--allow-boot-disk" in refusal(site.shoal("osd", "add", "/dev/shm/never-made"))
+
+        shutil.rmtree(site.folder / "a")
+        assert site.json("osd", "add", "a", "--allow-boot-disk")["replaces"] == 1
+        assert osds(site)[5]["weight"] == 1024
+        ok(site.shoal("osd", "drain", 2, "--wait"))
+        ok(site.shoal("osd", "remove", 2))
+        wait_until(lambda: not holds(site, site.folder / "b"), "the node to let go of the disk")
+        await_clean(site)
+        assert list(osds(site)) == [3, 4, 5]
+        check(site, objects)
+
+
+def test_flags_settings_and_weights_take_effect_and_a_node_can_leave():
+    with small(4) as cluster:
+        objects = fill(cluster, count=2)
+
+        def codes():
+            return {message["code"] for message in cluster.json("health")["messages"]}
+
+        ok(cluster.shoal("osd", "set", "noout"))
+        assert cluster.json("node", "maintenance", "on", "node-4")["ok_to_stop"]
+        assert codes() >= {"noout", "maintenance"}
+        ok(cluster.shoal("osd", "unset", "noout"))
+        ok(cluster.shoal("node", "maintenance", "off", "node-4"))
+        assert not codes() & {"noout", "maintenance"}
+        ok(cluster.shoal("config", "set", "out_after", "1.5h"))
+        assert cluster.json("config", "ls")["out_after_s"] == 5400
+        ok(cluster.shoal("osd", "reweight", 4, "50%"))
+        assert osds(cluster)[4]["weight"] == 512
+        for verb in ("out", "in"):
+            ok(cluster.shoal("osd", verb, 4))
+            assert osds(cluster)[4]["in"] == (verb == "in")
+        assert "osd.9" in refusal(cluster.shoal("osd", "out", 9))
+
+        ok(cluster.shoal("node", "drain", "node-4", "--wait"))
+        ok(cluster.shoal("node", "remove", "node-4"))
+        wait_until(lambda: not holds(cluster, cluster.dir / "node-4/osd"), "the disk to be free")
+        names = [node["name"] for node in cluster.json("node", "ls")["nodes"]]
+        assert sorted(names) == ["node-0", "node-1", "node-2", "node-3"]
+        await_clean(cluster)
+        check(cluster, objects)
+
+
+def test_one_survivor_rebuilds_the_quorum():
+    with small(3, "--processes") as cluster:
+        objects = fill(cluster)
+        rebuild = ["cluster", "rebuild-quorum", "--dir", cluster.dir / "node-2"]
+        assert "stop process" in refusal(cluster.shoal(*rebuild, "--yes"))
+        cluster.kill()
+        for number in (1, 3):
+            shutil.rmtree(cluster.dir / f"node-{number}/monitor")
+
+        assert "--yes" in refusal(cluster.shoal(*rebuild))
+        assert cluster.json(*rebuild, "--yes")["dropped"] == [1, 3]
+        cluster.start()
+        await_clean(cluster)
+        assert [it["in_quorum"] for it in cluster.json("status")["monitors"]] == [True] * 3
+        check(cluster, objects | fill(cluster, "later", 2))
+
+
+def test_every_command_that_a_message_or_a_page_names_exists(cluster):
+    root = Path(__file__).parents[2]
+    named = set()
+    for file in [*root.glob("crates/**/src/**/*.rs"), *root.glob("docs/*.md")]:
+        text = re.sub(r"\\\n\s*", "", file.read_text())
+        named.update(re.findall(r"`shoal ((?:[a-z][a-z-]*)(?: [a-z][a-z-]*)?)", text))
+    assert "osd add" in named
+    assert [it for it in sorted(named) if cluster.shoal(*it.split(), "--help").returncode] == []
