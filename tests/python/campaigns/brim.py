@@ -15,11 +15,13 @@ OSD_MIB, OSD_MIB_MIN = 512, 64
 BUCKET, CLIENTS = "brim", 8
 # Each size fills what the one before has left. The last lives in the bucket's table, whose OSDs
 # may never be among the full ones, so there is a limit.
-SIZES, SMALL_KEYS_MAX = [4 * MIB, 64 * KIB, 100], 1000
+SIZES, SMALL_KEYS_MAX = [MIB, 64 * KIB, 100], 1000
 # A refusal this far on is no accident of placement.
 REFUSALS_IN_A_ROW = 10
-FULLEST_PERCENT_MIN, LEFT_PERCENT_MAX, REFILL_PERCENT_MIN = 80, 5, 90
-COLLECTION_S_MAX = 600
+# An OSD of up to 1 GiB keeps a quarter as its margin.
+FULLEST_PERCENT_MIN, LEFT_PERCENT_MAX, REFILL_PERCENT_MIN = 70, 5, 90
+# `status` trails by up to two seconds.
+REPORT_S, COLLECTION_S_MAX = 2.5, 600
 
 
 def run(report: Report, scale: float) -> None:
@@ -28,12 +30,12 @@ def run(report: Report, scale: float) -> None:
     with Cluster("--processes", "--osd-size", f"{osd_mib}M") as cluster:
         bucket = Bucket(cluster)
         empty_bytes = nodes.settle(cluster)["raw_used_bytes"]
-        first_bytes = bucket.fill("first", SIZES[0], osd_mib)
+        first_bytes = bucket.fill("first", SIZES[0], 3 * osd_mib)
         for size in SIZES[1:]:
             bucket.fill("first", size, SMALL_KEYS_MAX)
         report.figure("stored", sum(bucket.stored.values()) / MIB, "MiB")
         report.at_least("writes refused", len(bucket.refused), 1)
-        time.sleep(nodes.STEADY_S)
+        time.sleep(REPORT_S)
         status = cluster.json("status")
         full_bytes = status["raw_used_bytes"]
         report.figure("raw space used", 100 * full_bytes / status["raw_total_bytes"], "%")
@@ -64,7 +66,7 @@ def run(report: Report, scale: float) -> None:
         wait_until(is_empty, "the deleted objects' space to be freed", COLLECTION_S_MAX)
         report.figure(f"time to free {100 - LEFT_PERCENT_MAX}%", time.monotonic() - began, "s")
         nodes.settle(cluster)
-        percent = 100 * bucket.fill("second", SIZES[0], osd_mib) / first_bytes
+        percent = 100 * bucket.fill("second", SIZES[0], 3 * osd_mib) / first_bytes
         report.at_least("stored again, of the first fill", percent, REFILL_PERCENT_MIN, "%")
         report.none("faults in reads and the listing", bucket.check())
         report.none("refusals other than 507 InsufficientStorage", bucket.unclear)
