@@ -74,14 +74,15 @@ pub(crate) fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
 impl Plan {
     pub fn draw(rng: &mut Rng, scope: &Scope) -> Self {
         let faults = Self::draw_faults(rng, scope);
-        let osds = pick(rng, &[3, 3, 3, 4, 4, 4, 5, 5, 6, 8]);
+        // A seed costs about as much as it has groups, of which up to four OSDs have the fewest.
+        let osds = pick(rng, &[3, 3, 3, 4, 4, 4, 4, 4, 4, 5, 5, 6, 7, 8]);
         let osds = if faults.contains(&FaultKind::Split) { OSDS_BEFORE_SPLIT } else { osds };
         let mut nodes = vec![vec![0]; rng.usize(3..=osds.min(5))];
         for _ in nodes.len()..osds {
             let node = rng.usize(..nodes.len());
             nodes[node].push(rng.u16(..2));
         }
-        let mut layout = || Layout { k: 1, m: pick(rng, &[1, 2, 2]) };
+        let mut layout = || Layout { k: 1, m: pick(rng, &[1, 2, 2, 2]) };
         let (data_layout, meta_layout) = (layout(), layout());
         let workloads = Self::draw_workloads(rng, scope);
         let is_cramped = workloads.contains(&WorkloadKind::Filler);

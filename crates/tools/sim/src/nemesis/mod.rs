@@ -23,6 +23,9 @@ use crate::plan::pick;
 use crate::session::{Application, Pace};
 use crate::trace;
 
+/// Bounds what a seed costs: a storm that has made this much work ends early.
+const STORM_POLLS_MAX: u64 = 80_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum FaultKind {
     Kill,
@@ -55,6 +58,7 @@ pub(crate) struct Nemesis<'a> {
     pace: &'a Pace,
     /// The true time at which all faults end.
     end: Duration,
+    end_polls: u64,
     /// The one disk that may rot or be wiped. Every group has two members, so one copy stays good.
     doomed: Cell<Option<Uuid>>,
     /// Held through a change of membership, so that each sees the outcome of the last.
@@ -64,8 +68,9 @@ pub(crate) struct Nemesis<'a> {
 impl<'a> Nemesis<'a> {
     pub fn new(cluster: &'a Cluster, applications: &'a [Application], pace: &'a Pace) -> Self {
         let end = cluster.world.elapsed() + cluster.plan.storm;
+        let end_polls = cluster.world.polls() + STORM_POLLS_MAX;
         let (doomed, operator_turn) = Default::default();
-        Self { cluster, applications, pace, end, doomed, operator_turn }
+        Self { cluster, applications, pace, end, end_polls, doomed, operator_turn }
     }
 
     /// Returns when the storm is over, and everything that it broke has been mended.
@@ -130,7 +135,7 @@ impl<'a> Nemesis<'a> {
             FaultKind::Pause => self.pause(&node).await,
             FaultKind::ClientCrash => self.crash_client(),
             FaultKind::Drift => self.drift(&node),
-            FaultKind::WallJump => self.jump_wall(&node),
+            FaultKind::WallJump => self.jump_wall(&node).await,
             FaultKind::Partition => self.partition(&node).await,
             FaultKind::OneWay => self.partition_one_way(&node).await,
             FaultKind::Reset => self.reset(&node),
@@ -154,7 +159,9 @@ impl<'a> Nemesis<'a> {
     }
 
     fn time_left(&self) -> Duration {
-        self.end.saturating_sub(self.cluster.world.elapsed())
+        let world = &self.cluster.world;
+        let is_spent = world.polls() >= self.end_polls;
+        if is_spent { Duration::ZERO } else { self.end.saturating_sub(world.elapsed()) }
     }
 
     /// How long a fault lasts: less than a lease, less than a failure timeout, or longer than both.

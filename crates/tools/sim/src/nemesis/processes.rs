@@ -65,12 +65,15 @@ impl Nemesis<'_> {
         self.cluster.world.set_drift(&host, ppm);
     }
 
-    pub(super) fn jump_wall(&self, node: &Node) {
+    /// It is set right in the end: health rightly takes a month-old scrub for overdue.
+    pub(super) async fn jump_wall(&self, node: &Node) {
         let ((name, host), mut rng) = (self.around(node), self.rng());
         let jump = Duration::from_secs(pick(&mut rng, &[2, 90, 3600, 30 * 86_400]));
         let (way, wall) =
             pick(&mut rng, &[("ahead", host.wall() + jump), ("back", host.wall() - jump)]);
         tracing::info!("the time of day of {name} jumps {way} by {jump:?}");
         self.cluster.world.set_wall(&host, wall);
+        self.endure(self.span()).await;
+        self.cluster.world.set_wall(&host, self.cluster.operator().wall());
     }
 }
