@@ -90,11 +90,12 @@ fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
             State::Frozen => {
                 Some(lacking().map_or(PgState::Peering, |seat| PgState::WaitingFor(seat.osd)))
             }
+            // Every new term and new link waits for a moment. Only a lasting wait is a fault.
             State::Peering | State::Outside => {
-                Some(awaited().map_or(PgState::Peering, PgState::WaitingFor))
+                Some(awaited().filter(|_| is_stalled).map_or(PgState::Peering, PgState::WaitingFor))
             }
             State::Active if is_stalled => Some(PgState::WaitingFor(awaited().unwrap_or(osd.id))),
-            State::Active => replica.unreachable(service).next().map(PgState::WaitingFor),
+            State::Active => replica.unreachable(service).next().map(|_| PgState::Peering),
         }
     };
     let mut inactive: BTreeMap<_, _> = osd.survey(trouble).into_iter().collect();
