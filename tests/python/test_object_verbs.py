@@ -98,6 +98,15 @@ def test_bench_reports_as_many_writes_as_it_made(objects):
     assert objects.json("ls") == []
 
 
+def test_bench_overwrites_a_fixed_set_of_objects(objects):
+    flags = ["-b", 4096, "-t", 8, "--max-objects", 2, "--overwrite", "--no-cleanup"]
+    summary = objects.json("bench", 2, "write", *flags)
+    assert summary["operations"] >= 8
+    assert 0 < summary["gap_s_max"] <= summary["seconds"]
+    assert len(objects.json("ls")) == 3
+    assert objects.json("bench", 150, "seq")["operations"] == 2
+
+
 def test_under_the_name_rados_the_binary_is_shoal_object(cluster, tmp_path):
     (tmp_path / "rados").symlink_to(binary())
     ok(cluster.run(tmp_path / "rados", "-p", "data", "put", "by-rados", "-", stdin="same"))
