@@ -71,12 +71,19 @@ pub async fn serve(
     assert!(!disks.is_empty());
     let host = endpoint.host().clone();
     let leases = Leases::new(&endpoint);
+    let osds = join_all(disks.into_iter().map(Osd::recover)).await;
+    // Monitors left over from before a rebuilt quorum would give out terms that are already used.
+    for osd in &osds {
+        osd.unplaced
+            .borrow()
+            .iter()
+            .for_each(|replica| monitors.note_epoch(Epoch(replica.group.promised().0)));
+    }
     let watch = monitors.subscribe();
-    let map = match boot(&host, &monitors, &watch, address, &disks).await {
+    let map = match boot(&host, &monitors, &watch, address, &osds).await {
         Ok(map) => map,
         Err(error) => return error.into(),
     };
-    let osds = join_all(disks.into_iter().map(Osd::recover)).await;
     let service = Rc::new(Service {
         host: host.clone(),
         recovery: Callers::new(endpoint.clone(), shoal_wire::Service::Recovery),
@@ -118,10 +125,10 @@ async fn boot(
     monitors: &Monitors,
     watch: &MapWatch,
     address: Address,
-    disks: &[Disk],
+    osds: &[Rc<Osd>],
 ) -> Result<Rc<ClusterMap>, shoal_monitor::Error> {
     let osds: Vec<_> =
-        disks.iter().map(|disk| OsdBoot { osd: disk.id, uuid: disk.uuid, address }).collect();
+        osds.iter().map(|osd| OsdBoot { osd: osd.id, uuid: osd.uuid, address }).collect();
     loop {
         match monitors.boot_osds(&osds).await {
             Ok(epoch) => return Ok(watch.at_least(epoch).await),
