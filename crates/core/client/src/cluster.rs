@@ -217,6 +217,7 @@ impl Cluster {
                 Err(Setback(format!("group {pg} began a new term"), epoch))
             }
             Reply::Forgotten { stamp } if !was_in_doubt => {
+                tracing::trace!(target: "rare", "a forgotten request starts afresh");
                 // No attempt can have taken effect, so the request may start afresh.
                 errand.in_doubt = false;
                 self.restamp(&mut errand.request, stamp);
@@ -225,6 +226,7 @@ impl Cluster {
             Reply::Refused(Refusal::Damaged(damage))
                 if errand.may_read_elsewhere(record, position) =>
             {
+                tracing::trace!(target: "rare", "a client reads another copy");
                 tracing::warn!("osd.{osd} holds damaged data, so another copy is read: {damage}");
                 Err(setback(&format_args!("holds damaged data: {damage}")))
             }

@@ -66,7 +66,13 @@ pub(crate) async fn replay(log: &Disk, ring_bytes: u64, state: &mut State) -> io
         Ring { log, store: state.journal.store, bytes: ring_bytes, window: (0, Bytes::new()) };
     while let Some((offset, header)) = ring.find(at).await? {
         let bytes = ring.read(offset % ring_bytes, header.batch_bytes()).await?;
-        let Some(contents) = batch::decode(&header, &bytes)? else { break };
+        let Some(contents) = batch::decode(&header, &bytes)? else {
+            tracing::trace!(target: "rare", "the log ends in a torn batch");
+            break;
+        };
+        if offset != at.offset {
+            tracing::trace!(target: "rare", "replay wraps around the log");
+        }
         apply_batch(state, &header, contents, &mut at.record)?;
         (at.offset, at.sequence) = (offset + bytes.len() as u64, at.sequence + 1);
     }

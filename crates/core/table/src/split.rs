@@ -44,6 +44,7 @@ impl Table {
         let (now, notes) = (self.shared.host.now(), &shard.notes);
         let own = notes.child.get() == shard.header.child();
         if now - shard.split_seen > patience || own && now >= notes.rests_until.get() {
+            tracing::trace!(target: "rare", "an overdue table split is helped");
             self.spawn_split(shard, None);
         }
     }
@@ -83,6 +84,7 @@ impl Table {
         match self.move_range(claimed, child, inserted).await {
             Ok(Some(ceded)) => self.tidy(ceded).await,
             outcome => {
+                tracing::trace!(target: "rare", "a table split is called off");
                 // Thaw the range: if the pool is full, that lets deletions through.
                 let thaw =
                     |old: &Header| owned(old, child).map(|_| Header { split: None, ..old.clone() });

@@ -192,6 +192,7 @@ impl Round<'_> {
         if self.age(Subject::Intent(id), &stored) < self.grace() {
             return Ok(());
         }
+        tracing::trace!(target: "rare", "an abandoned write expires");
         let runs = Runs { runs: vec![reserved(&row, &stored)?], abandoned: true, upload: None };
         let expire = Batch::new().check(INTENTS, &row, Some(stored)).remove(INTENTS, &row);
         try_apply(table, &rows::queue(expire, &row[..rows::group_length(&row)], id, &runs)).await?;

@@ -83,9 +83,10 @@ fn check_strays(cluster: &Cluster, map: &ClusterMap) -> Result<(), String> {
     Ok(())
 }
 
-/// Asks for a scrub where there may be rot. [`compare_members`] then waits for its repairs.
+/// Asks for a scrub where there may be rot, or the last may bear a wrong date. [`compare_members`]
+/// then waits for its repairs.
 pub(crate) async fn scrub(cluster: &Cluster) {
-    if cluster.plan.has(FaultKind::Rot) {
+    if cluster.plan.has(FaultKind::Rot) || cluster.plan.has(FaultKind::WallJump) {
         cluster.admin.scrub().await.expect("a healed cluster takes a request to scrub");
     }
 }

@@ -198,7 +198,7 @@ impl Application {
         let read_from = pick(&mut rng, &[ReadFrom::Primary, ReadFrom::AnyMember]);
         let client = connect(&self.cluster, &host, Options { timeout, read_from });
         self.sessions_running.set(self.workloads.len());
-        for workload in self.workloads.iter().cloned() {
+        for workload in self.workloads.clone() {
             let session = Session {
                 host: host.clone(),
                 client: client.clone(),
