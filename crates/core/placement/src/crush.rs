@@ -7,6 +7,7 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::num::NonZeroU8;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -61,6 +62,7 @@ pub(crate) struct Device {
 #[derive(Debug)]
 pub struct Crush {
     pub(crate) layout: Layout,
+    pub(crate) groups_per_osd: Option<NonZeroU8>,
     domains: Vec<Item>,
 }
 
@@ -87,7 +89,7 @@ impl Crush {
         if domains.len() < domains_min {
             return Err(PlacementError { layout, rule, found: domains.len() });
         }
-        Ok(Self { layout, domains })
+        Ok(Self { layout, groups_per_osd: map.policy().groups_per_osd, domains })
     }
 
     /// Where `pg` belongs. OSDs that are among its `previous` members keep their positions.

@@ -1,6 +1,7 @@
 //! What the operator has told the cluster about looking after itself, and the clients it shuts out.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU8;
 use std::time::Duration;
 
 use crate::Epoch;
@@ -15,6 +16,9 @@ pub struct Policy {
     pub noout: bool,
     /// Hosts whose OSDs do not go out by themselves.
     pub maintenance: BTreeSet<String>,
+    /// For tests, which are cheaper with few groups: how many a pool has for each OSD, in place of
+    /// the figure that balances well. It is fixed at the founding, and no command sets it.
+    pub groups_per_osd: Option<NonZeroU8>,
 }
 
 impl Default for Policy {
@@ -24,6 +28,7 @@ impl Default for Policy {
             scrub_interval: Duration::from_secs(7 * 24 * 60 * 60),
             noout: false,
             maintenance: BTreeSet::new(),
+            groups_per_osd: None,
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The first records of a new pool. CRUSH is even only on average, and an empty pool moves for
 //! free, so members and primaries are evened out before the records are written.
 
+use std::num::NonZeroU8;
+
 use crate::crush::Device;
 use crate::{
     Crush, Generation, Groups, Layout, Members, NameHash, PgId, PgRecord, PoolId, Position, Term,
@@ -13,16 +15,17 @@ const PGS_MAX: usize = 1 << 16;
 const PASSES_MAX: usize = 8;
 
 /// How many groups a pool on so many OSDs has, however little it holds.
-pub(crate) fn groups_wanted(osds: usize, layout: Layout) -> usize {
-    let per_osd = PGS_PER_OSD.max(SHARDS_PER_OSD.div_ceil(layout.width()));
-    (osds * per_osd).next_power_of_two().min(PGS_MAX)
+pub(crate) fn groups_wanted(osds: usize, layout: Layout, per_osd: Option<NonZeroU8>) -> usize {
+    let usual = PGS_PER_OSD.max(SHARDS_PER_OSD.div_ceil(layout.width()));
+    let per_osd = per_osd.map_or(usual, |count| count.get().into());
+    (osds * per_osd).next_power_of_two().clamp(2, PGS_MAX)
 }
 
 impl Crush {
     /// The placement groups of a new pool.
     pub fn spread(&self, pool: PoolId, generation: Generation, term: Term) -> Groups {
         let devices = self.devices();
-        let count = groups_wanted(devices.len(), self.layout);
+        let count = groups_wanted(devices.len(), self.layout, self.groups_per_osd);
         let depth = count.trailing_zeros() as u8;
         let place = |index: usize| {
             let start = NameHash((index as u32) << (32 - depth));

@@ -48,6 +48,20 @@ pub(crate) async fn await_health(cluster: &Cluster, subject: &str) {
     eventually(cluster, &format!("{subject} does not become healthy"), check).await;
 }
 
+/// Every group is on its targets although an object is lost, and health names that object alone.
+pub(crate) async fn await_loss(cluster: &Cluster, name: &str) {
+    cluster.admin.scrub().await.expect("a healed cluster takes a request to scrub");
+    let check = async || {
+        check_records(cluster, &cluster.watch.current())?;
+        let status = cluster.admin.status().await.map_err(|error| error.to_string())?;
+        match &status.lost[..] {
+            [lost] if lost.object.contains(name) && status.health == Health::Error => Ok(()),
+            lost => Err(format!("health is {:?}, and names {lost:?}", status.health)),
+        }
+    };
+    eventually(cluster, "recovery does not end with the loss named", check).await;
+}
+
 fn check_records(cluster: &Cluster, map: &ClusterMap) -> Result<(), String> {
     for (node, drive) in cluster.drives() {
         if !drive.osd.get().is_some_and(|osd| map.is_up(osd)) {
@@ -86,7 +100,7 @@ fn check_strays(cluster: &Cluster, map: &ClusterMap) -> Result<(), String> {
 /// Asks for a scrub where there may be rot, or the last may bear a wrong date. [`compare_members`]
 /// then waits for its repairs.
 pub(crate) async fn scrub(cluster: &Cluster) {
-    if cluster.plan.has(FaultKind::Rot) || cluster.plan.has(FaultKind::WallJump) {
+    if cluster.plan.may_rot() || cluster.plan.has(FaultKind::WallJump) {
         cluster.admin.scrub().await.expect("a healed cluster takes a request to scrub");
     }
 }

@@ -2,15 +2,14 @@
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::num::NonZeroU8;
 use std::rc::Rc;
 use std::time::Duration;
 
 use shoal_io::sim::World;
 use shoal_io::{Address, Host};
-use shoal_monitor::{
-    ADMIN, FOUNDER, Founding, MapWatch, Monitor, Monitors, NodeSpec, PoolSpec, Setting,
-};
-use shoal_placement::{Candidacy, OsdId, PoolId, Uuid};
+use shoal_monitor::{ADMIN, FOUNDER, Founding, MapWatch, Monitor, Monitors, NodeSpec, PoolSpec};
+use shoal_placement::{Candidacy, OsdId, Policy, PoolId, Uuid};
 use shoal_wire::{Authority, Credential, Endpoint, Identity, Validity};
 
 use crate::audit;
@@ -58,8 +57,6 @@ impl Cluster {
         while map.osds().filter(|osd| osd.is_up).count() < osds {
             map = cluster.watch.changed(map.epoch()).await;
         }
-        let setting = Setting::OutAfter(cluster.plan.out_after);
-        cluster.admin.configure(setting).await.expect("the setting is valid");
         for (name, layout) in cluster.plan.pools() {
             let created = cluster.admin.create_pool(&PoolSpec::new(name, layout)).await;
             cluster.watch.at_least(created.expect("the plan has OSDs enough").1).await;
@@ -75,7 +72,10 @@ impl Cluster {
         let founding = Founding { node: spec(&world, 1), monitors, failure_domain, mode };
         let host = world.host(&founding.node.name);
         let volume = host.volume(MONITOR_PATH).await.expect("no fault has begun");
-        Monitor::found(&host, &volume, &authority, &founding).await.expect("no fault has begun");
+        let (out_after, groups_per_osd) = (plan.out_after, NonZeroU8::new(plan.groups_per_osd));
+        let policy = Policy { out_after, groups_per_osd, ..Policy::default() };
+        let founded = Monitor::found_with(&host, &volume, &authority, &founding, policy).await;
+        founded.expect("no fault has begun");
 
         let (operator, addresses) = (world.host("operator"), RefCell::default());
         let site = Rc::new(Site { world: world.clone(), operator, mode, addresses });

@@ -16,6 +16,9 @@ use shoal_store::{Options, Store};
 use shoal_wire::{Credential, Endpoint, Mode};
 
 pub(crate) const MONITOR_PATH: &str = "/monitor";
+/// The store's files.
+pub(crate) const DATA_FILE: &str = "data";
+const LOG_FILE: &str = "log";
 
 /// What the nodes of one cluster have in common.
 pub(crate) struct Site {
@@ -99,6 +102,29 @@ impl Node {
         self.kill();
         self.site.world.erase(&self.host(), &drive.path);
         self.drives.borrow_mut().retain(|other| other.uuid != drive.uuid);
+    }
+
+    /// Damages every block of object data that is equal to `block`, and counts them.
+    pub fn rot_block(&self, drive: &Drive, block: &[u8]) -> usize {
+        let (world, host) = (&self.site.world, self.host());
+        let path = format!("{}/{DATA_FILE}", drive.path);
+        let mut blocks = world.written_blocks(&host, &path);
+        blocks.retain(|(_, found)| **found == *block);
+        blocks.iter().for_each(|(offset, _)| world.flip_byte(&host, &path, *offset));
+        blocks.len()
+    }
+
+    /// Damages the body of the log's last batch. The offsets are in `docs/formats/store.md`.
+    pub fn rot_last_batch(&self, drive: &Drive) {
+        let (world, host) = (&self.site.world, self.host());
+        let path = format!("{}/{LOG_FILE}", drive.path);
+        let number = |bytes: &[u8]| u64::from_le_bytes(bytes.try_into().expect("eight bytes"));
+        let blocks = world.written_blocks(&host, &path).into_iter();
+        let headers = blocks.filter(|(_, block)| block[1..4] == *b"SLB");
+        let last = headers.max_by_key(|(_, it)| (number(&it[20..28]), number(&it[28..36])));
+        if let Some((offset, _)) = last {
+            world.flip_byte(&host, &path, offset + 60);
+        }
     }
 
     /// Does nothing if it runs.

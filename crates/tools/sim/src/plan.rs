@@ -14,8 +14,6 @@ use shoal_wire::Mode;
 use crate::{FaultKind, WorkloadKind};
 
 const MIB: u64 = 1 << 20;
-/// One more OSD than this, or two, and a pool has too few groups.
-pub(crate) const OSDS_BEFORE_SPLIT: usize = 4;
 
 /// Narrows what seeds may draw, to corner a bug.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -51,6 +49,8 @@ impl Scope {
 pub(crate) struct Plan {
     /// For each node, the lane of each of its OSDs.
     pub nodes: Vec<Vec<u16>>,
+    /// A seed costs about as much as it has groups, and with few they each hold several objects.
+    pub groups_per_osd: u8,
     pub monitors: MonitorCount,
     pub failure_domain: FailureDomain,
     pub data_layout: Layout,
@@ -74,9 +74,7 @@ pub(crate) fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
 impl Plan {
     pub fn draw(rng: &mut Rng, scope: &Scope) -> Self {
         let faults = Self::draw_faults(rng, scope);
-        // A seed costs about as much as it has groups, of which up to four OSDs have the fewest.
         let osds = pick(rng, &[3, 3, 3, 4, 4, 4, 4, 4, 4, 5, 5, 6, 7, 8]);
-        let osds = if faults.contains(&FaultKind::Split) { OSDS_BEFORE_SPLIT } else { osds };
         let mut nodes = vec![vec![0]; rng.usize(3..=osds.min(5))];
         for _ in nodes.len()..osds {
             let node = rng.usize(..nodes.len());
@@ -93,6 +91,7 @@ impl Plan {
             ..shoal_store::Options::default()
         };
         Self {
+            groups_per_osd: pick(rng, &[1, 1, 1, 2]),
             monitors: match rng.u8(..8) {
                 0 => MonitorCount::One,
                 1..3 if nodes.len() == 5 => MonitorCount::Five,
@@ -107,7 +106,7 @@ impl Plan {
             clients: rng.usize(2..=3),
             faults,
             out_after: Duration::from_secs(pick(rng, &[1, 3, 600])),
-            storm: Duration::from_secs(rng.u64(6..24)),
+            storm: Duration::from_secs(rng.u64(4..14)),
             fault_gap: Duration::from_millis(pick(rng, &[400, 1000, 2500])),
             nodes,
             data_layout,
@@ -118,8 +117,17 @@ impl Plan {
     }
 
     fn draw_workloads(rng: &mut Rng, scope: &Scope) -> Vec<WorkloadKind> {
-        use WorkloadKind::{Buckets, Filler, Objects, Table};
-        let odds = [(Objects, 75), (Table, 25), (Buckets, 25), (Filler, 10)];
+        use WorkloadKind::{Buckets, Chase, Fencing, Filler, Loss, Objects, Table};
+        // `Loss` waits for recovery, for which `Filler` must first have made room.
+        let odds = [
+            (Objects, 60),
+            (Table, 20),
+            (Buckets, 20),
+            (Filler, 10),
+            (Chase, 30),
+            (Fencing, 15),
+            (Loss, 15),
+        ];
         let drawn = odds.into_iter().filter(|(_, percent)| rng.u8(..100) < *percent);
         let drawn: Vec<_> = drawn.map(|(kind, _)| kind).collect();
         [scope.workloads.clone(), drawn]
@@ -131,7 +139,9 @@ impl Plan {
     fn draw_faults(rng: &mut Rng, scope: &Scope) -> Vec<FaultKind> {
         let percent = pick(rng, &[20, 35, 60]);
         let all = FaultKind::value_variants().iter().copied();
-        let drawn = all.filter(|_| rng.u8(..100) < percent).collect();
+        let drawn = all
+            .filter(|kind| rng.u16(..if kind.is_long() { 300 } else { 100 }) < percent)
+            .collect();
         let mut faults = scope.faults.clone().unwrap_or(drawn);
         faults.retain(|kind| !scope.without.contains(kind));
         faults
@@ -148,6 +158,11 @@ impl Plan {
         let is_meta_used = self.workloads.iter().any(|kind| matches!(kind, Table | Buckets));
         let meta = is_meta_used.then_some(("meta", self.meta_layout));
         [("data", self.data_layout)].into_iter().chain(meta).collect()
+    }
+
+    /// Whether some copy of an object's data may rot.
+    pub fn may_rot(&self) -> bool {
+        self.has(FaultKind::Rot) || self.has(FaultKind::RotEntry)
     }
 
     pub fn has(&self, kind: FaultKind) -> bool {

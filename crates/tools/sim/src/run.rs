@@ -63,7 +63,8 @@ async fn tell(world: World, plan: Plan, mut rng: Rng, pace: Rc<Pace>) {
     let application = |n| Application::new(format!("client-{n}"), &cluster, &pace, &workloads);
     let applications: Vec<_> = (1..=cluster.plan.clients).map(application).collect();
     applications.iter().for_each(Application::restart);
-    Nemesis::new(&cluster, &applications, &pace).rage().await;
+    let nemesis = Nemesis::new(&operator, &applications, &pace);
+    nemesis.rage().await;
 
     tracing::info!("the faults have ended");
     pace.end();
@@ -82,6 +83,7 @@ async fn tell(world: World, plan: Plan, mut rng: Rng, pace: Rc<Pace>) {
     for workload in &workloads {
         workload.verify(&operator).await;
     }
+    nemesis.verify_tails().await;
     tracing::info!("everything is deleted");
     for workload in &workloads {
         workload.clear(&operator).await;

@@ -20,11 +20,13 @@ use crate::{FaultKind, trace};
 
 /// Calls are what a seed costs, so they come in bursts, mostly around the faults.
 const REST_MS_MAX: u64 = 2500;
+const SLACK_REST_MS_MAX: u64 = 20_000;
 const BURST_TURNS_MAX: u32 = 8;
 
 /// What all clients share.
 #[derive(Default)]
 pub(crate) struct Pace {
+    is_slack: Cell<bool>,
     is_over: Cell<bool>,
     rush: Notify,
     pub calls: Cell<u64>,
@@ -35,6 +37,11 @@ impl Pace {
     /// Wakes the clients that rest, so that calls are in flight.
     pub fn rush(&self) {
         self.rush.notify_waiters();
+    }
+
+    /// For the faults that outlast the storm. Each still wakes the clients when it ends.
+    pub fn slacken(&self) {
+        self.is_slack.set(true);
     }
 
     pub fn end(&self) {
@@ -55,7 +62,8 @@ pub(crate) enum Setback {
 pub(crate) struct Session {
     pub host: Host,
     pub client: Client,
-    cluster: Rc<Cluster>,
+    pub cluster: Rc<Cluster>,
+    options: Options,
     pace: Rc<Pace>,
     turns_left: Cell<u32>,
 }
@@ -70,8 +78,14 @@ impl Session {
     /// On the operator's host, for setting up and for checking.
     pub fn of_operator(cluster: &Rc<Cluster>) -> Self {
         let (host, (pace, turns_left)) = (cluster.operator().clone(), Default::default());
-        let client = connect(cluster, &host, Options::default());
-        Self { host, client, cluster: cluster.clone(), pace, turns_left }
+        let options = Options::default();
+        let client = connect(cluster, &host, options);
+        Self { host, client, cluster: cluster.clone(), options, pace, turns_left }
+    }
+
+    /// One that can be fenced without harm to the other sessions.
+    pub fn another_client(&self) -> Client {
+        connect(&self.cluster, &self.host, self.options)
     }
 
     pub fn rng(&self) -> Rng {
@@ -93,7 +107,8 @@ impl Session {
             self.turns_left.set(left);
             self.host.sleep(Duration::from_millis(pick(&mut rng, &[0, 0, 1, 3, 10, 60]))).await;
         } else if !self.pace.is_over.get() {
-            let rest = Duration::from_millis(rng.u64(..REST_MS_MAX));
+            let ms_max = if self.pace.is_slack.get() { SLACK_REST_MS_MAX } else { REST_MS_MAX };
+            let rest = Duration::from_millis(rng.u64(..ms_max));
             let _ = self.host.timeout(rest, self.pace.rush.notified()).await;
             self.turns_left.set(rng.u32(..BURST_TURNS_MAX));
         }
@@ -120,9 +135,7 @@ impl Session {
         let (is_excused, why) = match &setback {
             Setback::Unavailable(why) => (!plan.faults.is_empty(), why),
             Setback::Full(why) => (plan.is_cramped() || plan.has(FaultKind::FullDisk), why),
-            Setback::Damaged(why) => {
-                (plan.has(FaultKind::Rot) || plan.has(FaultKind::IoError), why)
-            }
+            Setback::Damaged(why) => (plan.may_rot() || plan.has(FaultKind::IoError), why),
         };
         assert!(is_excused, "no fault of this run excuses {setback:?}");
         tracing::debug!("a call fails: {why}");
@@ -196,13 +209,15 @@ impl Application {
             false => Duration::from_millis(pick(&mut rng, &[400, 1500, 1500, 60_000])),
         };
         let read_from = pick(&mut rng, &[ReadFrom::Primary, ReadFrom::AnyMember]);
-        let client = connect(&self.cluster, &host, Options { timeout, read_from });
+        let options = Options { timeout, read_from };
+        let client = connect(&self.cluster, &host, options);
         self.sessions_running.set(self.workloads.len());
         for workload in self.workloads.clone() {
             let session = Session {
                 host: host.clone(),
                 client: client.clone(),
                 cluster: self.cluster.clone(),
+                options,
                 pace: self.pace.clone(),
                 turns_left: Cell::default(),
             };

@@ -10,13 +10,14 @@ use std::io::Write as _;
 use std::rc::Rc;
 
 use shoal_io::sim::running_host;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const RARE: &str = "rare";
+const CHUNK_PATH: &str = "an object is copied in several chunks";
 
 /// A rare path that a fault waits for: the host that takes it, once enough others have passed.
 struct Ambush {
@@ -30,6 +31,7 @@ thread_local! {
     static DIGEST: Cell<u64> = const { Cell::new(0) };
     static COUNTS: RefCell<BTreeMap<String, u64>> = RefCell::default();
     static AMBUSH: RefCell<Option<Ambush>> = const { RefCell::new(None) };
+    static CHUNK_COPIED: Rc<Notify> = Rc::default();
 }
 
 /// Takes over the process's log. Events up to `level` are printed; other crates' only as warnings.
@@ -63,7 +65,15 @@ pub(crate) async fn ambush(taken_max: u64) -> Option<Rc<str>> {
     sprung.await.ok()
 }
 
+/// Waits until recovery has read a chunk of some object, and has more of it to read.
+pub(crate) async fn chunk_copied() {
+    CHUNK_COPIED.with(Rc::clone).notified().await;
+}
+
 fn count(path: &str) {
+    if path == CHUNK_PATH {
+        CHUNK_COPIED.with(|chunk| chunk.notify_waiters());
+    }
     note(path.as_bytes());
     let taken = COUNTS.with_borrow_mut(|counts| {
         let count = counts.entry(path.to_owned()).or_default();

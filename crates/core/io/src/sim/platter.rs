@@ -191,6 +191,12 @@ impl Platter {
         Some((index * BLOCK_BYTES as u64 + rng.u64(..BLOCK_BYTES as u64)).min(self.size - 1))
     }
 
+    /// Each block that may hold more than zeros, as a read would find it, with its offset.
+    pub(super) fn written_blocks(&self) -> BTreeMap<u64, Rc<[u8]>> {
+        let indexes = self.durable.keys().chain(self.volatile.keys());
+        indexes.filter_map(|&at| Some((at * BLOCK_BYTES as u64, self.visible(at)?))).collect()
+    }
+
     pub(super) fn flip(&mut self, offset: u64) {
         assert!(offset < self.size, "byte {offset} is past the end, at {}", self.size);
         let index = offset / BLOCK_BYTES as u64;

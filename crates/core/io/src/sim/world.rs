@@ -236,6 +236,14 @@ impl World {
         platter.borrow_mut().flip(offset);
     }
 
+    /// The blocks of a disk that were written, with their offsets, for a fault to aim at.
+    pub fn written_blocks(&self, host: &Host, path: impl AsRef<Path>) -> Vec<(u64, Rc<[u8]>)> {
+        let Some(Node::File(platter)) = machine(host).node(path.as_ref()) else {
+            return Vec::new();
+        };
+        platter.borrow().written_blocks().into_iter().collect()
+    }
+
     /// Inverts one byte in one of the blocks of a disk that hold more than zeros, from `start` on,
     /// and says where. `None` if there is no such block.
     pub fn rot(&self, host: &Host, path: impl AsRef<Path>, start: u64) -> Option<u64> {

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use openraft_rt::WatchReceiver;
 use shoal_io::{Address, Host, Task, Volume};
-use shoal_placement::{NodeId, Uuid};
+use shoal_placement::{NodeId, Policy, Uuid};
 use shoal_wire::{Authority, Endpoint, Identity};
 
 pub use self::rebuild::Rebuilt;
@@ -52,6 +52,17 @@ impl Monitor {
         authority: &Authority,
         founding: &Founding,
     ) -> Result<(), MonitorError> {
+        Self::found_with(host, volume, authority, founding, Policy::default()).await
+    }
+
+    /// As [`found`](Self::found), for tests that need a policy which no command sets.
+    pub async fn found_with(
+        host: &Host,
+        volume: &Volume,
+        authority: &Authority,
+        founding: &Founding,
+        policy: Policy,
+    ) -> Result<(), MonitorError> {
         let mut cluster = Uuid([0; 16]);
         host.fill_random(&mut cluster.0);
         let settings = Settings {
@@ -60,7 +71,7 @@ impl Monitor {
             wire_mode: founding.mode.to_string(),
         };
         let mut state = State::new(cluster, authority.to_pem(), settings);
-        plan::found(&mut state, &founding.node)?;
+        plan::found(&mut state, &founding.node, policy)?;
 
         let store = Store::open(volume).await?;
         if store.owner().await?.is_none() {

@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use shoal_io::Address;
 use shoal_placement::{
     Candidacy, Change, ClusterMap, Crush, Delta, DeviceClass, FailureDomain, Generation, Layout,
-    Node, NodeId, Osd, OsdAddress, OsdId, PGS_MAX, Pool, PoolId, Rule, Standing, Term,
+    Node, NodeId, Osd, OsdAddress, OsdId, PGS_MAX, Policy, Pool, PoolId, Rule, Standing, Term,
 };
 use shoal_wire::Identity;
 
@@ -124,7 +124,7 @@ pub fn enact(state: &State, changes: Vec<Change>) -> Result<Update, Refusal> {
 }
 
 /// Makes `node` the first node and monitor of an empty state.
-pub fn found(state: &mut State, node: &NodeSpec) -> Result<(), Error> {
+pub fn found(state: &mut State, node: &NodeSpec, policy: Policy) -> Result<(), Error> {
     if node.candidacy == Candidacy::Never {
         return Err(Error::Invalid("the first node of a cluster must run a monitor".into()));
     }
@@ -137,8 +137,9 @@ pub fn found(state: &mut State, node: &NodeSpec) -> Result<(), Error> {
         &Command::Join(node.into()),
     );
     state.apply(join.map_err(verdict)?).expect("the update was checked against this state");
-    let monitors = enact(state, vec![Change::SetMonitors([FOUNDER].into())]);
-    state.apply(monitors.map_err(verdict)?).expect("the update was checked against this state");
+    let first =
+        enact(state, vec![Change::SetMonitors([FOUNDER].into()), Change::SetPolicy(policy)]);
+    state.apply(first.map_err(verdict)?).expect("the update was checked against this state");
     Ok(())
 }
 

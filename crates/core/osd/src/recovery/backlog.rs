@@ -172,6 +172,7 @@ impl Backlog {
             let update = Update { object: object.clone(), stat, edits, ..Update::default() };
             match (next, self.missing.get_mut(&object)) {
                 (Some(next), Some(missing)) => {
+                    tracing::trace!(target: "rare", "an object is copied in several chunks");
                     missing.place = Some(next);
                     self.outbox.push(unfinished(update));
                 }

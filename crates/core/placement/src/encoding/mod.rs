@@ -4,6 +4,7 @@
 mod pool;
 
 use std::net::SocketAddr;
+use std::num::NonZeroU8;
 use std::time::Duration;
 
 use prost::Message;
@@ -235,6 +236,9 @@ struct PolicyV1 {
     noout: bool,
     #[prost(string, repeated, tag = "4")]
     maintenance: Vec<String>,
+    /// Zero for the usual figure.
+    #[prost(uint32, tag = "5")]
+    groups_per_osd: u32,
 }
 
 #[derive(Message)]
@@ -300,6 +304,7 @@ impl From<&Change> for ChangeV1 {
                 scrub_interval_ms: millis(policy.scrub_interval),
                 noout: policy.noout,
                 maintenance: policy.maintenance.iter().cloned().collect(),
+                groups_per_osd: policy.groups_per_osd.map_or(0, |count| count.get().into()),
             }),
             Change::SetScrubRequested(epoch) => Kind::SetScrubRequested(epoch.0),
             Change::SetFence(client, fence) => Kind::SetFence(FenceV1 {
@@ -373,6 +378,7 @@ impl TryFrom<ChangeV1> for Change {
                 scrub_interval: Duration::from_millis(policy.scrub_interval_ms),
                 noout: policy.noout,
                 maintenance: policy.maintenance.into_iter().collect(),
+                groups_per_osd: NonZeroU8::new(policy.groups_per_osd.try_into().unwrap_or(u8::MAX)),
             }),
             Kind::SetScrubRequested(epoch) => Self::SetScrubRequested(Epoch(epoch)),
             Kind::SetFence(FenceV1 { client: id, since, lifetime_ms }) => Self::SetFence(

@@ -96,7 +96,7 @@ impl Helm {
             }
             let mut chart = Chart::new(map, pool, soundings, &mut rooms);
             let spare = PGS_MAX.saturating_sub(pgs + splits.len());
-            let parents = split::choose(&chart, budget.min(spare));
+            let parents = split::choose(&chart, map.policy().groups_per_osd, budget.min(spare));
             if !parents.is_empty() {
                 splits.extend(parents);
                 continue;

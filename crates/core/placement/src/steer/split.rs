@@ -1,5 +1,7 @@
 //! Which groups have become too coarse to balance or to recover as one piece.
 
+use std::num::NonZeroU8;
+
 use super::chart::{Chart, Group, WHOLE};
 use crate::PgId;
 use crate::spread::groups_wanted;
@@ -18,11 +20,11 @@ const DEPTH_MAX: u8 = 24;
 const SHARDS_PER_OSD_MAX: usize = 2048;
 
 /// Only groups that serve, and that are where they should be.
-pub fn choose(chart: &Chart, budget: usize) -> Vec<PgId> {
+pub fn choose(chart: &Chart, per_osd: Option<NonZeroU8>, budget: usize) -> Vec<PgId> {
     let shares = || chart.devices.iter().filter(|it| it.is_open()).map(|it| it.share);
     let Some(least) = shares().min() else { return Vec::new() };
     let (osds, layout) = (shares().count(), chart.pool.layout);
-    let depth_wanted = groups_wanted(osds, layout).trailing_zeros();
+    let depth_wanted = groups_wanted(osds, layout, per_osd).trailing_zeros();
 
     let small_share = least.max(shares().sum::<u64>() / osds as u64 / 4);
     let bytes: u128 = chart.groups.iter().map(|group| u128::from(group.bytes)).sum();

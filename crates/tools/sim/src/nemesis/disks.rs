@@ -1,17 +1,19 @@
 //! Faults of disks.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use shoal_io::sim::Fault;
 
 use super::Nemesis;
-use crate::node::{Drive, MONITOR_PATH, Node};
+use crate::node::{DATA_FILE, Drive, MONITOR_PATH, Node};
 use crate::plan::pick;
 
-/// The store's file of object data, and where in it that begins.
-const DATA_FILE: &str = "data";
+/// Where object data begins in its file.
 const DATA_START: u64 = 4096;
 const FILE_SYSTEM_BYTES: u64 = 1 << 40;
+/// A primary evicts a member that has held it back for 10 to 12 s.
+const HANG: Duration = Duration::from_secs(15);
 
 impl Nemesis<'_> {
     /// The disk that may be damaged. `None` between its destruction and its leaving the map.
@@ -62,6 +64,12 @@ impl Nemesis<'_> {
         let span = self.span();
         tracing::info!("the disks of {} stall for {span:?}", node.name);
         self.cluster.world.stall_disks(&node.host(), span);
+    }
+
+    pub(super) async fn hang(&self, node: &Node) {
+        tracing::info!("the disks of {} hang for {HANG:?}", node.name);
+        self.cluster.world.stall_disks(&node.host(), HANG);
+        self.endure(HANG).await;
     }
 
     /// Something else takes the room on the file system that the stores grow in.

@@ -8,7 +8,7 @@ use shoal_placement::OsdId;
 
 use super::Nemesis;
 use crate::node::Node;
-use crate::plan::{OSDS_BEFORE_SPLIT, pick};
+use crate::plan::pick;
 
 const OSDS_MAX: usize = 10;
 const NODES_MAX: usize = 6;
@@ -33,14 +33,15 @@ impl Nemesis<'_> {
         }
     }
 
-    /// Groups split when the cluster outgrows them.
+    /// Groups split when the cluster outgrows them, which is when its OSDs pass a power of two.
     pub(super) async fn split(&self, node: &Rc<Node>) {
-        if self.cluster.drives().len() < OSDS_BEFORE_SPLIT + 2 {
+        let at_first: usize = self.cluster.plan.nodes.iter().map(Vec::len).sum();
+        for _ in self.cluster.drives().len()..=at_first.next_power_of_two() {
             self.add(node).await;
         }
     }
 
-    fn any_osd(&self, node: &Node) -> Option<OsdId> {
+    pub(super) fn any_osd(&self, node: &Node) -> Option<OsdId> {
         self.rng().choice(node.drives.borrow().iter())?.osd.get()
     }
 

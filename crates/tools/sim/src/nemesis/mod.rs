@@ -3,13 +3,16 @@
 
 mod disks;
 mod membership;
+mod monitors;
 mod network;
 mod processes;
+mod tails;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use fastrand::Rng;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -20,11 +23,11 @@ use tokio::sync::Mutex;
 use crate::cluster::Cluster;
 use crate::node::Node;
 use crate::plan::pick;
-use crate::session::{Application, Pace};
+use crate::session::{Application, Pace, Session};
 use crate::trace;
 
 /// Bounds what a seed costs: a storm that has made this much work ends early.
-const STORM_POLLS_MAX: u64 = 80_000;
+const STORM_POLLS_MAX: u64 = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum FaultKind {
@@ -50,10 +53,34 @@ pub enum FaultKind {
     Wipe,
     Split,
     Scrub,
+    RotEntry,
+    RotLog,
+    Hang,
+    Flap,
+    Outage,
+    WipeMonitor,
+    Rebuild,
+}
+
+impl FaultKind {
+    /// These outlast the storm, and so cost much.
+    pub(crate) fn is_long(self) -> bool {
+        matches!(self, Self::Hang | Self::Flap | Self::Outage)
+    }
+
+    /// These are survived only while no other fault goes on, and so follow the storm.
+    fn is_aftershock(self) -> bool {
+        matches!(self, Self::RotLog | Self::Rebuild)
+    }
+
+    fn strikes_once(self) -> bool {
+        self.is_long() || self == Self::WipeMonitor
+    }
 }
 
 pub(crate) struct Nemesis<'a> {
     cluster: &'a Cluster,
+    operator: &'a Session,
     applications: &'a [Application],
     pace: &'a Pace,
     /// The true time at which all faults end.
@@ -63,18 +90,23 @@ pub(crate) struct Nemesis<'a> {
     doomed: Cell<Option<Uuid>>,
     /// Held through a change of membership, so that each sees the outcome of the last.
     operator_turn: Mutex<()>,
+    /// The acknowledged writes whose record was made to rot on one member.
+    tails: RefCell<Vec<(String, Bytes)>>,
 }
 
 impl<'a> Nemesis<'a> {
-    pub fn new(cluster: &'a Cluster, applications: &'a [Application], pace: &'a Pace) -> Self {
+    pub fn new(operator: &'a Session, applications: &'a [Application], pace: &'a Pace) -> Self {
+        let cluster = &*operator.cluster;
         let end = cluster.world.elapsed() + cluster.plan.storm;
         let end_polls = cluster.world.polls() + STORM_POLLS_MAX;
-        let (doomed, operator_turn) = Default::default();
-        Self { cluster, applications, pace, end, end_polls, doomed, operator_turn }
+        let (doomed, operator_turn, tails) = Default::default();
+        Self { cluster, operator, applications, pace, end, end_polls, doomed, operator_turn, tails }
     }
 
     /// Returns when the storm is over, and everything that it broke has been mended.
     pub async fn rage(&self) {
+        let (aftershocks, mut kinds): (Vec<FaultKind>, Vec<_>) =
+            self.cluster.plan.faults.iter().partition(|kind| kind.is_aftershock());
         let mut episodes = FuturesUnordered::new();
         let mut next = Box::pin(self.aim());
         while !self.time_left().is_zero() {
@@ -82,14 +114,21 @@ impl<'a> Nemesis<'a> {
                 biased;
                 Some(()) = episodes.next() => {}
                 node = &mut next => {
-                    if let Some(kind) = self.rng().choice(&self.cluster.plan.faults) {
-                        episodes.push(self.strike(*kind, node));
+                    if let Some(kind) = self.rng().choice(&kinds).copied()
+                        && !self.time_left().is_zero()
+                    {
+                        kinds.retain(|other| *other != kind || !kind.strikes_once());
+                        episodes.push(self.strike(kind, node));
                     }
                     next.set(self.aim());
                 }
             }
         }
+        self.pace.slacken();
         while episodes.next().await.is_some() {}
+        for kind in aftershocks {
+            self.strike(kind, self.cluster.nodes().swap_remove(0)).await;
+        }
     }
 
     /// Waits for the moment of the next fault, and chooses its node.
@@ -124,9 +163,6 @@ impl<'a> Nemesis<'a> {
     }
 
     async fn strike(&self, kind: FaultKind, node: Rc<Node>) {
-        if self.time_left().is_zero() {
-            return;
-        }
         trace::note(&[kind as u8]);
         match kind {
             FaultKind::Kill => self.kill(&node).await,
@@ -151,6 +187,13 @@ impl<'a> Nemesis<'a> {
             FaultKind::Wipe => self.wipe().await,
             FaultKind::Split => self.split(&node).await,
             FaultKind::Scrub => self.scrub().await,
+            FaultKind::RotEntry => self.rot_entry().await,
+            FaultKind::RotLog => self.rot_log().await,
+            FaultKind::Hang => self.hang(&node).await,
+            FaultKind::Flap => self.flap(&node).await,
+            FaultKind::Outage => self.take_away(&node).await,
+            FaultKind::WipeMonitor => self.wipe_monitor().await,
+            FaultKind::Rebuild => self.rebuild_quorum().await,
         }
     }
 

@@ -1,11 +1,16 @@
 //! Faults of the network. Clients are cut off together with nodes, and so meet stale OSDs.
 
+use std::time::Duration;
+
 use shoal_io::Host;
 use shoal_io::sim::Latency;
 
 use super::Nemesis;
 use crate::node::Node;
 use crate::plan::pick;
+
+/// Longer than the monitors take to mark a silent OSD down.
+const FLAP_TIME_MAX: Duration = Duration::from_secs(8);
 
 impl Nemesis<'_> {
     /// The links between two sides, the first of which has `node`. Some hosts may be on neither.
@@ -54,6 +59,29 @@ impl Nemesis<'_> {
         };
         links.iter().for_each(|(from, to)| self.cluster.world.partition_one_way(from, to));
         self.heal_later(&links).await;
+    }
+
+    /// The node is cut off until it is marked down, and again as soon as it is back up.
+    pub(super) async fn flap(&self, node: &Node) {
+        let Some(osd) = self.any_osd(node) else { return };
+        let (cluster, world) = (self.cluster, &self.cluster.world);
+        let until_up_is = |wanted: bool| {
+            cluster.operator().timeout(FLAP_TIME_MAX, async move {
+                let mut map = cluster.watch.current();
+                while map.is_up(osd) != wanted {
+                    map = cluster.watch.changed(map.epoch()).await;
+                }
+            })
+        };
+        for _ in 0..2 {
+            tracing::info!("{} flaps", node.name);
+            let (host, mut others) = (node.host(), self.hosts());
+            others.retain(|(name, _)| *name != node.name);
+            others.iter().for_each(|(_, other)| world.partition(&host, other));
+            let _ = until_up_is(false).await;
+            others.iter().for_each(|(_, other)| world.heal(&host, other));
+            let _ = until_up_is(true).await;
+        }
     }
 
     pub(super) fn reset(&self, node: &Node) {

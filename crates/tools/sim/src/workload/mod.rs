@@ -1,7 +1,10 @@
 //! What clients do while the faults go on. Each layer of the product has one [`Workload`].
 
 mod buckets;
+mod chase;
+mod fencing;
 mod filler;
+mod loss;
 mod objects;
 mod table;
 mod transactions;
@@ -46,6 +49,12 @@ pub enum WorkloadKind {
     Buckets,
     /// Writes until the OSDs are full
     Filler,
+    /// Writes to large objects while recovery copies them
+    Chase,
+    /// Writers that fence one another
+    Fencing,
+    /// An object with a block that has rotted on every member
+    Loss,
 }
 
 impl WorkloadKind {
@@ -55,12 +64,15 @@ impl WorkloadKind {
             Self::Table => Rc::new(table::Rows::new(rng)),
             Self::Buckets => Rc::new(buckets::Gateways::new(plan, rng)),
             Self::Filler => Rc::new(filler::Filler::default()),
+            Self::Chase => Rc::new(chase::Chase::new(rng)),
+            Self::Fencing => Rc::new(fencing::Fencing::default()),
+            Self::Loss => Rc::new(loss::Loss::new(rng)),
         }
     }
 }
 
 /// Bytes that follow from `tag`, and differ from those of any other.
-fn pattern(tag: u64, length: usize) -> Bytes {
+pub(crate) fn pattern(tag: u64, length: usize) -> Bytes {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(tag).fill(&mut bytes);
     bytes.into()

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use shoal_sim::FaultKind;
 use shoal_sim::campaign::Campaign;
 
 fn campaign() -> Campaign {
     Campaign::new(env!("CARGO_BIN_EXE_shoal-sim"))
 }
 
-fn check(seeds: impl Iterator<Item = u64> + Clone + Send) {
-    let totals = campaign().run(seeds.clone(), |_, _| {});
+fn check(campaign: &Campaign, seeds: impl Iterator<Item = u64> + Clone + Send) {
+    let totals = campaign.run(seeds.clone(), |_, _| {});
     let failures: Vec<_> = totals.failures.iter().map(ToString::to_string).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
     assert_eq!(totals.passed, seeds.count() as u64);
@@ -17,13 +18,14 @@ fn check(seeds: impl Iterator<Item = u64> + Clone + Send) {
 
 #[test]
 fn a_cluster_keeps_its_promises_through_any_faults() {
-    check(shoal_io::sim::seeds(24));
+    check(&campaign(), shoal_io::sim::seeds(120));
 }
 
 #[test]
-fn the_seeds_that_once_failed_pass() {
-    // A clock that jumped a month left scrubs overdue.
-    check([6, 10, 16].into_iter());
+fn a_clock_that_jumps_a_month_leaves_no_scrub_overdue() {
+    let mut campaign = campaign();
+    campaign.scope.faults = Some(vec![FaultKind::WallJump, FaultKind::Scrub]);
+    check(&campaign, 0..3);
 }
 
 #[test]

@@ -1,0 +1,71 @@
+//! Monitors that are lost for good.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use shoal_monitor::{Monitor, MonitorRole, MonitorStatus};
+
+use super::Nemesis;
+use crate::node::{MONITOR_PATH, Node};
+
+/// A monitor is replaced after 30 s of silence, at the soonest.
+const OUTAGE: Duration = Duration::from_secs(38);
+/// By then no node's service manager has a restart pending.
+const SETTLING: Duration = Duration::from_millis(1100);
+
+impl Nemesis<'_> {
+    async fn monitors(&self) -> Vec<MonitorStatus> {
+        self.cluster.admin.status().await.expect("the operator may ask").monitors
+    }
+
+    fn node_of(&self, monitor: &MonitorStatus) -> Rc<Node> {
+        let mut nodes = self.cluster.nodes().into_iter();
+        nodes.find(|node| node.name == monitor.name).expect("a monitor is on a node")
+    }
+
+    /// Only where the others are a quorum.
+    pub(super) async fn wipe_monitor(&self) {
+        let mut voters = self.monitors().await;
+        voters.retain(|it| matches!(it.role, MonitorRole::Leader | MonitorRole::Follower));
+        let Some(victim) = self.rng().choice(&voters).filter(|_| voters.len() >= 3) else { return };
+        let node = self.node_of(victim);
+        tracing::info!("the monitor of {} is wiped", node.name);
+        node.kill();
+        self.cluster.world.erase(&node.host(), MONITOR_PATH);
+        self.endure(self.span() / 2).await;
+        node.start();
+    }
+
+    pub(super) async fn take_away(&self, node: &Rc<Node>) {
+        tracing::info!("{} is away for {OUTAGE:?}", node.name);
+        node.kill();
+        self.endure(OUTAGE).await;
+        node.start();
+    }
+
+    /// The survivor is the leader. Any other may lack changes of the map, which are then lost by
+    /// design. The old monitors come back, some with their stores and some without.
+    pub(super) async fn rebuild_quorum(&self) {
+        let (cluster, world) = (self.cluster, &self.cluster.world);
+        self.endure(SETTLING).await;
+        let monitors = self.monitors().await;
+        let Some(leader) = monitors.iter().find(|it| it.role == MonitorRole::Leader) else {
+            return;
+        };
+        let (survivor, nodes) = (self.node_of(leader), cluster.nodes());
+        tracing::info!("every node stops, and the quorum is rebuilt from {}", survivor.name);
+        for node in &nodes {
+            node.kill();
+            if node.name != survivor.name && self.rng().bool() {
+                world.erase(&node.host(), MONITOR_PATH);
+            }
+        }
+        let host = world.host(&survivor.name);
+        let volume = host.volume(MONITOR_PATH).await.expect("its disk is sound");
+        let rebuilt = Monitor::rebuild(&host, &volume).await.expect("the leader has a store");
+        world.kill(&host);
+        survivor.start();
+        cluster.watch.at_least(rebuilt.epoch).await;
+        nodes.iter().for_each(Node::start);
+    }
+}

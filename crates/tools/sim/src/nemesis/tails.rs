@@ -1,0 +1,65 @@
+//! A member dies just after a write was acknowledged, and its only record of that write rots.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use shoal_io::BLOCK_BYTES;
+use shoal_ops::ObjectName;
+
+use super::Nemesis;
+use crate::node::{Drive, Node};
+use crate::workload::pattern;
+
+const NAMESPACE: &str = "tails";
+/// The fewest that go to the data file, and not through the log.
+const LARGE_BLOCKS: usize = 17;
+
+impl Nemesis<'_> {
+    /// Writes to a group of the doomed disk, and kills its node once that is acknowledged.
+    async fn write_and_kill(&self, blocks: usize) -> Option<(Rc<Node>, Rc<Drive>, Bytes)> {
+        let (node, drive) = self.doomed_drive()?;
+        let (map, objects, mut rng) =
+            (self.cluster.watch.current(), self.operator.data(NAMESPACE), self.rng());
+        let is_held = |name: &String| {
+            let object = ObjectName { namespace: NAMESPACE.into(), name: name.clone().into() };
+            map.locate(objects.pool(), object.name_hash())
+                .is_some_and(|(_, record)| record.osds().any(|it| Some(it.1) == drive.osd.get()))
+        };
+        let name = (0..32).map(|_| rng.u64(..).to_string()).find(is_held)?;
+        let data = pattern(rng.u64(..), blocks * BLOCK_BYTES);
+        objects.write(&name, 0, data.clone()).await.ok()?;
+        self.tails.borrow_mut().push((name, data.clone()));
+        self.doomed_drive().filter(|(_, now)| now.uuid == drive.uuid)?;
+        node.kill();
+        Some((node, drive, data))
+    }
+
+    /// The member finds an undecided entry that it cannot read, and must be filled again.
+    pub(super) async fn rot_entry(&self) {
+        let Some((node, drive, data)) = self.write_and_kill(LARGE_BLOCKS).await else { return };
+        let count = node.rot_block(&drive, &data[..BLOCK_BYTES]);
+        tracing::info!("{} is killed, and {count} blocks of its last write rot", node.name);
+        self.endure(self.span() / 4).await;
+        node.start();
+    }
+
+    /// The member takes the damage for a torn write, and so lacks an entry that it acknowledged.
+    /// It cannot know that, so the other members must not be replaced meanwhile.
+    pub(super) async fn rot_log(&self) {
+        let Some((node, drive, _)) = self.write_and_kill(1).await else { return };
+        tracing::info!("{} is killed, and the last batch of {} rots", node.name, drive.path);
+        node.rot_last_batch(&drive);
+        node.start();
+    }
+
+    /// Reads back what those faults wrote, and deletes it.
+    pub async fn verify_tails(&self) {
+        let (objects, tails) = (self.operator.data(NAMESPACE), self.tails.take());
+        for (name, data) in tails {
+            let found = objects.read(&name, 0, 1 << 20).await;
+            let found = found.unwrap_or_else(|error| panic!("tail {name} is lost: {error}"));
+            assert!(found == data, "tail {name} holds bytes that nobody wrote");
+        }
+        self.operator.delete_all(objects).await;
+    }
+}

@@ -1,0 +1,102 @@
+//! An object of which one block has rotted on every member before the faults begin.
+//!
+//! That block must never be read, the others must, recovery must end all the same, and the object
+//! must be named as lost until it is deleted.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use shoal_client::{Error, Refusal};
+use shoal_io::BLOCK_BYTES;
+
+use super::{Workload, pattern};
+use crate::session::Session;
+use crate::{FaultKind, audit};
+
+const NAMESPACE: &str = "loss";
+const NAME: &str = "casualty";
+const BLOCKS: usize = 6;
+/// Long enough for every member to hear of a commit.
+const COMMIT_TIME: Duration = Duration::from_millis(1200);
+
+pub(super) struct Loss {
+    contents: Bytes,
+    lost: usize,
+}
+
+impl Loss {
+    pub fn new(rng: &mut fastrand::Rng) -> Self {
+        Self { contents: pattern(rng.u64(..), BLOCKS * BLOCK_BYTES), lost: rng.usize(..BLOCKS) }
+    }
+
+    fn block(&self, number: usize) -> &[u8] {
+        &self.contents[number * BLOCK_BYTES..][..BLOCK_BYTES]
+    }
+
+    /// For the lost block, the right refusal is a success.
+    async fn read(&self, session: &Session, number: usize) -> Result<(), Error> {
+        let (objects, length) = (session.data(NAMESPACE), BLOCK_BYTES as u64);
+        match objects.read(NAME, number as u64 * length, length).await {
+            Err(Error::Refused(Refusal::Damaged(_))) if number == self.lost => {}
+            Ok(_) if number == self.lost => panic!("a block that no member holds is read"),
+            data => assert!(data? == self.block(number), "block {number} has other bytes"),
+        }
+        Ok(())
+    }
+}
+
+impl Workload for Loss {
+    fn prepare<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async move {
+            let (cluster, objects) = (&session.cluster, session.data(NAMESPACE));
+            objects.write(NAME, 0, self.contents.clone()).await.expect("no fault has begun");
+            session.host.sleep(COMMIT_TIME).await;
+            let mut rotted = 0;
+            for (node, drive) in cluster.drives() {
+                let store = drive.store.borrow().clone().expect("every OSD runs");
+                store.checkpoint().await.expect("no fault has begun");
+                rotted += node.rot_block(&drive, self.block(self.lost));
+            }
+            assert_eq!(rotted, cluster.plan.data_layout.width(), "each member has the block once");
+        })
+    }
+
+    /// In half the runs nobody reads, so that recovery or a scrub is the first to meet the damage.
+    fn run<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async move {
+            while self.lost.is_multiple_of(2) && session.next_turn().await {
+                if let number @ 0..BLOCKS = session.rng().usize(..4 * BLOCKS) {
+                    session.count(self.read(session, number).await);
+                }
+            }
+        })
+    }
+
+    fn relent<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async move {
+            audit::await_loss(&session.cluster, NAME).await;
+            // Recovery cannot mend this object, so it copies as lost what one disk cannot read.
+            let plan = &session.cluster.plan;
+            let may_lose_more = plan.has(FaultKind::Rot) || plan.has(FaultKind::IoError);
+            for number in 0..BLOCKS {
+                match self.read(session, number).await {
+                    Err(Error::Refused(Refusal::Damaged(_))) if may_lose_more => {}
+                    read => read.unwrap_or_else(|error| panic!("block {number}: {error}")),
+                }
+            }
+            session.data(NAMESPACE).delete(NAME).await.expect("a lost object can be deleted");
+        })
+    }
+
+    fn verify<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async move {
+            let stat = session.data(NAMESPACE).stat(NAME).await;
+            assert_eq!(stat, Err(Refusal::NotFound.into()), "a deleted object has returned");
+        })
+    }
+
+    fn clear<'a>(&'a self, _session: &'a Session) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+}
