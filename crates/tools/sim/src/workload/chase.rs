@@ -24,7 +24,9 @@ const BALLAST_PAIRS: usize = 4100;
 /// The ballast's keys lie between the first and the others.
 const SLOT_KEYS: [&str; 3] = ["a", "y", "z"];
 /// Recovery rests between chunks while there are clients, so a chase must last.
-const ROUNDS: usize = 10;
+const ROUNDS: usize = 6;
+/// So that one write can commit while the learner is sent another.
+const WRITERS_PER_OBJECT: usize = 2;
 const CHASES_MAX: u32 = 6;
 
 /// The tag that was last written to each slot, or zero. A slot is a place in one chunk, and a pair.
@@ -156,7 +158,7 @@ impl Workload for Chase {
                                 self.act(session, &objects, number).await;
                             }
                         };
-                        join_all((0..OBJECTS).map(chase)).await;
+                        join_all((0..OBJECTS * WRITERS_PER_OBJECT).map(|n| chase(n % OBJECTS))).await;
                     }
                     is_due = session.next_turn() => match is_due {
                         true => self.act(session, &objects, session.rng().usize(..OBJECTS)).await,
