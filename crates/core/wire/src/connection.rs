@@ -107,7 +107,7 @@ pub struct Receiver {
 }
 
 /// What [`Receiver::arrival`] found.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub enum Arrival {
     Whole(Message),
     /// The next message has this size, and is yet to be read.

@@ -161,7 +161,12 @@ mod tests {
                 host.spawn(async move { side.send(message(id)) }).detach();
             }
             for id in 0..15 {
-                assert_eq!(poll_fn(|cx| inbound.poll_message(cx)).await, Ok(message(id)));
+                let mut arrival = poll_fn(|cx| inbound.poll_message(cx)).await;
+                if let Ok(crate::Arrival::Coming { bytes }) = arrival {
+                    assert_eq!(bytes, message(id).head.len() + message(id).body_len());
+                    arrival = poll_fn(|cx| inbound.poll_message(cx)).await;
+                }
+                assert_eq!(arrival, Ok(crate::Arrival::Whole(message(id))));
             }
             assert_eq!((writes.get(), reads.get()), (1, 1));
         });

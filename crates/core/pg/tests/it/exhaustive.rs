@@ -78,11 +78,13 @@ struct Osd {
     outwaited: Vec<Term>,
 }
 
+type Link = Vec<(Seat, Term, Message)>;
+
 #[derive(Clone, Hash)]
 struct World {
     record: Record,
     osds: Vec<Osd>,
-    links: BTreeMap<(usize, usize), Vec<(Seat, Term, Message)>>,
+    links: BTreeMap<(usize, usize), Link>,
     /// The write at each index that anyone has committed.
     committed: Vec<Option<u8>>,
     spent: [u8; 4],
