@@ -144,7 +144,7 @@ mod tests {
     }
 
     #[test]
-    fn what_many_tasks_send_in_one_turn_takes_one_write_and_one_read() {
+    fn small_messages_share_one_write_and_one_read_and_a_large_one_is_announced() {
         shoal_io::block_on(|host| async move {
             let (near, far) = tokio::io::duplex(1 << 20);
             let (writes, reads) = (Rc::<Cell<usize>>::default(), Rc::<Cell<usize>>::default());
@@ -161,14 +161,18 @@ mod tests {
                 host.spawn(async move { side.send(message(id)) }).detach();
             }
             for id in 0..15 {
-                let mut arrival = poll_fn(|cx| inbound.poll_message(cx)).await;
-                if let Ok(crate::Arrival::Coming { bytes }) = arrival {
-                    assert_eq!(bytes, message(id).head.len() + message(id).body_len());
-                    arrival = poll_fn(|cx| inbound.poll_message(cx)).await;
-                }
+                let arrival = poll_fn(|cx| inbound.poll_message(cx)).await;
                 assert_eq!(arrival, Ok(crate::Arrival::Whole(message(id))));
             }
             assert_eq!((writes.get(), reads.get()), (1, 1));
+
+            let large = Message::default().with_body([Bytes::from(vec![7; 200_000])]);
+            ours.0.send(large.clone());
+            for expected in
+                [crate::Arrival::Coming { bytes: 200_000 }, crate::Arrival::Whole(large)]
+            {
+                assert_eq!(poll_fn(|cx| inbound.poll_message(cx)).await, Ok(expected));
+            }
         });
     }
 }
