@@ -16,11 +16,10 @@ fn position_for(osd: OsdId, record: &PgRecord) -> Option<Position> {
     record.position_of(osd).or_else(|| Some(Position(aimed()? as u8)))
 }
 
-/// Whether the copy was last used before the monitors were rebuilt. They may since have forgotten
+/// Whether the copy was last used in an epoch that rebuilt monitors lost. They may have forgotten
 /// its pool, or that it was a member, so it is never removed on their word.
 fn may_be_forgotten(replica: &Replica, map: &ClusterMap) -> bool {
-    let promised = replica.group.promised().0;
-    promised > 0 && promised / Epoch::ERA < map.epoch().0 / Epoch::ERA
+    map.may_have_lost(Epoch(replica.group.promised().0))
 }
 
 /// Whether the map has this very group, and the copy has a place in it. One that is not wanted

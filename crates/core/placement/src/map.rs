@@ -21,6 +21,8 @@ pub struct ClusterMap {
     pub(crate) pools: BTreeMap<PoolId, Arc<Pool>>,
     pub(crate) policy: Arc<Policy>,
     pub(crate) scrub_requested: Epoch,
+    /// The last epoch that was known when the quorum was last rebuilt.
+    pub(crate) leapt_from: Epoch,
     pub(crate) fences: Arc<BTreeMap<u128, Fence>>,
     /// For each substitute that is not yet a member: the OSD that it stands for. Only steering
     /// reads this. It is in the map so that a cluster that is stopped host by host, and started
@@ -40,6 +42,7 @@ impl ClusterMap {
             pools: BTreeMap::new(),
             policy: Arc::default(),
             scrub_requested: Epoch(0),
+            leapt_from: Epoch(0),
             fences: Arc::default(),
             displaced: Arc::default(),
         }
@@ -56,6 +59,14 @@ impl ClusterMap {
     /// The epoch that the next delta makes.
     pub fn next_epoch(&self) -> Epoch {
         Epoch(self.epoch.0.saturating_add(1))
+    }
+
+    /// Whether `epoch` may have been lost when the quorum was rebuilt, so that this map does not
+    /// follow from it.
+    pub fn may_have_lost(&self, epoch: Epoch) -> bool {
+        let era = |epoch: Epoch| epoch.0 / Epoch::ERA;
+        let was_known = era(epoch) == era(self.leapt_from) && epoch <= self.leapt_from;
+        epoch > Epoch(0) && era(epoch) < era(self.epoch) && !was_known
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Node> {

@@ -84,7 +84,8 @@ impl ClusterMap {
     /// in every group. No delta leads to it.
     pub fn leap(&self, epoch: Epoch, monitor: NodeId) -> Self {
         assert!(epoch > self.epoch && self.node(monitor).is_some());
-        let mut next = Self { epoch, monitors: [monitor].into(), ..self.clone() };
+        let mut next =
+            Self { epoch, leapt_from: self.epoch, monitors: [monitor].into(), ..self.clone() };
         next.renew_groups_of(&self.osds.keys().copied().collect());
         next
     }

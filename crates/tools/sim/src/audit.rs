@@ -101,6 +101,9 @@ fn check_strays(cluster: &Cluster, map: &ClusterMap) -> Result<(), String> {
 /// then waits for its repairs.
 pub(crate) async fn scrub(cluster: &Cluster) {
     if cluster.plan.may_rot() || cluster.plan.has(FaultKind::WallJump) {
+        // A scrub covers only members, and a copy that is on its way back may have rotted too.
+        let is_placed = async || check_records(cluster, &cluster.watch.current());
+        eventually(cluster, "the groups do not reach their targets", is_placed).await;
         cluster.admin.scrub().await.expect("a healed cluster takes a request to scrub");
     }
 }

@@ -49,13 +49,18 @@ impl ClusterMap {
             epoch: self.epoch.0,
             changes: changes.collect(),
             cluster: self.cluster.0.into(),
+            leapt_from: self.leapt_from.0,
         }
         .versioned()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let message = ChangesV1::parse(bytes)?;
-        let mut map = Self { epoch: Epoch(message.epoch), ..Self::new(uuid(message.cluster)?) };
+        let mut map = Self {
+            epoch: Epoch(message.epoch),
+            leapt_from: Epoch(message.leapt_from),
+            ..Self::new(uuid(message.cluster)?)
+        };
         for change in message.changes {
             map.change(&change.try_into()?)?;
         }
@@ -66,7 +71,7 @@ impl ClusterMap {
 impl Delta {
     pub fn encode(&self) -> Vec<u8> {
         let changes = self.changes.iter().map(Into::into).collect();
-        ChangesV1 { epoch: self.epoch.0, changes, cluster: Vec::new() }.versioned()
+        ChangesV1 { epoch: self.epoch.0, changes, cluster: Vec::new(), leapt_from: 0 }.versioned()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
@@ -85,6 +90,9 @@ struct ChangesV1 {
     /// Empty in a delta.
     #[prost(bytes, tag = "3")]
     cluster: Vec<u8>,
+    /// Zero in a delta.
+    #[prost(uint64, tag = "4")]
+    leapt_from: u64,
 }
 
 impl ChangesV1 {

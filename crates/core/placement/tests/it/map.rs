@@ -80,3 +80,13 @@ fn a_delta_that_would_break_the_map_is_refused() {
     let repeat = map.apply(&Delta { epoch: map.epoch(), changes: vec![] });
     assert!(matches!(repeat, Err(DeltaError::OutOfOrder { .. })));
 }
+
+#[test]
+fn only_the_epochs_that_a_rebuild_skipped_may_have_been_lost() {
+    let old = fleet(3, &[1]);
+    let map = old.leap(Epoch(Epoch::ERA), old.nodes().next().unwrap().id);
+    let map = ClusterMap::decode(&map.encode()).unwrap();
+    let epochs = [Epoch(0), old.epoch(), old.next_epoch(), map.epoch()];
+    assert_eq!(epochs.map(|epoch| map.may_have_lost(epoch)), [false, false, true, false]);
+    assert!(!old.may_have_lost(old.epoch()));
+}

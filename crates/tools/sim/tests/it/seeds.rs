@@ -16,6 +16,7 @@ fn check(campaign: &Campaign, seeds: impl Iterator<Item = u64> + Clone + Send) {
     assert_eq!(totals.passed, seeds.count() as u64);
 }
 
+/// Among them, 57 once left a stray copy after a rebuilt quorum, and 78 rot on a returning copy.
 #[test]
 fn a_cluster_keeps_its_promises_through_any_faults() {
     check(&campaign(), shoal_io::sim::seeds(120));
