@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use shoal_pg::{Config, Entry, EntryId, Group, Message, Output, Seat, State, Update};
 use shoal_placement::{OsdId, Position, Term};
-use stateright::{Checker, Model, Property};
+use stateright::{Checker, HasDiscoveries, Model, Property};
 
 #[derive(Clone, Copy)]
 struct Scenario {
@@ -420,7 +420,9 @@ impl Scenario {
     }
 
     fn check(self) {
-        let checker = self.checker().threads(1).spawn_dfs().join();
+        // A broken protocol may go through terms without end.
+        let checker =
+            self.checker().finish_when(HasDiscoveries::AnyFailures).threads(1).spawn_dfs().join();
         println!("{} states", checker.unique_state_count());
         checker.assert_properties();
     }
