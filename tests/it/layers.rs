@@ -18,12 +18,13 @@ const ORDER: &[&str] = &[
     "monitor",
     "store",
     "wire",
+    "erasure",
     "io",
     "pg",
     "ops",
     "placement",
 ];
-const PURE: &[&str] = &["pg", "ops", "placement"];
+const PURE: &[&str] = &["erasure", "pg", "ops", "placement"];
 
 struct Crate {
     name: String,

@@ -85,6 +85,16 @@ pub enum Edit {
     Delete,
 }
 
+impl Edit {
+    /// Whether it changes bytes or the size, and nothing else.
+    pub fn is_of_data(&self) -> bool {
+        matches!(
+            self,
+            Self::Write { .. } | Self::Zero { .. } | Self::Lose { .. } | Self::Truncate(_)
+        )
+    }
+}
+
 impl Transaction {
     pub fn new() -> Self {
         Self::default()

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use shoal_io::{BLOCK_BYTES, Buffer, crc32c};
+use shoal_ops::canvas::{Canvas, Stroke};
 use shoal_ops::{Edit, Stat};
 use shoal_pg::Update;
 use smallvec::SmallVec;
@@ -17,7 +18,7 @@ use crate::chunk::{CHUNK_BLOCKS, Chunk, Place, Runs};
 use crate::engine::Engine;
 use crate::head::{Attributes, Head, encode_attributes};
 use crate::keys::{ObjectId, ObjectKey};
-use crate::paint::{Canvas, Span, Stroke};
+use crate::paint::{self, Span};
 use crate::record::{Source, Sources};
 use crate::snapshot::{PREPARED, Snapshot, Want, blocks_of, chunks_of};
 use crate::{BLOCK, Shard};
@@ -113,7 +114,7 @@ impl Draft {
             Box::pin(draft.free_all(engine, shard)).await?;
         }
 
-        let spans = canvas.into_spans();
+        let spans = paint::spans(canvas);
         let mut old = None;
         if draft.kept.is_some() {
             let want = |span: &Span| match span {

@@ -69,11 +69,12 @@ impl Engine {
         }
         let through = match view {
             View::Committed => COMMITTED,
-            View::Prepared => {
-                self.await_plans(shard, &key).await?;
-                PREPARED
-            }
+            View::Prepared => PREPARED,
+            View::Through(index) => index,
         };
+        if view != View::Committed {
+            self.await_plans(shard, &key).await?;
+        }
         let refuse = |error: io::Error| Refusal::Damaged(format!("{object}: {error}"));
         let wants: SmallVec<[Want; 2]> = queries.iter().filter_map(want).collect();
         let snapshot = self.snapshot(shard, &key, through, &wants).await.map_err(refuse)?;

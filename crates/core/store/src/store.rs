@@ -28,6 +28,8 @@ pub enum View {
     Committed,
     /// With every entry submitted so far, durable or not.
     Prepared,
+    /// With the undecided entries up to this index.
+    Through(Index),
 }
 
 /// Cheap to clone; it stays on its reactor. Dropping the last one is like a crash, and unlocks the
