@@ -22,8 +22,9 @@ pub struct Client {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// How long a call keeps trying. A group remembers a write for ten minutes, so a longer time
-    /// does not always spare a write from [`Error::OutcomeUnknown`].
+    /// How long a call keeps trying, not counting its wait behind this client's earlier calls at an
+    /// OSD that is serving them. A group remembers a write for ten minutes, so a longer time does
+    /// not always spare a write from [`Error::OutcomeUnknown`].
     pub timeout: Duration,
     pub read_from: ReadFrom,
 }

@@ -14,10 +14,14 @@ use shoal_placement::{ClusterMap, Epoch, NameHash, PgRecord, PoolId, Position};
 use shoal_wire::{Body, Callers, Endpoint, Service};
 
 use crate::backend::{Backend, Call};
+use crate::queues::Queues;
 use crate::{Error, Options, ReadFrom};
 
 const BACKOFF_MIN: Duration = Duration::from_millis(5);
 const BACKOFF_MAX: Duration = Duration::from_millis(250);
+/// So many attempts of a request may queue without using up its time. With no limit, a request
+/// that is always turned away would hardly ever fail while its OSD is busy.
+const QUEUED_ATTEMPTS_MAX: u32 = 8;
 const LIST_PAGE_NAMES: u32 = 1000;
 
 pub(crate) struct Cluster {
@@ -25,6 +29,7 @@ pub(crate) struct Cluster {
     monitors: Monitors,
     watch: MapWatch,
     callers: Callers,
+    queues: Queues,
     options: Options,
     id: ClientId,
     sequence: Cell<u64>,
@@ -42,6 +47,7 @@ struct Errand {
     hash: NameHash,
     request: Request,
     deadline: Instant,
+    attempts: u32,
     /// Whether an attempt went out and was not answered, so that it may have taken effect.
     in_doubt: bool,
     /// The member to ask first, in place of the primary.
@@ -76,6 +82,7 @@ impl Cluster {
             monitors,
             watch,
             callers,
+            queues: Queues::new(options.timeout),
             options,
             id,
             sequence,
@@ -140,6 +147,7 @@ impl Cluster {
             hash,
             request,
             deadline,
+            attempts: 0,
             in_doubt: false,
             preferred,
             may_roam,
@@ -182,9 +190,27 @@ impl Cluster {
         (request.osd, request.pg, request.position, request.epoch) =
             (osd, pg, position, map.epoch().max(self.fence.get()));
 
+        let address = Address::new(address.socket, address.lane);
+        errand.attempts += 1;
+        let (place, began) = (self.queues.join(address), self.host.now());
+        let (due, may_queue) = (errand.deadline, errand.attempts <= QUEUED_ATTEMPTS_MAX);
+        let deadline = || match may_queue {
+            true => due + (self.queues.last_moved(place) - began),
+            false => due,
+        };
+        let overdue = async {
+            let mut until = due;
+            loop {
+                self.host.sleep_until(until).await;
+                if std::mem::replace(&mut until, deadline()) >= until {
+                    return;
+                }
+            }
+        };
+
         let was_in_doubt = errand.in_doubt;
         let exchange = async {
-            let caller = self.callers.get(Address::new(address.socket, address.lane)).await?;
+            let caller = self.callers.get(address).await?;
             let mut body = Body::new();
             let head = errand.request.encode(&mut body);
             errand.in_doubt = true;
@@ -202,10 +228,12 @@ impl Cluster {
         };
         let message = tokio::select! {
             biased;
-            message = exchange => message.map_err(|error| setback(&format_args!("cannot be reached: {error}")))?,
-            () = superseded => return Err(setback(&"began a new term before it answered")),
-            () = self.host.sleep_until(errand.deadline) => return Err(setback(&"did not answer in time")),
+            message = exchange => message.map_err(|error| setback(&format_args!("cannot be reached: {error}"))),
+            () = superseded => Err(setback(&"began a new term before it answered")),
+            () = overdue => Err(setback(&"did not answer in time")),
         };
+        errand.deadline = deadline();
+        let message = message?;
         match Reply::decode(message.head, message.body)
             .map_err(|error| setback(&format_args!("sent a {error}")))?
         {
@@ -230,7 +258,10 @@ impl Cluster {
                 tracing::warn!("osd.{osd} holds damaged data, so another copy is read: {damage}");
                 Err(setback(&format_args!("holds damaged data: {damage}")))
             }
-            reply => Ok(reply),
+            reply => {
+                self.queues.note_served(place, self.host.now());
+                Ok(reply)
+            }
         }
     }
 

@@ -41,6 +41,7 @@ mod config;
 mod error;
 pub mod model;
 mod namespace;
+mod queues;
 
 pub use client::{Client, Options, ReadFrom};
 pub use config::{Config, ConfigError};

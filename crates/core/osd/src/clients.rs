@@ -1,7 +1,6 @@
 //! The connections of clients: admitting requests, checking them, and answering.
 
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use shoal_ops::request::{Action, KIND, Reply, Request};
@@ -10,55 +9,52 @@ use shoal_pg::State;
 use shoal_placement::Term;
 use shoal_store::Shard;
 use shoal_wire::{Arrival, Body, Connection, Message, Sender};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::allowance::{Allowance, Grant};
 use crate::osd::Osd;
 use crate::replica::Replica;
 use crate::service::Service;
 use crate::{read, write};
 
-/// The memory that a reactor gives to requests in progress and the answers that they are reading.
-/// Beyond it, connections are not read.
-const REQUEST_BYTES_MAX: usize = 64 << 20;
-/// What a request is taken to cost beyond its own bytes and its answer's data.
-const REQUEST_OVERHEAD_BYTES: usize = 4096;
 /// A client that stops in the middle of a large request loses its connection, and the memory.
 const ARRIVAL_TIME_MAX: Duration = Duration::from_secs(30);
+/// So does one that takes no byte of its answers for this long.
+const DEAFNESS_MAX: Duration = Duration::from_secs(5);
 
 /// The right to answer one request.
 pub(crate) struct Responder {
     sender: Sender,
     id: u64,
-    _memory: OwnedSemaphorePermit,
+    memory: Grant,
 }
 
 impl Responder {
-    pub fn reply(self, reply: Reply) {
+    pub fn reply(mut self, reply: Reply) {
         let mut body = Body::new();
-        self.sender.send(Message { kind: KIND, id: self.id, head: reply.encode(&mut body), body });
+        let message = Message { kind: KIND, id: self.id, head: reply.encode(&mut body), body };
+        self.memory.shrink_to(message.head.len() + message.body_len());
+        self.sender.send_holding(message, self.memory);
     }
 }
 
 pub(crate) async fn serve(service: Rc<Service>) {
     let mut acceptor = service.endpoint.accept(shoal_wire::Service::Object);
-    let memory = Arc::new(Semaphore::new(REQUEST_BYTES_MAX));
+    let allowance = Allowance::new(service.osds().len());
     loop {
         let connection = acceptor.next().await;
-        service.host.spawn(converse(service.clone(), memory.clone(), connection)).detach();
+        let allowance = allowance.for_another_connection();
+        service.host.spawn(converse(service.clone(), allowance, connection)).detach();
     }
 }
 
-async fn converse(service: Rc<Service>, memory: Arc<Semaphore>, connection: Connection) {
+async fn converse(service: Rc<Service>, allowance: Allowance, connection: Connection) {
     let (sender, mut receiver) = connection.split();
-    let reserve = async |bytes: usize| {
-        let cost = bytes.saturating_add(REQUEST_OVERHEAD_BYTES).min(REQUEST_BYTES_MAX / 2);
-        memory.clone().acquire_many_owned(cost as u32).await.expect("it is never closed")
-    };
+    sender.set_patience(DEAFNESS_MAX);
     while let Ok(arrival) = receiver.arrival().await {
         let (message, reserved) = match arrival {
             Arrival::Whole(message) => (message, None),
             Arrival::Coming { bytes } => {
-                let reserved = reserve(bytes).await;
+                let reserved = allowance.reserve(bytes, 0).await;
                 let Ok(Ok(message)) = service.host.timeout(ARRIVAL_TIME_MAX, receiver.recv()).await
                 else {
                     return;
@@ -74,11 +70,11 @@ async fn converse(service: Rc<Service>, memory: Arc<Semaphore>, connection: Conn
         match request {
             Ok(request) => {
                 let answer_bytes = answer_bytes(&request);
-                let _memory = match reserved.filter(|_| answer_bytes == 0) {
+                let memory = match reserved.filter(|_| answer_bytes == 0) {
                     Some(reserved) => reserved,
-                    None => reserve(bytes.saturating_add(answer_bytes)).await,
+                    None => allowance.reserve(bytes, answer_bytes).await,
                 };
-                let client = Responder { sender: sender.clone(), id, _memory };
+                let client = Responder { sender: sender.clone(), id, memory };
                 service.host.spawn(handle(service.clone(), request, client)).detach();
             }
             Err(error) => sender.send(Message::rejection(id, error)),

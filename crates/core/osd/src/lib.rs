@@ -10,6 +10,7 @@
 //! monitors for the records that follow.
 
 mod adopt;
+mod allowance;
 mod clients;
 mod evaluate;
 mod findings;

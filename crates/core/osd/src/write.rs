@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use shoal_ops::request::{Reply, RequestId};
 use shoal_ops::{ObjectName, Refusal, SnapshotId, Transaction, Version};
@@ -12,11 +13,13 @@ use tokio::sync::Mutex;
 use crate::clients::{Responder, Target};
 use crate::evaluate::{Evaluated, evaluate};
 use crate::replica::Replica;
-use crate::service::PATIENCE;
 use crate::tenure::Tenure;
 
 /// How many undecided entries a group may have. A new term must send them all again.
 const PREPARED_ENTRIES_MAX: usize = 1024;
+/// How long a write waits for room. One that is turned away is sent again, and queues anew, so this
+/// is for a group that is stuck, not for one that is slow.
+const ROOM_PATIENCE: Duration = Duration::from_secs(5);
 /// No clock is this far ahead. A stamp near the top of the range would leave no higher one to use.
 const STAMP_LEAD_MS_MAX: u64 = 1000 * 365 * 24 * 3600 * 1000;
 
@@ -62,7 +65,7 @@ async fn prepare(
     let admitted = pin!(await_room(target));
     service
         .host
-        .timeout(PATIENCE, admitted)
+        .timeout(ROOM_PATIENCE, admitted)
         .await
         .map_err(|_| target.retry("has too many writes in flight"))??;
     let turn = osd.admission.turn(&object).lock().await;

@@ -5,12 +5,13 @@ use std::fmt;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use shoal_io::Host;
 
 use crate::handshake::Session;
 use crate::inbound::Inbound;
-use crate::link::{Side, Taker, weight};
+use crate::link::{Deposit, Side, Taker, weight};
 use crate::outbound::Outbound;
 use crate::{Error, Identity, Message, Mode};
 
@@ -56,8 +57,24 @@ impl Sender {
     /// A message beyond the limits closes the connection, as does a queue beyond
     /// [`QUEUE_BYTES_MAX`](crate::QUEUE_BYTES_MAX): the peer never sees a gap.
     pub fn send(&self, message: Message) {
+        self.queue(message, None);
+    }
+
+    /// Like [`send`](Self::send), and keeps `deposit` until the message has left or is discarded.
+    /// It is for the permit that covers the message's memory. Dropping it must not use this sender.
+    pub fn send_holding(&self, message: Message, deposit: impl Send + 'static) {
+        self.queue(message, Some(Box::new(deposit)));
+    }
+
+    /// Has the connection end, and discard its queue, once the network has taken no byte of it for
+    /// this long. The first call stands.
+    pub fn set_patience(&self, patience: Duration) {
+        self.0.set_patience(patience);
+    }
+
+    fn queue(&self, message: Message, deposit: Option<Deposit>) {
         match message.check_limits() {
-            Ok(()) => self.0.send(message),
+            Ok(()) => self.0.send(message, deposit),
             Err(error) => {
                 tracing::error!(kind = message.kind, "closing a connection: {error}");
                 self.0.end(error);

@@ -34,6 +34,9 @@ pub enum Error {
     /// The peer fell so far behind that the connection was dropped.
     #[error("the peer left more than {} MiB unread", crate::QUEUE_BYTES_MAX >> 20)]
     Overflow,
+    /// The peer read nothing for longer than the [sender's patience](crate::Sender::set_patience).
+    #[error("the peer has stopped reading")]
+    Stalled,
     /// A message is beyond one of the limits.
     #[error("a message has {count} {what}, and the limit is {limit}")]
     TooLarge {

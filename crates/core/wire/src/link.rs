@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
@@ -28,6 +29,9 @@ pub(crate) fn weight(message: &Message) -> usize {
     MESSAGE_WEIGHT + message.head.len() + message.body.len() * PIECE_WEIGHT + message.body_len()
 }
 
+/// Kept for as long as a message takes up memory on the sending side.
+pub(crate) type Deposit = Box<dyn Send>;
+
 #[derive(Default)]
 struct Link {
     /// Indexed by the side that sends.
@@ -43,6 +47,8 @@ struct Way {
     /// Of messages sent and not yet released; some have already left `queue`.
     weight: AtomicUsize,
     room: Notify,
+    /// How long the network may take nothing of what waits.
+    patience: OnceLock<Duration>,
 }
 
 #[derive(Default)]
@@ -50,6 +56,17 @@ struct Queue {
     messages: VecDeque<Message>,
     /// Taken by the first message of a burst, so that a burst costs one wake-up.
     taker: Option<Waker>,
+    /// The weight of all that was ever sent, and of all that was ever released.
+    sent: u64,
+    released: u64,
+    /// Each with what `released` must reach.
+    deposits: VecDeque<(u64, Deposit)>,
+}
+
+impl Queue {
+    fn discard(&mut self) {
+        (self.messages, self.deposits) = Default::default();
+    }
 }
 
 impl Way {
@@ -78,7 +95,7 @@ impl Taker {
 impl Drop for Taker {
     fn drop(&mut self) {
         self.0.end(Error::Closed);
-        self.0.incoming().queue().messages = VecDeque::new();
+        self.0.incoming().queue().discard();
     }
 }
 
@@ -91,7 +108,7 @@ impl Side {
         &self.link.ways[1 - self.index]
     }
 
-    pub(crate) fn send(&self, message: Message) {
+    pub(crate) fn send(&self, message: Message, deposit: Option<Deposit>) {
         let (way, weight) = (self.outgoing(), weight(&message));
         let mut queue = way.queue();
         if self.error().is_some() {
@@ -100,12 +117,15 @@ impl Side {
         if way.weight.fetch_add(weight, Ordering::SeqCst) + weight > QUEUE_BYTES_MAX {
             // End first: no other sender may queue a message behind the gap.
             let _ = self.link.end.set((Error::Overflow, self.index));
-            queue.messages = VecDeque::new();
+            queue.discard();
             drop(queue);
             tracing::warn!("dropping a connection: {}", Error::Overflow);
             return self.end(Error::Overflow);
         }
         queue.messages.push_back(message);
+        queue.sent += weight as u64;
+        let sent = queue.sent;
+        queue.deposits.extend(deposit.map(|deposit| (sent, deposit)));
         let taker = queue.taker.take();
         drop(queue);
         if let Some(taker) = taker {
@@ -116,6 +136,15 @@ impl Side {
     /// The weight of what this side has sent and the other has not released.
     pub(crate) fn queued(&self) -> usize {
         self.outgoing().weight.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn set_patience(&self, patience: Duration) {
+        let _ = self.outgoing().patience.set(patience);
+    }
+
+    /// That of the other side, whose messages this one takes.
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        self.incoming().patience.get().copied()
     }
 
     pub(crate) async fn ready(&self) {
@@ -141,6 +170,7 @@ impl Side {
             return Poll::Ready(Err(error.clone()));
         }
         queue.messages.shrink_to(IDLE_CAPACITY);
+        queue.deposits.shrink_to(IDLE_CAPACITY);
         taken.shrink_to(IDLE_CAPACITY);
         queue.taker = Some(cx.waker().clone());
         Poll::Pending
@@ -149,6 +179,11 @@ impl Side {
     /// Gives the other side back the room of messages that were taken and are now dealt with.
     pub(crate) fn release(&self, weight: usize) {
         let way = self.incoming();
+        let mut queue = way.queue();
+        queue.released += weight as u64;
+        let released = queue.released;
+        while queue.deposits.pop_front_if(|(due, _)| *due <= released).is_some() {}
+        drop(queue);
         let before = way.weight.fetch_sub(weight, Ordering::SeqCst);
         if before >= QUEUE_BYTES_HIGH && before - weight < QUEUE_BYTES_HIGH {
             way.room.notify_waiters();

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::io::IoSlice;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -33,7 +34,7 @@ impl Outbound {
     pub(crate) async fn run(mut self, host: Host, taker: Taker) {
         let side = &taker.0;
         let work = async {
-            match self.pump(side).await {
+            match self.pump(&host, side).await {
                 Ok(()) => self.socket.finish().await,
                 Err(error) => side.end(error),
             }
@@ -50,7 +51,7 @@ impl Outbound {
     }
 
     /// Writes until the link has ended and its queue is empty.
-    async fn pump(&mut self, side: &Side) -> Result<(), Error> {
+    async fn pump(&mut self, host: &Host, side: &Side) -> Result<(), Error> {
         let mode = if self.sealer.is_some() { Mode::Secure } else { Mode::Crc };
         let (mut taken, mut batch) = (VecDeque::new(), Batch::default());
         while poll_fn(|cx| side.poll_take(cx, &mut taken)).await.is_ok() {
@@ -60,7 +61,7 @@ impl Outbound {
                     batch_weight += weight(&message);
                     batch.push(message, mode);
                 }
-                self.write(&batch).await?;
+                self.write(host, &batch, side.patience()).await?;
                 batch.clear();
                 side.release(batch_weight);
             }
@@ -68,16 +69,32 @@ impl Outbound {
         Ok(())
     }
 
-    async fn write(&mut self, batch: &Batch) -> Result<(), Error> {
+    async fn write(
+        &mut self,
+        host: &Host,
+        batch: &Batch,
+        patience: Option<Duration>,
+    ) -> Result<(), Error> {
+        let write_all = async |mut slices: &mut [IoSlice<'_>]| {
+            while !slices.is_empty() {
+                let write = self.socket.write_some(slices);
+                let count = match patience {
+                    Some(limit) => host.timeout(limit, write).await.map_err(|_| Error::Stalled)?,
+                    None => write.await,
+                };
+                IoSlice::advance_slices(&mut slices, count?);
+            }
+            Ok(())
+        };
         let mut slices = &mut batch.slices()[..];
         let Some(sealer) = &mut self.sealer else {
-            return self.socket.write_vectored(slices).await;
+            return write_all(slices).await;
         };
         let len = slices.iter().map(|slice| slice.len()).sum();
         let mut sealed = Buffer::new(sealed_len(len).min(SEALED_WRITE_BYTES));
         while !slices.is_empty() {
             let len = sealer.seal(&mut slices, &mut sealed)?;
-            self.socket.write(&sealed[..len]).await?;
+            write_all(&mut [IoSlice::new(&sealed[..len])]).await?;
         }
         Ok(())
     }
@@ -158,7 +175,7 @@ mod tests {
                 |id| Message { id, ..Message::default() }.with_body([Bytes::from(vec![7; 4096])]);
             for id in 0..15 {
                 let side = ours.0.clone();
-                host.spawn(async move { side.send(message(id)) }).detach();
+                host.spawn(async move { side.send(message(id), None) }).detach();
             }
             for id in 0..15 {
                 let arrival = poll_fn(|cx| inbound.poll_message(cx)).await;
@@ -167,7 +184,7 @@ mod tests {
             assert_eq!((writes.get(), reads.get()), (1, 1));
 
             let large = Message::default().with_body([Bytes::from(vec![7; 200_000])]);
-            ours.0.send(large.clone());
+            ours.0.send(large.clone(), None);
             for expected in
                 [crate::Arrival::Coming { bytes: 200_000 }, crate::Arrival::Whole(large)]
             {

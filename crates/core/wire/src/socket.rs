@@ -47,22 +47,22 @@ impl Socket {
         Ok(())
     }
 
-    pub(crate) async fn write(&self, bytes: &[u8]) -> Result<(), Error> {
-        self.write_vectored(&mut [IoSlice::new(bytes)]).await
-    }
-
-    pub(crate) async fn write_vectored(&self, mut slices: &mut [IoSlice<'_>]) -> Result<(), Error> {
-        IoSlice::advance_slices(&mut slices, 0);
-        while !slices.is_empty() {
-            let write = |cx: &mut Context<'_>| {
-                Pin::new(&mut *self.0.borrow_mut()).poll_write_vectored(cx, slices)
-            };
-            match poll_fn(write).await? {
-                0 => return Err(io::Error::from(io::ErrorKind::WriteZero).into()),
-                count => IoSlice::advance_slices(&mut slices, count),
-            }
+    pub(crate) async fn write(&self, mut bytes: &[u8]) -> Result<(), Error> {
+        while !bytes.is_empty() {
+            bytes = &bytes[self.write_some(&[IoSlice::new(bytes)]).await?..];
         }
         Ok(())
+    }
+
+    /// Writes at least one byte, and says how many.
+    pub(crate) async fn write_some(&self, slices: &[IoSlice<'_>]) -> Result<usize, Error> {
+        let write = |cx: &mut Context<'_>| {
+            Pin::new(&mut *self.0.borrow_mut()).poll_write_vectored(cx, slices)
+        };
+        match poll_fn(write).await? {
+            0 => Err(io::Error::from(io::ErrorKind::WriteZero).into()),
+            count => Ok(count),
+        }
     }
 
     /// Says that nothing more is coming, and discards input until the peer says the same. Closing

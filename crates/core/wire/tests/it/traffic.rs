@@ -1,5 +1,6 @@
 //! Messages in bulk: order, alignment, batching, backpressure and closing.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -150,6 +151,44 @@ fn a_producer_waits_for_a_slow_reader_and_then_goes_on() {
             };
             tokio::join!(biased; client.0.ready(), read);
             assert!(!client.0.is_closed());
+        }
+    });
+}
+
+#[test]
+fn a_deposit_is_kept_until_its_message_has_left() {
+    simulated(1, async |rig, _| {
+        for route in ROUTES {
+            let Pair { mut client, server, .. } = rig.pair(route).await;
+            let deposit = Arc::new(());
+            (0..2).for_each(|id| server.0.send_holding(message(id, &[16 << 20]), deposit.clone()));
+            for id in 0..2 {
+                rig.server.sleep(Duration::from_secs(60)).await;
+                assert_eq!(Arc::strong_count(&deposit), 3 - id as usize, "{route:?}");
+                assert_eq!(client.1.recv().await.unwrap().id, id);
+            }
+            assert_eq!(Arc::strong_count(&deposit), 1);
+        }
+    });
+}
+
+#[test]
+fn a_patient_sender_waits_for_a_slow_reader_and_drops_one_that_has_stopped() {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    simulated(1, async |rig, _| {
+        for mode in MODES {
+            let Pair { mut client, server, .. } = rig.pair(Route::Network(mode)).await;
+            let deposit = Arc::new(());
+            server.0.set_patience(PATIENCE);
+            (0..24).for_each(|id| server.0.send_holding(message(id, &[1 << 20]), deposit.clone()));
+            for id in 0..8 {
+                rig.client.sleep(PATIENCE / 2).await;
+                assert_eq!(client.1.recv().await.unwrap().id, id);
+            }
+            assert!(!server.0.is_closed());
+            rig.server.sleep(PATIENCE * 2).await;
+            assert_eq!(server.0.closed().now_or_never(), Some(Error::Stalled));
+            assert_eq!(Arc::strong_count(&deposit), 1);
         }
     });
 }
