@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use shoal_io::sim::World;
 use shoal_io::{Address, Host};
-use shoal_monitor::{ADMIN, FOUNDER, Founding, MapWatch, Monitor, Monitors, NodeSpec, PoolSpec};
+use shoal_monitor::{ADMIN, FOUNDER, Founding, MapWatch, Monitor, Monitors, NodeSpec};
 use shoal_placement::{Candidacy, OsdId, Policy, PoolId, Uuid};
 use shoal_wire::{Authority, Credential, Endpoint, Identity, Validity};
 
@@ -57,8 +57,8 @@ impl Cluster {
         while map.osds().filter(|osd| osd.is_up).count() < osds {
             map = cluster.watch.changed(map.epoch()).await;
         }
-        for (name, layout) in cluster.plan.pools() {
-            let created = cluster.admin.create_pool(&PoolSpec::new(name, layout)).await;
+        for pool in cluster.plan.pools() {
+            let created = cluster.admin.create_pool(&pool.spec()).await;
             cluster.watch.at_least(created.expect("the plan has OSDs enough").1).await;
         }
         audit::await_health(&cluster, "a new cluster").await;

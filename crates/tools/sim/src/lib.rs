@@ -17,6 +17,7 @@ pub mod rare;
 pub mod register;
 mod run;
 mod session;
+mod tolerance;
 mod trace;
 mod workload;
 

@@ -7,13 +7,14 @@ use std::time::Duration;
 use clap::ValueEnum;
 use fastrand::Rng;
 use shoal_io::sim::Latency;
-use shoal_monitor::MonitorCount;
+use shoal_monitor::{MonitorCount, PoolSpec};
 use shoal_placement::{FailureDomain, Layout};
 use shoal_wire::Mode;
 
 use crate::{FaultKind, WorkloadKind};
 
 const MIB: u64 = 1 << 20;
+const OSDS_MAX: usize = 8;
 
 /// Narrows what seeds may draw, to corner a bug.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -45,6 +46,27 @@ impl Scope {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PoolPlan {
+    pub name: &'static str,
+    pub layout: Layout,
+    pub failure_domain: FailureDomain,
+}
+
+impl PoolPlan {
+    /// A layout that is wider than the cluster has hosts is spread over OSDs.
+    fn draw(rng: &mut Rng, name: &'static str, layout: Layout, hosts: usize) -> Self {
+        let is_by_host = rng.bool() && layout.width() <= hosts;
+        let failure_domain = if is_by_host { FailureDomain::Host } else { FailureDomain::Osd };
+        Self { name, layout, failure_domain }
+    }
+
+    pub fn spec(self) -> PoolSpec {
+        let failure_domain = Some(self.failure_domain);
+        PoolSpec { failure_domain, ..PoolSpec::new(self.name, self.layout) }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     /// For each node, the lane of each of its OSDs.
@@ -52,9 +74,11 @@ pub(crate) struct Plan {
     /// A seed costs about as much as it has groups, and with few they each hold several objects.
     pub groups_per_osd: u8,
     pub monitors: MonitorCount,
+    /// The cluster's default, which witnesses of a failure must not share.
     pub failure_domain: FailureDomain,
-    pub data_layout: Layout,
-    pub meta_layout: Layout,
+    pub data: PoolPlan,
+    /// Always copies.
+    pub meta: PoolPlan,
     pub mode: Mode,
     pub latency: Latency,
     pub store: shoal_store::Options,
@@ -71,17 +95,23 @@ pub(crate) fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
     among[rng.usize(..among.len())]
 }
 
+fn draw_copies(rng: &mut Rng) -> Layout {
+    Layout { k: 1, m: pick(rng, &[1, 2, 2, 2]) }
+}
+
 impl Plan {
     pub fn draw(rng: &mut Rng, scope: &Scope) -> Self {
         let faults = Self::draw_faults(rng, scope);
-        let osds = pick(rng, &[3, 3, 3, 4, 4, 4, 4, 4, 4, 5, 5, 6, 7, 8]);
+        let (data_layout, meta_layout) = (draw_copies(rng), draw_copies(rng));
+        let width_max = data_layout.width().max(meta_layout.width());
+        // Mostly with an OSD to spare, so that data has somewhere to move.
+        let osds = width_max.max(3) + pick(rng, &[0, 0, 0, 1, 1, 1, 1, 1, 1, 2, 2, 3, 4, 5]);
+        let osds = osds.min(OSDS_MAX.max(width_max));
         let mut nodes = vec![vec![0]; rng.usize(3..=osds.min(5))];
         for _ in nodes.len()..osds {
             let node = rng.usize(..nodes.len());
             nodes[node].push(rng.u16(..2));
         }
-        let mut layout = || Layout { k: 1, m: pick(rng, &[1, 2, 2, 2]) };
-        let (data_layout, meta_layout) = (layout(), layout());
         let workloads = Self::draw_workloads(rng, scope);
         let is_cramped = workloads.contains(&WorkloadKind::Filler);
         let store = shoal_store::Options {
@@ -108,9 +138,9 @@ impl Plan {
             out_after: Duration::from_secs(pick(rng, &[1, 3, 600])),
             storm: Duration::from_secs(rng.u64(4..14)),
             fault_gap: Duration::from_millis(pick(rng, &[400, 1000, 2500])),
+            data: PoolPlan::draw(rng, "data", data_layout, nodes.len()),
+            meta: PoolPlan::draw(rng, "meta", meta_layout, nodes.len()),
             nodes,
-            data_layout,
-            meta_layout,
             store,
             workloads,
         }
@@ -153,11 +183,10 @@ impl Plan {
     }
 
     /// A pool that nothing uses would only cost time.
-    pub fn pools(&self) -> Vec<(&'static str, Layout)> {
+    pub fn pools(&self) -> Vec<PoolPlan> {
         use WorkloadKind::{Buckets, Table};
         let is_meta_used = self.workloads.iter().any(|kind| matches!(kind, Table | Buckets));
-        let meta = is_meta_used.then_some(("meta", self.meta_layout));
-        [("data", self.data_layout)].into_iter().chain(meta).collect()
+        [self.data].into_iter().chain(is_meta_used.then_some(self.meta)).collect()
     }
 
     /// Whether some copy of an object's data may rot.

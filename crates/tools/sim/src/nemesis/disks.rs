@@ -8,6 +8,7 @@ use shoal_io::sim::Fault;
 use super::Nemesis;
 use crate::node::{DATA_FILE, Drive, MONITOR_PATH, Node};
 use crate::plan::pick;
+use crate::tolerance;
 
 /// Where object data begins in its file.
 const DATA_START: u64 = 4096;
@@ -16,14 +17,24 @@ const FILE_SYSTEM_BYTES: u64 = 1 << 40;
 const HANG: Duration = Duration::from_secs(15);
 
 impl Nemesis<'_> {
-    /// The disk that may be damaged. `None` between its destruction and its leaving the map.
+    /// A disk that may be damaged. One that was destroyed counts until it has left the map.
     pub(super) fn doomed_drive(&self) -> Option<(Rc<Node>, Rc<Drive>)> {
         let mut drives = self.cluster.drives();
         drives.retain(|(_, drive)| drive.osd.get().is_some());
-        if self.doomed.get().is_none() {
-            self.doomed.set(self.rng().choice(&drives).map(|(_, drive)| drive.uuid));
+        let mut doomed = self.doomed.borrow_mut();
+        if doomed.len() >= tolerance::doomed_disks_max(&self.cluster.watch.current()) {
+            drives.retain(|(_, drive)| doomed.contains(&drive.uuid));
         }
-        drives.into_iter().find(|(_, drive)| Some(drive.uuid) == self.doomed.get())
+        let (node, drive) = self.rng().choice(drives)?;
+        if !doomed.contains(&drive.uuid) {
+            doomed.push(drive.uuid);
+        }
+        Some((node, drive))
+    }
+
+    /// No group counts on this disk any more, so another may be doomed in its place.
+    pub(super) fn write_off(&self, drive: &Drive) {
+        self.doomed.borrow_mut().retain(|uuid| *uuid != drive.uuid);
     }
 
     pub(super) async fn rot(&self) {

@@ -9,7 +9,9 @@ use shoal_placement::OsdId;
 use super::Nemesis;
 use crate::node::Node;
 use crate::plan::pick;
+use crate::tolerance;
 
+/// How far a cluster grows, unless its widest layout leaves it no OSD or node to spare.
 const OSDS_MAX: usize = 10;
 const NODES_MAX: usize = 6;
 const LOOK_INTERVAL: Duration = Duration::from_millis(300);
@@ -19,10 +21,11 @@ impl Nemesis<'_> {
     pub(super) async fn add(&self, node: &Rc<Node>) {
         let Ok(_turn) = self.operator_turn.try_lock() else { return };
         let (cluster, mut rng) = (self.cluster, self.rng());
-        if cluster.drives().len() >= OSDS_MAX {
+        let roomy = tolerance::width_max(&cluster.watch.current()) + 1;
+        if cluster.drives().len() >= OSDS_MAX.max(roomy) {
             return;
         }
-        let is_new = rng.bool() && cluster.nodes().len() < NODES_MAX;
+        let is_new = rng.bool() && cluster.nodes().len() < NODES_MAX.max(roomy);
         let node = if is_new { cluster.join().await } else { node.clone() };
         let mut options = cluster.plan.store.clone();
         options.capacity_bytes *= pick(&mut rng, &[1, 1, 2]);
@@ -45,6 +48,7 @@ impl Nemesis<'_> {
         self.rng().choice(node.drives.borrow().iter())?.osd.get()
     }
 
+    /// It comes in again, so the cluster converges even if the widest layout cannot do without it.
     pub(super) async fn take_out(&self, node: &Node) {
         let Ok(_turn) = self.operator_turn.try_lock() else { return };
         let Some(osd) = self.any_osd(node) else { return };
@@ -88,9 +92,8 @@ impl Nemesis<'_> {
         node.destroy_drive(&drive);
         node.start();
         admin.remove_osds(&[osd], Force::No).await.expect("what is safe to destroy can be removed");
-        if self.doomed.get() == Some(drive.uuid) {
-            self.doomed.take();
-        }
+        assert!(tolerance::is_placeable(self.cluster), "some pool cannot do without osd.{osd}");
+        self.write_off(&drive);
     }
 
     pub(super) async fn wipe(&self) {
@@ -110,7 +113,7 @@ impl Nemesis<'_> {
             }
             self.cluster.world.sleep(LOOK_INTERVAL).await;
         }
-        self.doomed.take();
+        self.write_off(&drive);
     }
 
     pub(super) async fn scrub(&self) {

@@ -8,7 +8,7 @@ mod network;
 mod processes;
 mod tails;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -86,8 +86,8 @@ pub(crate) struct Nemesis<'a> {
     /// The true time at which all faults end.
     end: Duration,
     end_polls: u64,
-    /// The one disk that may rot or be wiped. Every group has two members, so one copy stays good.
-    doomed: Cell<Option<Uuid>>,
+    /// The disks that may rot or be wiped: so few that every group keeps k sound members.
+    doomed: RefCell<Vec<Uuid>>,
     /// Held through a change of membership, so that each sees the outcome of the last.
     operator_turn: Mutex<()>,
     /// The acknowledged writes whose record was made to rot on one member.

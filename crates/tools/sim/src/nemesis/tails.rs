@@ -11,11 +11,12 @@ use crate::node::{Drive, Node};
 use crate::workload::pattern;
 
 const NAMESPACE: &str = "tails";
-/// The fewest that go to the data file, and not through the log.
+/// The fewest that go to a member's data file, and not through its log.
 const LARGE_BLOCKS: usize = 17;
 
 impl Nemesis<'_> {
-    /// Writes to a group of the doomed disk, and kills its node once that is acknowledged.
+    /// Writes `blocks` to each member of a group of a doomed disk, and kills that disk's node once
+    /// the write is acknowledged.
     async fn write_and_kill(&self, blocks: usize) -> Option<(Rc<Node>, Rc<Drive>, Bytes)> {
         let (node, drive) = self.doomed_drive()?;
         let (map, objects, mut rng) =
@@ -26,10 +27,12 @@ impl Nemesis<'_> {
                 .is_some_and(|(_, record)| record.osds().any(|it| Some(it.1) == drive.osd.get()))
         };
         let name = (0..32).map(|_| rng.u64(..).to_string()).find(is_held)?;
-        let data = pattern(rng.u64(..), blocks * BLOCK_BYTES);
+        let k = usize::from(map.pool(objects.pool())?.layout.k);
+        let data = pattern(rng.u64(..), k * blocks * BLOCK_BYTES);
         objects.write(&name, 0, data.clone()).await.ok()?;
         self.tails.borrow_mut().push((name, data.clone()));
-        self.doomed_drive().filter(|(_, now)| now.uuid == drive.uuid)?;
+        // It may have been destroyed meanwhile.
+        self.cluster.drive_of(drive.osd.get()?)?;
         node.kill();
         Some((node, drive, data))
     }
@@ -37,7 +40,8 @@ impl Nemesis<'_> {
     /// The member finds an undecided entry that it cannot read, and must be filled again.
     pub(super) async fn rot_entry(&self) {
         let Some((node, drive, data)) = self.write_and_kill(LARGE_BLOCKS).await else { return };
-        let count = node.rot_block(&drive, &data[..BLOCK_BYTES]);
+        let mut counts = data.chunks(BLOCK_BYTES).map(|block| node.rot_block(&drive, block));
+        let count = counts.find(|count| *count > 0).unwrap_or(0);
         tracing::info!("{} is killed, and {count} blocks of its last write rot", node.name);
         self.endure(self.span() / 4).await;
         node.start();

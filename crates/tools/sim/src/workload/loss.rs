@@ -58,7 +58,7 @@ impl Workload for Loss {
                 store.checkpoint().await.expect("no fault has begun");
                 rotted += node.rot_block(&drive, self.block(self.lost));
             }
-            assert_eq!(rotted, cluster.plan.data_layout.width(), "each member has the block once");
+            assert_eq!(rotted, cluster.plan.data.layout.width(), "each member has the block once");
         })
     }
 
