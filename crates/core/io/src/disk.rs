@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use crate::{BLOCK_BYTES, Buffer, Completion, done};
+use crate::traffic::Meter;
+use crate::{BLOCK_BYTES, Buffer, Completion, Traffic, done};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Open {
@@ -64,11 +65,11 @@ pub(crate) trait Medium {
 /// Operations start when called, finish in any order, and go on if their future is dropped.
 /// Those that overlap while in flight may see or leave any mixture of sectors.
 #[derive(Clone)]
-pub struct Disk(Rc<dyn Medium>);
+pub struct Disk(Rc<dyn Medium>, Meter);
 
 impl Disk {
     pub(crate) fn new(medium: impl Medium + 'static) -> Self {
-        Self(Rc::new(medium))
+        Self(Rc::new(medium), Meter::default())
     }
 
     pub fn path(&self) -> &Path {
@@ -81,6 +82,10 @@ impl Disk {
 
     pub fn size(&self) -> u64 {
         self.0.size()
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.1.get()
     }
 
     /// Parts of a file that were never written read as zeros.
@@ -120,6 +125,7 @@ impl Disk {
         if parts.iter().all(|part| part.len == 0) {
             return done(Ok(buffer));
         }
+        parts.iter().filter(|part| part.len > 0).for_each(|part| self.1.read(part.len as u64));
         self.0.read(buffer, parts)
     }
 
@@ -128,7 +134,10 @@ impl Disk {
     pub fn write(&self, offset: u64, pieces: Vec<Bytes>, durability: Durability) -> Completion<()> {
         let len = pieces.iter().map(|piece| piece.len() as u64).sum();
         match self.check("write", offset, len, self.size()) {
-            Ok(()) if len > 0 => self.0.write(offset, pieces, durability),
+            Ok(()) if len > 0 => {
+                self.1.write(len);
+                self.0.write(offset, pieces, durability)
+            }
             result => done(result),
         }
     }

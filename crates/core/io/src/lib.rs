@@ -17,6 +17,7 @@ mod region;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod task;
+mod traffic;
 mod tree;
 mod volume;
 
@@ -30,6 +31,7 @@ pub use host::Host;
 pub use net::{Listener, Net, Process, Stream};
 pub use real::{Reactor, block_on, cores};
 pub use task::Task;
+pub use traffic::{Flow, Traffic};
 pub use tree::{Batch, KeyRange, Ledger, Limit, Page, Tree};
 pub use volume::{Space, Volume};
 

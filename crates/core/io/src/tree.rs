@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use crate::{Completion, done};
+use crate::traffic::Meter;
+use crate::{Completion, Traffic, done};
 
 /// Keys between two bounds. Made from any range of [`Bytes`] or `Vec<u8>`: `(a..b).into()`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -197,7 +198,7 @@ pub(crate) trait SortedMap {
 /// that resolved before it was called; of a commit under way it may see each key old or new.
 /// Damage is `InvalidData`, never a wrong answer.
 #[derive(Clone)]
-pub struct Tree(Rc<dyn SortedMap>);
+pub struct Tree(Rc<dyn SortedMap>, Meter);
 
 /// A [`Tree`] made for small, frequent commits. Its reads also see every commit called before them.
 pub type Ledger = Tree;
@@ -208,14 +209,14 @@ impl Tree {
     pub const VALUE_BYTES_MAX: usize = 1 << 30;
 
     pub(crate) fn new(map: impl SortedMap + 'static) -> Self {
-        Self(Rc::new(map))
+        Self(Rc::new(map), Meter::default())
     }
 
     pub fn get(&self, key: &[u8]) -> Completion<Option<Bytes>> {
         if !Self::is_key(key) {
             return done(Ok(None));
         }
-        self.0.get(key)
+        self.metered(self.0.get(key), |value| value.as_ref().map_or(0, Bytes::len))
     }
 
     /// The values in the order of their keys.
@@ -246,6 +247,7 @@ impl Tree {
     /// Atomic, and durable when it resolves. Commits take effect in the order of their calls, and
     /// wait while compaction is behind. After one fails on the disk, all later ones fail.
     pub fn commit(&self, batch: Batch) -> Completion<()> {
+        let mut bytes = 0;
         for change in &batch.0 {
             let (key, value_bytes) = match change {
                 Change::Put(key, value) => (key, value.len()),
@@ -259,7 +261,9 @@ impl Tree {
                 );
                 return done(Err(io::Error::new(io::ErrorKind::InvalidInput, message)));
             }
+            bytes += key.len() + value_bytes;
         }
+        self.1.write(bytes as u64);
         self.0.commit(batch.0)
     }
 
@@ -268,9 +272,24 @@ impl Tree {
         self.0.disk_bytes()
     }
 
+    pub fn traffic(&self) -> Traffic {
+        self.1.get()
+    }
+
+    fn metered<T: 'static>(&self, read: Completion<T>, bytes: fn(&T) -> usize) -> Completion<T> {
+        let meter = self.1.clone();
+        Box::pin(async move {
+            let outcome = read.await;
+            meter.read(outcome.as_ref().map_or(0, bytes) as u64);
+            outcome
+        })
+    }
+
     fn scan_in(&self, range: KeyRange, order: Order, limit: Limit) -> Completion<Page> {
         match range.tightened() {
-            Some(range) => self.0.scan(range, order, limit),
+            Some(range) => self.metered(self.0.scan(range, order, limit), |page| {
+                page.entries.iter().map(|(key, value)| key.len() + value.len()).sum()
+            }),
             None => done(Ok(Page::default())),
         }
     }

@@ -43,6 +43,7 @@ mod state;
 mod store;
 mod supply;
 mod sweep;
+mod traffic;
 
 pub use audit::Audit;
 pub use error::{Fatal, OpenError};
@@ -51,6 +52,7 @@ pub use options::Options;
 pub use shard::{Shard, ShardState, ShardUsage, Ticket};
 pub use store::{Store, View};
 pub use supply::Usage;
+pub use traffic::Traffic;
 
 /// [`shoal_io::BLOCK_BYTES`], for arithmetic on offsets.
 const BLOCK: u64 = shoal_io::BLOCK_BYTES as u64;

@@ -10,3 +10,4 @@ mod opening;
 mod pressure;
 mod rig;
 mod script;
+mod traffic;
