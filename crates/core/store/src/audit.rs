@@ -79,16 +79,20 @@ impl Engine {
                 .iter_mut()
                 .find(|(shard, (lineage, _))| *lineage == key.lineage && holds(shard));
             let (_, (_, usage)) = home.ok_or_else(|| damaged("an object belongs to no shard"))?;
-            usage.objects = usage.objects.wrapping_sub(1);
-            usage.bytes = usage.bytes.wrapping_sub(head.stored_bytes());
+            *usage = usage.combine(head.usage(), u64::wrapping_sub);
             let mut runs = Runs::default();
             Chunk::collect(&head.first_chunk, &mut runs)?;
+            let mut packs = Chunk::decode(&head.first_chunk)?.tally();
             if head.has_parts {
                 owners.insert(head.id.0);
                 let mut chunks = Walk::new(&self.tree, head.id.chunks());
                 while let Some((_, chunk)) = chunks.next().await? {
                     Chunk::collect(&chunk, &mut runs)?;
+                    packs = packs.plus(Chunk::decode(&chunk)?.tally());
                 }
+            }
+            if packs != head.packs {
+                return Err(damaged("an object miscounts its compressed units"));
             }
             runs.iter().try_for_each(&mut mark)?;
             audit.objects += 1;

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use shoal_io::{BLOCK_BYTES, Batch};
 use shoal_ops::Edit;
 
-use crate::Shard;
 use crate::chunk::Runs;
 use crate::head::Head;
 use crate::keys::{self, Lineage, ObjectId, ObjectKey};
+use crate::{Shard, ShardUsage};
 
 /// What a changed object, and each item of it, costs beyond its bytes: map nodes and allocations.
 const OBJECT_OVERHEAD_BYTES: usize = 1024;
@@ -112,8 +112,8 @@ pub(crate) struct Effect {
     pub freed: Runs,
     /// A life that ends here, and has left keys in the tree.
     pub dead: Option<ObjectId>,
-    /// What the object added to its shard's bytes before, if it existed.
-    pub old_bytes: Option<u64>,
+    /// What the object added to its shard's usage before.
+    pub old_usage: ShardUsage,
 }
 
 impl Effect {

@@ -1,13 +1,19 @@
 //! Where 256 KiB of an object lie on the disk, and their checksums.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::codec::{Put, Reader, damaged};
+use crate::pack::{Pack, Tally, UNIT_BLOCKS, unit_start};
 
 pub(crate) const CHUNK_BLOCKS: u32 = 64;
+
+/// Addresses that no disk has.
+const LOST: u64 = u64::MAX;
+const PACKED: u64 = u64::MAX - 1;
 
 /// Consecutive blocks of the data disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +86,9 @@ pub(crate) struct Place {
 
 impl Place {
     /// A block whose contents are gone. It takes no space, and reading it fails.
-    pub const LOST: Self = Self { address: u64::MAX, checksum: 0 };
+    pub const LOST: Self = Self { address: LOST, checksum: 0 };
+    /// A block that lies in its unit's pack.
+    pub const PACKED: Self = Self { address: PACKED, checksum: 0 };
 }
 
 /// Its methods take the number of a block within the object.
@@ -88,6 +96,8 @@ pub(crate) struct Chunk {
     /// Zero is a hole: the disk's first block is its label.
     addresses: [u64; CHUNK_BLOCKS as usize],
     checksums: [u32; CHUNK_BLOCKS as usize],
+    /// By the first slot of their units. Their live blocks are exactly those that are `PACKED`.
+    packs: BTreeMap<u32, Pack>,
 }
 
 impl Chunk {
@@ -102,10 +112,42 @@ impl Chunk {
         (self.addresses[slot], self.checksums[slot]) = (place.address, place.checksum);
     }
 
-    /// Makes a hole, and adds the block that was there to `freed`.
+    /// The pack of the unit that holds a block.
+    pub fn pack(&self, block: u32) -> Option<&Pack> {
+        self.packs.get(&unit_start(block % CHUNK_BLOCKS))
+    }
+
+    /// The unit has no pack, and the live blocks are holes.
+    pub fn set_pack(&mut self, first: u32, pack: Pack) {
+        pack.live.blocks(first).for_each(|block| self.set(block, Place::PACKED));
+        let old = self.packs.insert(first % CHUNK_BLOCKS, pack);
+        assert!(old.is_none(), "a unit has one pack");
+    }
+
+    /// Each with the first block of its unit, if the chunk begins at `first`.
+    pub fn into_packs(self, first: u32) -> impl Iterator<Item = (u32, Pack)> {
+        self.packs.into_iter().map(move |(slot, pack)| (first + slot, pack))
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.packs.values().map(Pack::tally).fold(Tally::default(), Tally::plus)
+    }
+
+    /// Makes a hole, and adds to `freed` what the chunk then no longer owns: the block that was
+    /// there, or all of a pack that has lost its last live block. Nothing else gives up a block.
     pub fn punch(&mut self, block: u32, freed: &mut Runs) {
         match std::mem::take(&mut self.addresses[(block % CHUNK_BLOCKS) as usize]) {
-            0 | u64::MAX => {}
+            0 | LOST => {}
+            PACKED => {
+                let slot = unit_start(block % CHUNK_BLOCKS);
+                let pack = self.packs.get_mut(&slot).expect("a packed block has a pack");
+                pack.live = pack.live.without(block);
+                if pack.live.count() == 0 {
+                    let runs = pack.stored.iter().map(|place| Run { start: place.address, len: 1 });
+                    runs.for_each(|run| freed.push(run));
+                    self.packs.remove(&slot);
+                }
+            }
             start => freed.push(Run { start, len: 1 }),
         }
     }
@@ -124,13 +166,13 @@ impl Chunk {
         let mut out = Vec::new();
         let mut slot = 0;
         let continues = |a: &u64, b: &u64| match *a {
-            0 | u64::MAX => a == b,
+            0 | LOST | PACKED => a == b,
             _ => a + 1 == *b,
         };
         for extent in self.addresses.chunk_by(continues) {
-            if extent[0] == Place::LOST.address {
+            if extent[0] == LOST {
                 out.extend([slot as u8, extent.len() as u8, 0]);
-            } else if extent[0] != 0 {
+            } else if extent[0] != 0 && extent[0] != PACKED {
                 out.reserve(12 + 4 * extent.len());
                 out.extend([slot as u8, extent.len() as u8]);
                 out.number(extent[0]);
@@ -138,14 +180,27 @@ impl Chunk {
             }
             slot += extent.len();
         }
+        for (slot, pack) in &self.packs {
+            out.push((CHUNK_BLOCKS + slot) as u8);
+            pack.encode(&mut out);
+        }
         out.into_boxed_slice().into()
     }
 
     pub fn decode(encoded: &[u8]) -> io::Result<Self> {
-        let mut chunk = Self { addresses: [0; _], checksums: [0; _] };
+        let mut chunk = Self { addresses: [0; _], checksums: [0; _], packs: BTreeMap::new() };
         let mut reader = Reader(encoded);
         while !reader.0.is_empty() {
-            let [first, len] = reader.array()?.map(u32::from);
+            let [first] = reader.array()?.map(u32::from);
+            if let Some(slot) = first.checked_sub(CHUNK_BLOCKS) {
+                let is_unit = slot < CHUNK_BLOCKS && slot.is_multiple_of(UNIT_BLOCKS);
+                if !is_unit || chunk.pack(slot).is_some() {
+                    return Err(damaged("a compressed unit lies outside its chunk, or on another"));
+                }
+                chunk.set_pack(slot, Pack::decode(&mut reader)?);
+                continue;
+            }
+            let [len] = reader.array()?.map(u32::from);
             let start: u64 = reader.number()?;
             if first + len > CHUNK_BLOCKS || start >= 1 << 52 {
                 return Err(damaged("an extent lies outside its chunk or any disk"));

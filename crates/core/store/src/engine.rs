@@ -10,6 +10,7 @@ use shoal_io::{Disk, Host, KeyRange, Limit, Tree, Volume};
 use tokio::sync::{Mutex, Notify};
 
 use crate::options::Budget;
+use crate::pack::Packer;
 use crate::state::State;
 use crate::{BLOCK, Fatal};
 
@@ -40,6 +41,7 @@ pub(crate) struct Engine {
     pub data: Disk,
     pub tree: Tree,
     pub budget: Budget,
+    pub packer: Packer,
     pub state: RefCell<State>,
     pub signals: Signals,
     /// Held while the tree's bitmaps and the allocator may disagree.

@@ -6,13 +6,15 @@ use std::io;
 use bytes::Bytes;
 use shoal_ops::{Stat, Version};
 
-use crate::BLOCK;
 use crate::chunk::CHUNK_BLOCKS;
 use crate::codec::{Put, Reader};
 use crate::keys::ObjectId;
+use crate::pack::Tally;
+use crate::{BLOCK, ShardUsage};
 
 const HAS_ATTRIBUTES: u8 = 1;
 const HAS_PARTS: u8 = 2;
+const HAS_PACKS: u8 = 4;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Head {
@@ -25,6 +27,8 @@ pub(crate) struct Head {
     pub has_parts: bool,
     /// Chunk 0, encoded.
     pub first_chunk: Bytes,
+    /// Of all its chunks.
+    pub packs: Tally,
 }
 
 impl Head {
@@ -33,9 +37,18 @@ impl Head {
         self.size.div_ceil(BLOCK * u64::from(CHUNK_BLOCKS)) as u32
     }
 
-    /// What the object adds to its shard's bytes.
-    pub fn stored_bytes(&self) -> u64 {
-        self.stat.size.wrapping_add(self.stat.pair_bytes)
+    pub fn has_packs(&self) -> bool {
+        self.packs.stored_blocks > 0
+    }
+
+    /// What the object adds to its shard's usage.
+    pub fn usage(&self) -> ShardUsage {
+        ShardUsage {
+            objects: 1,
+            bytes: self.stat.size.wrapping_add(self.stat.pair_bytes),
+            compressed_bytes: self.packs.stored_blocks.saturating_mul(BLOCK),
+            uncompressed_bytes: self.packs.live_blocks.saturating_mul(BLOCK),
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -43,12 +56,17 @@ impl Head {
         let mut out = Vec::with_capacity(48 + self.first_chunk.len());
         out.push(
             (u8::from(self.has_attributes) * HAS_ATTRIBUTES)
-                | (u8::from(self.has_parts) * HAS_PARTS),
+                | (u8::from(self.has_parts) * HAS_PARTS)
+                | (u8::from(self.has_packs()) * HAS_PACKS),
         );
         for number in [self.id.0, self.size, version.0, size, modified_ns, pair_count, pair_bytes] {
             out.number(number);
         }
         out.blob(&self.first_chunk);
+        if self.has_packs() {
+            out.number(self.packs.live_blocks);
+            out.number(self.packs.stored_blocks);
+        }
         out
     }
 
@@ -68,6 +86,10 @@ impl Head {
             has_attributes: flags & HAS_ATTRIBUTES != 0,
             has_parts: flags & HAS_PARTS != 0,
             first_chunk: encoded.slice_ref(reader.blob()?),
+            packs: match flags & HAS_PACKS {
+                0 => Tally::default(),
+                _ => Tally { live_blocks: reader.number()?, stored_blocks: reader.number()? },
+            },
         })
     }
 }

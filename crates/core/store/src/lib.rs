@@ -29,6 +29,7 @@ mod label;
 mod list;
 mod open;
 mod options;
+mod pack;
 mod paint;
 mod pipeline;
 mod plan;

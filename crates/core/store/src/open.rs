@@ -85,6 +85,7 @@ pub(crate) async fn open(
         data,
         tree,
         budget,
+        packer: Default::default(),
         state: RefCell::new(state),
         signals: Default::default(),
         bitmaps: Default::default(),

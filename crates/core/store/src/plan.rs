@@ -3,6 +3,8 @@
 //! A [`Draft`] does all the reading. It is finished in one step, once its blocks have been taken.
 //! Only its shard's planner changes that state, so a draft stays true however long it waits.
 
+mod packing;
+
 use std::io;
 use std::ops::Range;
 
@@ -13,15 +15,17 @@ use shoal_ops::{Edit, Stat};
 use shoal_pg::Update;
 use smallvec::SmallVec;
 
+use self::packing::NewPack;
 use crate::changes::{Block, Changes, Effect};
 use crate::chunk::{CHUNK_BLOCKS, Chunk, Place, Runs};
 use crate::engine::Engine;
 use crate::head::{Attributes, Head, encode_attributes};
 use crate::keys::{ObjectId, ObjectKey};
+use crate::pack::Tally;
 use crate::paint::{self, Span};
 use crate::record::{Source, Sources};
 use crate::snapshot::{PREPARED, Snapshot, Want, blocks_of, chunks_of};
-use crate::{BLOCK, Shard};
+use crate::{BLOCK, Shard, ShardUsage};
 
 /// An entry that writes more blocks than this sends them to fresh extents, and not to the log.
 const LOGGED_BLOCKS_MAX: usize = 16;
@@ -29,6 +33,7 @@ const LOGGED_BLOCKS_MAX: usize = 16;
 const READ_ATTEMPTS: usize = 3;
 
 /// New contents for consecutive blocks.
+#[derive(Clone)]
 struct Piece {
     first: u32,
     data: Bytes,
@@ -43,6 +48,8 @@ enum Origin {
     Patched,
     /// The same, but the bytes that the entry left alone could not be read.
     Damaged,
+    /// One block that the entry left alone, from a pack that it dissolves.
+    Unpacked,
 }
 
 impl Piece {
@@ -58,11 +65,14 @@ pub(crate) struct Draft {
     /// The old head, if the object lives on.
     kept: Option<Head>,
     dead: Option<ObjectId>,
-    old_bytes: Option<u64>,
+    old_usage: ShardUsage,
     changes: Box<Changes>,
     /// The chunks that change, in order.
     chunks: Vec<(u32, Chunk)>,
     pieces: SmallVec<[Piece; 2]>,
+    packs: Vec<NewPack>,
+    /// The packs of the chunks that do not change.
+    other_packs: Tally,
     freed: Runs,
     sources: Sources,
 }
@@ -87,19 +97,21 @@ impl Draft {
             None => Some(update.edits.len()),
         };
         let edits = &update.edits[restart.unwrap_or(0)..];
-        let old_bytes = old.as_ref().map(Head::stored_bytes);
+        let old_usage = old.as_ref().map(Head::usage).unwrap_or_default();
         let (kept, ended) = if restart.is_some() { (None, old) } else { (old, None) };
         let canvas = Canvas::new(kept.as_ref().map_or(0, |head| head.size), edits);
         let mut draft = Self {
             key: key.clone(),
             stat: update.stat,
             size: canvas.size,
+            other_packs: kept.as_ref().map(|head| head.packs).unwrap_or_default(),
             kept,
             dead: ended.as_ref().filter(|head| head.has_parts).map(|head| head.id),
-            old_bytes,
+            old_usage,
             changes: Box::default(),
             chunks: Vec::new(),
             pieces: SmallVec::new(),
+            packs: Vec::new(),
             freed: Runs::default(),
             sources: Sources::new(),
         };
@@ -126,6 +138,8 @@ impl Draft {
         }
         draft.set_attributes(old.as_ref(), edits).await?;
         draft.load_chunks(old.as_ref(), &spans).await?;
+        let packed = old.as_ref().filter(|old| old.head.has_packs());
+        let packed = packed.map(|old| (old, packing::edge_units(&spans)));
         for span in spans {
             match span {
                 Span::Whole { first, data } => {
@@ -137,6 +151,13 @@ impl Draft {
             }
         }
         draft.rescue_writes(update);
+        if let Some((old, edge_units)) = packed {
+            Box::pin(draft.leave_packs(old, edge_units)).await;
+        }
+        drop(old);
+        if engine.state.borrow().compressed_pools.contains(&shard.pg.pool) {
+            Box::pin(draft.make_packs(engine)).await;
+        }
         Ok(draft)
     }
 
@@ -198,7 +219,9 @@ impl Draft {
         for (at, (number, is_written)) in touched.into_iter().enumerate() {
             let encoded = stored.get(at).map_or(&[][..], |chunk| chunk);
             if is_written || !encoded.is_empty() {
-                self.chunks.push((number, Chunk::decode(encoded)?));
+                let chunk = Chunk::decode(encoded)?;
+                self.other_packs = self.other_packs.minus(chunk.tally());
+                self.chunks.push((number, chunk));
             }
         }
         Ok(())
@@ -224,10 +247,12 @@ impl Draft {
         }
     }
 
+    fn find_chunk(&self, block: u32) -> Option<usize> {
+        self.chunks.binary_search_by_key(&(block / CHUNK_BLOCKS), |(number, _)| *number).ok()
+    }
+
     fn chunk_at(&self, block: u32) -> usize {
-        let found =
-            self.chunks.binary_search_by_key(&(block / CHUNK_BLOCKS), |(number, _)| *number);
-        found.expect("the chunk of each written block is loaded")
+        self.find_chunk(block).expect("the chunk of each written block is loaded")
     }
 
     fn place(&self, block: u32) -> Option<Place> {
@@ -284,8 +309,15 @@ impl Draft {
         }
     }
 
+    fn packed_blocks(&self) -> usize {
+        self.packs.iter().map(NewPack::blocks).sum()
+    }
+
+    /// Unpacked blocks would stay in memory, where the entry is not charged for them.
     fn is_logged(&self) -> bool {
-        self.pieces.iter().map(|piece| piece.blocks().len()).sum::<usize>() <= LOGGED_BLOCKS_MAX
+        let plain_blocks: usize = self.pieces.iter().map(|piece| piece.blocks().len()).sum();
+        plain_blocks + self.packed_blocks() <= LOGGED_BLOCKS_MAX
+            && self.pieces.iter().all(|piece| piece.origin != Origin::Unpacked)
     }
 
     /// How many blocks [`finish`](Self::finish) must be given.
@@ -294,6 +326,7 @@ impl Draft {
         blocks
             .filter(|block| !is_logged || self.place(*block).is_none_or(|old| old == Place::LOST))
             .count() as u64
+            + self.packed_blocks() as u64
     }
 
     pub fn finish(mut self, taken: Runs, new_id: impl FnOnce() -> ObjectId) -> Plan {
@@ -304,7 +337,8 @@ impl Draft {
             size,
             kept,
             dead,
-            old_bytes,
+            old_usage,
+            other_packs,
             mut changes,
             chunks,
             freed,
@@ -319,9 +353,12 @@ impl Draft {
                 has_attributes: false,
                 has_parts: false,
                 first_chunk: Bytes::new(),
+                packs: Tally::default(),
             });
             (head.size, head.stat) = (size, stat);
+            head.packs = other_packs;
             for (number, chunk) in &chunks {
+                head.packs = head.packs.plus(chunk.tally());
                 match number {
                     0 => head.first_chunk = chunk.encode(),
                     _ => drop(changes.chunks.insert(*number, chunk.encode())),
@@ -334,7 +371,7 @@ impl Draft {
                 head.has_attributes || !changes.chunks.is_empty() || !changes.pairs.is_empty();
             changes.head = Some(head);
         }
-        Plan { effect: Effect { key, changes, taken, freed, dead, old_bytes }, sources, fresh }
+        Plan { effect: Effect { key, changes, taken, freed, dead, old_usage }, sources, fresh }
     }
 
     /// Gives each written block its address and checksum. Returns what goes to fresh extents.
@@ -358,7 +395,7 @@ impl Draft {
                     // A slice would keep a whole network buffer alive until the next checkpoint.
                     let bytes = match piece.origin {
                         Origin::Entry => Buffer::copy_from(bytes).freeze(),
-                        Origin::Patched | Origin::Damaged => piece.data.clone(),
+                        Origin::Patched | Origin::Damaged | Origin::Unpacked => piece.data.clone(),
                     };
                     self.changes.blocks.insert(block, Block { address, checksum, bytes });
                 }
@@ -367,6 +404,7 @@ impl Draft {
                 fresh.push(piece.data);
             }
         }
+        self.place_packs(&mut addresses, (!is_logged).then_some(&mut fresh));
         fresh
     }
 }

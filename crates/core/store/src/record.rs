@@ -12,12 +12,12 @@ use shoal_pg::{EncodedEntry, Entry, EntryId, Index, Receipts};
 use shoal_placement::Term;
 use smallvec::SmallVec;
 
-use crate::Shard;
 use crate::changes::{Block, Changes, Effect};
 use crate::chunk::Runs;
 use crate::codec::{Put, Reader, damaged};
 use crate::head::Head;
 use crate::keys::{Lineage, ObjectId, ObjectKey};
+use crate::{Shard, ShardUsage};
 
 const CREATE: u8 = 1;
 const PROMISE: u8 = 2;
@@ -156,10 +156,9 @@ fn encode_effect(effect: &Effect, out: &mut Vec<u8>) {
     }
     effect.taken.encode(out);
     effect.freed.encode(out);
-    for optional in [effect.dead.map(|id| id.0), effect.old_bytes] {
-        out.count(optional.iter().len());
-        optional.into_iter().for_each(|number| out.number(number));
-    }
+    out.count(effect.dead.iter().len());
+    effect.dead.into_iter().for_each(|id| out.number(id.0));
+    effect.old_usage.encode(out);
 }
 
 pub(crate) fn decode(encoded: &[u8]) -> io::Result<(Shard, Record<'_>)> {
@@ -228,7 +227,7 @@ impl<'a> Prepare<'a> {
             taken: Runs::decode(&mut reader)?,
             freed: Runs::decode(&mut reader)?,
             dead: optional(&mut reader)?.map(ObjectId),
-            old_bytes: optional(&mut reader)?,
+            old_usage: ShardUsage::decode(&mut reader)?,
         }))
     }
 }

@@ -57,17 +57,40 @@ pub struct ShardState {
 pub struct ShardUsage {
     pub objects: u64,
     pub bytes: u64,
+    /// What the compressed units take on this disk, and what their blocks would take otherwise.
+    pub compressed_bytes: u64,
+    pub uncompressed_bytes: u64,
 }
 
 impl ShardUsage {
-    /// Follows one object from what it added before to what it adds now; `None` is absent.
-    pub(crate) fn change(&mut self, old_bytes: Option<u64>, new_bytes: Option<u64>) {
-        let objects = self.objects + u64::from(new_bytes.is_some());
-        self.objects = objects.saturating_sub(old_bytes.is_some().into());
-        self.bytes = self
-            .bytes
-            .saturating_add(new_bytes.unwrap_or(0))
-            .saturating_sub(old_bytes.unwrap_or(0));
+    /// Follows one object from what it added before to what it adds now.
+    pub(crate) fn change(&mut self, old: Self, new: Self) {
+        *self = self.combine(new, u64::saturating_add).combine(old, u64::saturating_sub);
+    }
+
+    /// Applies `rule` to each pair of counts.
+    pub(crate) fn combine(self, other: Self, rule: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            objects: rule(self.objects, other.objects),
+            bytes: rule(self.bytes, other.bytes),
+            compressed_bytes: rule(self.compressed_bytes, other.compressed_bytes),
+            uncompressed_bytes: rule(self.uncompressed_bytes, other.uncompressed_bytes),
+        }
+    }
+
+    pub(crate) fn encode(self, out: &mut Vec<u8>) {
+        for number in [self.objects, self.bytes, self.compressed_bytes, self.uncompressed_bytes] {
+            out.number(number);
+        }
+    }
+
+    pub(crate) fn decode(reader: &mut Reader) -> io::Result<Self> {
+        Ok(Self {
+            objects: reader.number()?,
+            bytes: reader.number()?,
+            compressed_bytes: reader.number()?,
+            uncompressed_bytes: reader.number()?,
+        })
     }
 }
 
@@ -178,9 +201,10 @@ impl ShardLog {
     pub fn encode(&self) -> Vec<u8> {
         let Self { lineage, promised, committed: EntryId { term, index }, usage, .. } = self;
         let mut out = Vec::new();
-        for number in [lineage.0, promised.0, term.0, index.0, usage.objects, usage.bytes] {
+        for number in [lineage.0, promised.0, term.0, index.0] {
             out.number(number);
         }
+        usage.encode(&mut out);
         out.blob(&self.receipts.encode());
         out.blob(&self.note);
         out.number(self.recount.is_some());
@@ -193,7 +217,7 @@ impl ShardLog {
         Ok(Self {
             promised: Term(reader.number()?),
             committed: EntryId { term: Term(reader.number()?), index: Index(reader.number()?) },
-            usage: ShardUsage { objects: reader.number()?, bytes: reader.number()? },
+            usage: ShardUsage::decode(&mut reader)?,
             receipts: Receipts::decode(reader.blob()?).map_err(|error| damaged(error.0))?,
             note: reader.owned()?,
             recount: (reader.number::<u64>()? != 0).then(Recount::default),

@@ -7,7 +7,7 @@ use std::io;
 use std::ops::{Bound, Range};
 
 use bytes::Bytes;
-use futures_util::future::Either;
+use futures_util::future::{Either, try_join};
 use shoal_io::{BLOCK_BYTES, Buffer, ReadPart, crc32c};
 use shoal_ops::KeyRange;
 use shoal_pg::Index;
@@ -15,10 +15,11 @@ use smallvec::SmallVec;
 
 use crate::changes::Changes;
 use crate::chunk::{CHUNK_BLOCKS, Chunk, Place};
-use crate::codec::damaged;
+use crate::codec::{Reader, damaged};
 use crate::engine::{Engine, Reading};
 use crate::head::{Attributes, Head, decode_attributes};
 use crate::keys::ObjectKey;
+use crate::pack::{Pack, UNITS_PER_TURN, describe, stored_numbers};
 use crate::shard::Landed;
 use crate::{BLOCK, Shard};
 
@@ -26,9 +27,12 @@ use crate::{BLOCK, Shard};
 pub(crate) const COMMITTED: Index = Index(0);
 pub(crate) const PREPARED: Index = Index(u64::MAX);
 
+/// Blocks by their numbers. `None` is a hole.
+type Places = SmallVec<[(u32, Option<Place>); 2]>;
+
 /// What a snapshot may be asked for, besides the head and the attributes.
 pub(crate) enum Want<'a> {
-    /// The places of these blocks.
+    /// The places of these blocks, and the contents of their packs.
     Places(Range<u32>),
     /// Their places and their contents.
     Blocks(Range<u32>),
@@ -106,6 +110,11 @@ fn underlay(recent: &mut Changes, older: &Changes, wants: &[Want]) {
             for (number, chunk) in older.chunks.range(chunks_of(blocks)) {
                 recent.chunks.entry(*number).or_insert_with(|| chunk.clone());
             }
+            if older.head.as_ref().is_some_and(Head::has_packs) {
+                for (number, block) in older.blocks.range(stored_numbers(blocks)) {
+                    recent.blocks.entry(*number).or_insert_with(|| block.clone());
+                }
+            }
         }
         match want {
             Want::Places(_) => {}
@@ -181,14 +190,18 @@ impl Snapshot<'_> {
         Ok(blocks.slice(skipped..skipped + (end - offset) as usize))
     }
 
-    async fn places(&self, blocks: &Range<u32>) -> io::Result<SmallVec<[Option<Place>; 2]>> {
-        let mut places = SmallVec::with_capacity(blocks.len());
+    /// The places of some blocks, and the packs in which any of them lie.
+    async fn places(&self, blocks: &Range<u32>) -> io::Result<(Places, Vec<(u32, Pack)>)> {
+        let (mut places, mut packs) = (SmallVec::with_capacity(blocks.len()), Vec::new());
         for (number, encoded) in chunks_of(blocks).zip(self.chunks(chunks_of(blocks)).await?) {
             let (chunk, first) = (Chunk::decode(&encoded)?, number * CHUNK_BLOCKS);
             let within = blocks.start.max(first)..blocks.end.min(first + CHUNK_BLOCKS);
-            places.extend(within.map(|block| chunk.get(block)));
+            places.extend(within.map(|block| (block, chunk.get(block))));
+            packs.extend(chunk.into_packs(first).filter(|(first, pack)| {
+                pack.live.blocks(*first).any(|block| blocks.contains(&block))
+            }));
         }
-        Ok(places)
+        Ok((places, packs))
     }
 
     fn resident(&self, block: u32, place: Place) -> Option<&Bytes> {
@@ -197,20 +210,61 @@ impl Snapshot<'_> {
     }
 
     pub async fn blocks(&self, blocks: Range<u32>) -> io::Result<Bytes> {
-        let places = self.places(&blocks).await?;
+        let (places, packs) = self.places(&blocks).await?;
+        if packs.is_empty() {
+            return Ok(self.fetch(&places).await?.freeze());
+        }
+        Box::pin(async move {
+            let mut unpacked = Buffer::new(blocks.len() * BLOCK_BYTES);
+            let at = |block: u32| (block - blocks.start) as usize * BLOCK_BYTES;
+            let unpack = self.unpack(&packs, |block, bytes| {
+                if blocks.contains(&block) {
+                    unpacked[at(block)..][..BLOCK_BYTES].copy_from_slice(bytes);
+                }
+            });
+            let mut plain = places;
+            plain.retain(|(_, place)| *place != Some(Place::PACKED));
+            let (fetched, ()) = try_join(self.fetch(&plain), unpack).await?;
+            for ((block, _), bytes) in plain.iter().zip(fetched.chunks(BLOCK_BYTES)) {
+                unpacked[at(*block)..][..BLOCK_BYTES].copy_from_slice(bytes);
+            }
+            Ok(unpacked.freeze())
+        })
+        .await
+    }
+
+    /// Gives each live block of some packs to `take`. A pack comes with its unit's first block.
+    pub async fn unpack(
+        &self,
+        packs: &[(u32, Pack)],
+        mut take: impl FnMut(u32, &[u8]),
+    ) -> io::Result<()> {
+        let places = packs.iter().flat_map(|(first, pack)| pack.numbered(*first));
+        let places: Places = places.map(|(number, place)| (number, Some(place))).collect();
+        let fetched = self.fetch(&places).await?;
+        let mut rest = Reader(&fetched);
+        for (count, (first, pack)) in (1..).zip(packs) {
+            let stored = rest.take(pack.stored.len() * BLOCK_BYTES)?;
+            self.engine.packer.unpack((*first, pack), stored, &mut take)?;
+            if count % UNITS_PER_TURN == 0 {
+                self.engine.host.yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stored blocks and holes, end to end and verified.
+    async fn fetch(&self, places: &[(u32, Option<Place>)]) -> io::Result<Buffer> {
         let mut buffer = Buffer::new(places.len() * BLOCK_BYTES);
         let mut parts = SmallVec::<[ReadPart; 2]>::new();
-        for ((block, place), at) in blocks.clone().zip(&places).zip((0..).step_by(BLOCK_BYTES)) {
+        for (&(block, place), at) in places.iter().zip((0..).step_by(BLOCK_BYTES)) {
             let into = &mut buffer[at..][..BLOCK_BYTES];
-            let Some(place) = *place else {
+            let Some(place) = place else {
                 into.fill(0);
                 continue;
             };
             if place == Place::LOST {
-                return Err(damaged(format!(
-                    "the block at offset {} is lost",
-                    u64::from(block) * BLOCK
-                )));
+                return Err(damaged(format!("{} is lost", describe(block))));
             }
             let offset = place.address * BLOCK;
             match (self.resident(block, place), parts.last_mut()) {
@@ -229,16 +283,16 @@ impl Snapshot<'_> {
             engine.until(&engine.signals.progress, landed).await.map_err(io::Error::other)?;
             buffer = engine.data.read_into(buffer, &parts).await?;
         }
-        for ((block, place), bytes) in blocks.zip(&places).zip(buffer.chunks(BLOCK_BYTES)) {
+        for (&(block, place), bytes) in places.iter().zip(buffer.chunks(BLOCK_BYTES)) {
             if let Some(place) = place.filter(|place| place.checksum != crc32c(bytes)) {
                 return Err(damaged(format!(
-                    "the block at offset {} fails its checksum (byte {} of {})",
-                    u64::from(block) * BLOCK,
+                    "{} fails its checksum (byte {} of {})",
+                    describe(block),
                     place.address * BLOCK,
                     self.engine.data.path().display(),
                 )));
             }
         }
-        Ok(buffer.freeze())
+        Ok(buffer)
     }
 }

@@ -24,9 +24,9 @@ impl Recount {
         !self.has_failed
     }
 
-    pub fn note_change(&mut self, key: &ObjectKey, old_bytes: Option<u64>, new_bytes: Option<u64>) {
+    pub fn note_change(&mut self, key: &ObjectKey, old: ShardUsage, new: ShardUsage) {
         if self.through.as_ref().is_some_and(|through| key <= through) {
-            self.usage.change(old_bytes, new_bytes);
+            self.usage.change(old, new);
         }
     }
 }
@@ -58,10 +58,7 @@ impl State {
             let log = ShardLog {
                 promised: parent.promised,
                 committed: parent.committed,
-                usage: ShardUsage {
-                    objects: parent.usage.objects / 2,
-                    bytes: parent.usage.bytes / 2,
-                },
+                usage: parent.usage.combine(parent.usage, |count, _| count / 2),
                 recount: Some(Recount::default()),
                 receipts: parent.receipts.clone(),
                 note: parent.note.clone(),
@@ -101,7 +98,7 @@ pub(crate) async fn recount_forever(engine: &Engine) -> Result<(), Fatal> {
         stretch
             .objects
             .iter()
-            .for_each(|(_, head)| recount.usage.change(None, Some(head.stored_bytes())));
+            .for_each(|(_, head)| recount.usage.change(ShardUsage::default(), head.usage()));
         match stretch.resume {
             Some(through) => log.recount = Some(Recount { through: Some(through), ..recount }),
             None => {

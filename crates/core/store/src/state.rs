@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use shoal_pg::Index;
+use shoal_placement::PoolId;
 
 use crate::changes::Layer;
+use crate::head::Head;
 use crate::journal::Journal;
 use crate::keys::Lineage;
 use crate::record::Control;
@@ -45,6 +47,7 @@ pub(crate) struct State {
     /// The memory of entries from their submission until they are durable, and until they are decided.
     pub unlogged_bytes: usize,
     pub undecided_bytes: usize,
+    pub compressed_pools: BTreeSet<PoolId>,
     pub stopped: Option<Fatal>,
 }
 
@@ -63,6 +66,7 @@ impl State {
             durable: Vec::new(),
             unlogged_bytes: 0,
             undecided_bytes: 0,
+            compressed_pools: BTreeSet::new(),
             stopped: None,
         }
     }
@@ -146,10 +150,8 @@ impl State {
                 log.receipts.record(receipt);
             }
             if let Some(effect) = entry.effect {
-                let (old, new) = (
-                    effect.old_bytes,
-                    effect.changes.head.as_ref().map(|head| head.stored_bytes()),
-                );
+                let old = effect.old_usage;
+                let new = effect.changes.head.as_ref().map(Head::usage).unwrap_or_default();
                 log.usage.change(old, new);
                 if let Some(recount) = &mut log.recount {
                     recount.note_change(&effect.key, old, new);

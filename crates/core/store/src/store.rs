@@ -8,7 +8,7 @@ use shoal_io::{Host, Task, Volume};
 use shoal_ops::request::RequestId;
 use shoal_ops::{Answer, ObjectName, Query, Refusal};
 use shoal_pg::{Entry, Index, Receipts, Seen};
-use shoal_placement::Term;
+use shoal_placement::{PoolId, Term};
 
 use crate::checkpoint::checkpoint_forever;
 use crate::engine::Engine;
@@ -101,6 +101,12 @@ impl Store {
 
     pub fn identity(&self) -> &Bytes {
         &self.0.identity
+    }
+
+    /// Names the pools whose writes are compressed from now on. What is stored stays as it is, and
+    /// can always be read. A store begins with none.
+    pub fn compress_pools(&self, pools: impl IntoIterator<Item = PoolId>) {
+        self.0.engine.state.borrow_mut().compressed_pools = pools.into_iter().collect();
     }
 
     /// In order. A shard exists from the first submission to it until it is removed.

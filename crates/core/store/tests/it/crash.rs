@@ -10,8 +10,8 @@ use shoal_io::sim::{self, Latency, World};
 use shoal_io::{Host, Task};
 use shoal_ops::model::Object;
 use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat};
-use shoal_placement::NameHash;
-use shoal_store::{Options, Shard, Store, View};
+use shoal_placement::{NameHash, PoolId};
+use shoal_store::{Options, Shard, ShardUsage, Store, View};
 
 use crate::model::{Model, Models};
 use crate::rig::{self, shard};
@@ -47,7 +47,25 @@ fn check_read(
     }
 }
 
+#[derive(Clone, Copy)]
+enum Compression {
+    Off,
+    On,
+    Toggled,
+}
+
+impl Compression {
+    fn apply(self, store: &Store, rng: &mut Rng) {
+        store.compress_pools((0..3).map(PoolId).filter(|_| match self {
+            Self::Off => false,
+            Self::On => true,
+            Self::Toggled => rng.bool(),
+        }));
+    }
+}
+
 struct Run {
+    compression: Compression,
     rng: Rng,
     host: Host,
     store: Store,
@@ -58,7 +76,8 @@ struct Run {
 impl Run {
     /// Breaks when this is a good moment for a power cut.
     async fn step(&mut self, world: &World) -> ControlFlow<()> {
-        let Self { rng, host, store, models, readers } = self;
+        let Self { compression, rng, host, store, models, readers } = self;
+        compression.apply(store, rng);
         let mut news = Vec::new();
         store.next_durable(&mut news).now_or_never().transpose().unwrap();
         models.confirm(news);
@@ -183,9 +202,13 @@ impl Run {
         let mut objects = 0;
         let audit = self.store.audit().await.unwrap();
         for (shard, model) in &self.models.living {
-            assert_eq!(self.store.shard_usage(*shard), model.usage());
+            assert_eq!(usage(&self.store, *shard), model.usage());
             assert_eq!(self.store.receipts(*shard), model.now.receipts(model.committed));
-            objects += model.usage().objects;
+            let ShardUsage { compressed_bytes, uncompressed_bytes, .. } =
+                self.store.shard_usage(*shard);
+            assert!(compressed_bytes < uncompressed_bytes || compressed_bytes == 0);
+            assert!(compressed_bytes == 0 || !matches!(self.compression, Compression::Off));
+            objects += model.usage().0;
         }
         assert_eq!(audit.objects, objects);
     }
@@ -193,7 +216,7 @@ impl Run {
     /// Ends the process, perhaps several times over while it recovers.
     async fn crash(mut self, world: &World, options: &Options) -> Self {
         self.readers.clear();
-        let Self { mut rng, mut host, store, mut models, readers } = self;
+        let Self { compression, mut rng, mut host, store, mut models, readers } = self;
         loop {
             // What a killed process left unsynced is still at risk from the next power cut.
             if rng.u8(..4) == 0 {
@@ -222,8 +245,13 @@ impl Run {
             check_shard(world, &store, shard, model).await;
             check_scan(&store, shard, model, &mut rng).await;
         }
-        Self { rng, host, store, models, readers }
+        Self { compression, rng, host, store, models, readers }
     }
+}
+
+fn usage(store: &Store, shard: Shard) -> (u64, u64) {
+    let usage = store.shard_usage(shard);
+    (usage.objects, usage.bytes)
 }
 
 fn commit(store: &Store, shard: Shard, model: &mut Model, through: usize) {
@@ -289,7 +317,7 @@ async fn check_shard(world: &World, store: &Store, shard: Shard, model: &Model) 
         }
     }
     let deadline = world.elapsed() + Duration::from_secs(60);
-    while store.shard_usage(shard) != model.usage() {
+    while usage(store, shard) != model.usage() {
         assert!(shard.pg.depth > 0 && world.elapsed() < deadline, "{shard:?} is miscounted");
         world.sleep(Duration::from_millis(5)).await;
     }
@@ -316,7 +344,9 @@ async fn history(seed: u64, world: World) {
         options.data_path = Some("/dev/data".into());
     }
     let store = rig::format(&host, &options).await.unwrap();
-    let mut run = Run { rng, host, store, models: Models::default(), readers: Vec::new() };
+    let compression = [Compression::Off, Compression::On, Compression::Toggled][seed as usize % 3];
+    let mut run =
+        Run { compression, rng, host, store, models: Models::default(), readers: Vec::new() };
     for pool in 0..3 {
         run.models.living.insert(shard(pool), Model::new(History::default(), 0));
     }

@@ -17,7 +17,7 @@ async fn rot(world: &World, rig: &mut Rig, file: &str, block: &[u8]) {
     world.flip_byte(&rig.host, format!("{DIRECTORY}/{file}"), (at * BLOCK_BYTES + 100) as u64);
 }
 
-fn is_damaged<T>(outcome: Result<T, Refusal>) -> bool {
+pub fn is_damaged<T>(outcome: Result<T, Refusal>) -> bool {
     matches!(outcome, Err(Refusal::Damaged(_)))
 }
 

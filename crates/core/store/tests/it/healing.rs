@@ -68,7 +68,10 @@ fn a_recount_of_many_steps_is_exact_despite_commits_and_power_cuts() {
         for half in halves(shard(1)) {
             let own = sizes.iter().filter(|(number, _)| holds(half, **number));
             let (objects, bytes) = (own.clone().count() as u64, own.map(|(_, size)| size).sum());
-            assert_eq!(rig.store.shard_usage(half), ShardUsage { objects, bytes });
+            assert_eq!(
+                rig.store.shard_usage(half),
+                ShardUsage { objects, bytes, ..ShardUsage::default() }
+            );
         }
     });
 }

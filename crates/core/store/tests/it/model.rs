@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use shoal_store::{Shard, ShardState, ShardUsage, Ticket, View};
+use shoal_store::{Shard, ShardState, Ticket, View};
 
 use crate::script::{History, Objects};
 
@@ -81,10 +81,11 @@ impl Model {
         self.now.objects(if view == View::Committed { self.committed } else { self.now.log.len() })
     }
 
-    pub fn usage(&self) -> ShardUsage {
+    /// The objects and their bytes. An audit checks the counts of compression.
+    pub fn usage(&self) -> (u64, u64) {
         let objects = self.objects(View::Committed);
         let bytes = objects.values().map(|(stat, _)| stat.size + stat.pair_bytes).sum();
-        ShardUsage { objects: objects.len() as u64, bytes }
+        (objects.len() as u64, bytes)
     }
 }
 

@@ -35,6 +35,13 @@ pub fn noise(seed: u64, len: usize) -> Bytes {
     bytes.into()
 }
 
+/// Each block is half noise and half one byte, so a unit of 16 blocks shrinks to 9.
+pub fn prose(seed: u64, len: usize) -> Bytes {
+    let mut bytes = noise(seed, len).to_vec();
+    bytes.chunks_mut(2 * KIB).step_by(2).for_each(|half| half.fill(half[0]));
+    bytes.into()
+}
+
 pub fn write(offset: usize, data: &Bytes) -> Edit {
     Edit::Write { offset: offset as u64, data: data.clone() }
 }

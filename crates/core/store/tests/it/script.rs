@@ -11,7 +11,7 @@ use shoal_ops::{Edit, KeyRange, ObjectName, Query, SnapshotId, Stat, Version};
 use shoal_pg::{Entry, EntryId, Index, Receipt, Receipts, Update};
 use shoal_placement::{PgId, Term};
 
-use crate::rig::{KIB, noise};
+use crate::rig::{KIB, noise, prose};
 
 /// Each with the summary that its last update gave it, which the store takes on trust.
 pub type Objects = BTreeMap<ObjectName, (Stat, Rc<Object>)>;
@@ -55,13 +55,24 @@ fn length(rng: &mut Rng) -> usize {
     if rng.u8(..5) == 0 { rng.usize(64 * KIB..300 * KIB) } else { small[rng.usize(..6)] }
 }
 
+/// It shrinks much, by half, only in parts, or not at all.
+fn data(rng: &mut Rng) -> Bytes {
+    let (seed, len) = (rng.u64(..), length(rng));
+    match rng.u8(..5) {
+        0 => noise(seed, 999).repeat(len / 999 + 1)[..len].to_vec().into(),
+        1 | 2 => prose(seed, len),
+        3 => [noise(seed, len / 2), prose(seed, len - len / 2)].concat().into(),
+        _ => noise(seed, len),
+    }
+}
+
 fn key(rng: &mut Rng) -> Bytes {
     (0..rng.usize(..3)).map(|_| [0, b'a', b'b', 255][rng.usize(..4)]).collect()
 }
 
 fn edit(rng: &mut Rng) -> Edit {
     match rng.u8(..20) {
-        0..=7 => Edit::Write { offset: offset(rng), data: noise(rng.u64(..), length(rng)) },
+        0..=7 => Edit::Write { offset: offset(rng), data: data(rng) },
         8 => Edit::Zero { offset: offset(rng), length: length(rng) as u64 },
         9 => Edit::Truncate(offset(rng)),
         10 => Edit::SetAttribute { name: key(rng), value: noise(rng.u64(..), rng.usize(..50)) },
