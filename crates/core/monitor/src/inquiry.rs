@@ -4,7 +4,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use shoal_placement::{Epoch, OsdId, PgId, PoolId, Term};
+use shoal_placement::{Epoch, Layout, OsdId, PgId, PoolId, Term};
 
 use crate::Liveness;
 
@@ -22,7 +22,7 @@ pub enum Inquiry {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PgFilter {
     pub pool: Option<PoolId>,
-    /// As a member or a target.
+    /// As a member, a target or an heir.
     pub osd: Option<OsdId>,
     /// One of [`PgStatus::STATES`].
     pub state: Option<String>,
@@ -32,7 +32,7 @@ pub struct PgFilter {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PgPage {
-    /// In the order of their ids, and at most [`Self::PGS_MAX`].
+    /// By pool and then by hash, and at most [`Self::PGS_MAX`].
     pub pgs: Vec<PgStatus>,
     /// `None` on the last page.
     pub next: Option<PgId>,
@@ -59,10 +59,14 @@ pub struct PgStatus {
     pub pool: String,
     /// Its condition, then the rest of [`Self::STATES`] that apply, such as `active+degraded`.
     pub state: String,
+    /// Its own, which during a conversion may not be its pool's yet.
+    pub layout: Layout,
     pub term: Term,
     pub primary: OsdId,
     pub members: Vec<Option<OsdId>>,
     pub target: Vec<Option<OsdId>>,
+    /// Empty, unless it is being converted now.
+    pub heirs: Vec<Option<OsdId>>,
     pub objects: u64,
     /// Counted once, whatever the layout.
     pub stored_bytes: u64,
@@ -74,7 +78,7 @@ pub struct PgStatus {
 }
 
 impl PgStatus {
-    pub const STATES: [&str; 12] = [
+    pub const STATES: [&str; 14] = [
         "active",
         "unknown",
         "peering",
@@ -82,8 +86,10 @@ impl PgStatus {
         "halted",
         "clean",
         "degraded",
+        "unreadable",
         "misplaced",
         "recovering",
+        "converting",
         "blocked",
         "lost",
         "damaged",
@@ -95,9 +101,9 @@ pub struct PgDetail {
     #[serde(flatten)]
     pub status: PgStatus,
     pub min_size: u8,
-    /// Its members, then the targets that are not members.
+    /// Its members, then the targets that are not members, then the heirs.
     pub osds: Vec<PgOsd>,
-    /// Why recovery cannot go on.
+    /// Why recovery or conversion cannot go on.
     pub obstacle: Option<String>,
     pub lost: Vec<String>,
     pub damaged: Vec<(OsdId, String)>,
@@ -111,6 +117,8 @@ pub struct PgOsd {
     pub liveness: Liveness,
     pub is_member: bool,
     pub is_target: bool,
+    /// Then `position` is in the new layout. A member that is also an heir is listed twice.
+    pub is_heir: bool,
     /// What it says of the group, for people.
     pub state: String,
 }

@@ -24,10 +24,11 @@ pub use operation::{Force, Removal, Setting, Switch};
 pub use report::{GroupReport, OsdReport, PgState, REPORT_INTERVAL};
 pub use server::{ADMIN, FOUNDER, Monitor, Rebuilt};
 pub use spec::{
-    Founding, MonitorCount, NodeSpec, OsdBoot, OsdSpec, PoolChange, PoolSpec, Proposal,
+    Founding, MonitorCount, NodeSpec, OsdBoot, OsdSpec, PoolChange, PoolConversion, PoolSpec,
+    Proposal,
 };
 pub use status::{
-    Casualty, Health, HealthMessage, Liveness, MonitorRole, MonitorStatus, OsdStatus, PgCounts,
-    PolicyStatus, PoolStatus, Recovery, ScrubStatus, Status,
+    Casualty, ConversionStatus, Health, HealthMessage, Liveness, MonitorRole, MonitorStatus,
+    OsdStatus, PgCounts, PolicyStatus, PoolStatus, Recovery, ScrubStatus, Status,
 };
 pub use token::{JoinToken, TokenError};

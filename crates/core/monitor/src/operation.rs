@@ -37,7 +37,7 @@ pub struct Removal {
 
 #[derive(Clone, Message)]
 pub struct Operate {
-    #[prost(oneof = "Operation", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(oneof = "Operation", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     pub operation: Option<Operation>,
     /// For removals.
     #[prost(bool, tag = "20")]
@@ -70,6 +70,16 @@ pub enum Operation {
     OutAfterMs(u64),
     #[prost(uint64, tag = "12")]
     ScrubIntervalMs(u64),
+    #[prost(message, tag = "13")]
+    SetClass(SetClass),
+}
+
+#[derive(Clone, Message)]
+pub struct SetClass {
+    #[prost(uint32, repeated, tag = "1")]
+    pub osds: Vec<u32>,
+    #[prost(uint32, tag = "2")]
+    pub class: u32,
 }
 
 #[derive(Clone, Message)]

@@ -4,11 +4,11 @@ use bytes::Bytes;
 use prost::{Message, Oneof};
 use shoal_io::Address;
 use shoal_placement::{
-    Candidacy, Node, PgIdV1, Position, Term, Uuid, decode_members, encode_members,
+    Candidacy, Node, PgIdV1, PoolId, Position, Term, Uuid, decode_members, encode_members,
 };
 
 use crate::operation::Operate;
-use crate::{Error, NodeSpec, OsdBoot, OsdSpec, PoolSpec, Proposal};
+use crate::{Error, NodeSpec, OsdBoot, OsdSpec, PoolChange, PoolConversion, PoolSpec, Proposal};
 
 pub mod kind {
     pub const FAILURE: u16 = 0;
@@ -51,7 +51,7 @@ pub struct Request {
     /// Sixteen random bytes, the same in every retry.
     #[prost(bytes, tag = "1")]
     pub id: Vec<u8>,
-    #[prost(oneof = "Command", tags = "2, 4, 5, 6, 7, 8, 20, 21, 22, 23")]
+    #[prost(oneof = "Command", tags = "2, 4, 5, 6, 7, 8, 9, 20, 21, 22, 23")]
     pub command: Option<Command>,
 }
 
@@ -69,6 +69,8 @@ pub enum Command {
     SetPool(SetPool),
     #[prost(uint32, tag = "8")]
     RemovePool(u32),
+    #[prost(message, tag = "9")]
+    ConvertPool(ConvertPool),
     #[prost(message, tag = "20")]
     Propose(Propose),
     #[prost(message, tag = "21")]
@@ -95,6 +97,8 @@ pub struct ProposalV1 {
     members: Vec<u64>,
     #[prost(uint32, optional, tag = "4")]
     primary: Option<u32>,
+    #[prost(bool, tag = "5")]
+    hands_over: bool,
 }
 
 #[derive(Clone, Message)]
@@ -133,6 +137,8 @@ pub struct RegisterOsd {
     /// An OSD of the same node, whose disk has been emptied.
     #[prost(uint32, optional, tag = "4")]
     pub replaces: Option<u32>,
+    #[prost(bytes, optional, tag = "5")]
+    pub device: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Message)]
@@ -165,6 +171,13 @@ pub struct CreatePool {
     pub failure_domain: Option<u32>,
     #[prost(uint32, optional, tag = "6")]
     pub class: Option<u32>,
+    #[prost(uint32, optional, tag = "7")]
+    pub stripe_unit_bytes: Option<u32>,
+    /// As people write it.
+    #[prost(string, optional, tag = "8")]
+    pub under: Option<String>,
+    #[prost(uint32, tag = "9")]
+    pub compression: u32,
 }
 
 #[derive(Clone, Message)]
@@ -175,6 +188,33 @@ pub struct SetPool {
     pub name: Option<String>,
     #[prost(uint32, optional, tag = "3")]
     pub min_size: Option<u32>,
+    #[prost(uint32, optional, tag = "4")]
+    pub former_min_size: Option<u32>,
+    #[prost(uint32, optional, tag = "5")]
+    pub compression: Option<u32>,
+}
+
+/// What is absent stays as it is.
+#[derive(Clone, Message)]
+pub struct ConvertPool {
+    #[prost(uint32, tag = "1")]
+    pub pool: u32,
+    #[prost(uint32, optional, tag = "2")]
+    pub k: Option<u32>,
+    #[prost(uint32, tag = "3")]
+    pub m: u32,
+    #[prost(uint32, optional, tag = "4")]
+    pub min_size: Option<u32>,
+    #[prost(uint32, optional, tag = "5")]
+    pub failure_domain: Option<u32>,
+    /// Zero for any.
+    #[prost(uint32, optional, tag = "6")]
+    pub class: Option<u32>,
+    #[prost(uint32, optional, tag = "7")]
+    pub stripe_unit_bytes: Option<u32>,
+    /// Empty for the whole cluster.
+    #[prost(string, optional, tag = "8")]
+    pub under: Option<String>,
 }
 
 #[derive(Message)]
@@ -268,6 +308,7 @@ impl From<&OsdSpec> for RegisterOsd {
             class: osd.class as u32,
             capacity_bytes: osd.capacity_bytes,
             replaces: None,
+            device: osd.device.map(|device| device.0.into()),
         }
     }
 }
@@ -287,6 +328,39 @@ impl From<&PoolSpec> for CreatePool {
             min_size: pool.min_size.map(Into::into),
             failure_domain: pool.failure_domain.map(|domain| domain as u32),
             class: pool.class.map(|class| class as u32),
+            stripe_unit_bytes: pool.stripe_unit_bytes,
+            under: pool.under.as_ref().map(ToString::to_string),
+            compression: pool.compression as u32,
+        }
+    }
+}
+
+impl SetPool {
+    pub fn new(pool: PoolId, change: &PoolChange) -> Self {
+        Self {
+            pool: pool.0,
+            name: change.name.clone(),
+            min_size: change.min_size.map(Into::into),
+            former_min_size: change.former_min_size.map(Into::into),
+            compression: change.compression.map(|compression| compression as u32),
+        }
+    }
+}
+
+impl ConvertPool {
+    pub fn new(pool: PoolId, to: &PoolConversion) -> Self {
+        Self {
+            pool: pool.0,
+            k: to.layout.map(|layout| layout.k.into()),
+            m: to.layout.map_or(0, |layout| layout.m.into()),
+            min_size: to.min_size.map(Into::into),
+            failure_domain: to.failure_domain.map(|domain| domain as u32),
+            class: to.class.map(|class| class.map_or(0, |class| class as u32)),
+            stripe_unit_bytes: to.stripe_unit_bytes,
+            under: to
+                .under
+                .as_ref()
+                .map(|it| it.as_ref().map_or(String::new(), |it| it.to_string())),
         }
     }
 }
@@ -298,6 +372,7 @@ impl From<&Proposal> for ProposalV1 {
             term: proposal.term.0,
             members: encode_members(&proposal.members).collect(),
             primary: proposal.primary.map(|position| position.0.into()),
+            hands_over: proposal.hands_over,
         }
     }
 }
@@ -309,6 +384,7 @@ impl ProposalV1 {
             term: Term(self.term),
             members: decode_members(&self.members).ok()?,
             primary: self.primary.map(u8::try_from).transpose().ok()?.map(Position),
+            hands_over: self.hands_over,
         })
     }
 }

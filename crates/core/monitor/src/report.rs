@@ -28,6 +28,12 @@ pub struct OsdReport {
     pub recovered_bytes: u64,
     /// Since it booted.
     pub repaired_objects: u64,
+    /// Where its data, log and metadata lie, for people. At most [`Self::MEDIA_MAX`] are passed on.
+    pub media: BTreeMap<String, String>,
+}
+
+impl OsdReport {
+    pub const MEDIA_MAX: usize = 32;
 }
 
 /// What its primary knows of a placement group.
@@ -36,9 +42,13 @@ pub struct GroupReport {
     pub objects: u64,
     /// Counted once, whatever the layout.
     pub stored_bytes: u64,
-    /// How far a learner has been filled, if one is being filled.
+    /// What the part of `stored_bytes` that is compressed has shrunk to. Counted once, too.
+    pub compressed_bytes: u64,
+    /// That part, as it was written.
+    pub uncompressed_bytes: u64,
+    /// How far a learner or the heirs have been filled, if they are being filled.
     pub copied_permille: Option<u16>,
-    /// Why recovery cannot go on, for people.
+    /// Why recovery or conversion cannot go on, for people.
     pub obstacle: Option<String>,
     /// The map at which its last whole scrub began.
     pub scrubbed: Epoch,
@@ -52,6 +62,12 @@ pub struct GroupReport {
 
 impl GroupReport {
     pub const NAMES_MAX: usize = 16;
+
+    /// What one copy takes on disk.
+    pub fn packed_bytes(&self) -> u64 {
+        let saved = self.uncompressed_bytes.saturating_sub(self.compressed_bytes);
+        self.stored_bytes.saturating_sub(saved)
+    }
 }
 
 /// Why a placement group does not serve.
@@ -89,6 +105,8 @@ struct ReportV1 {
     recovered_bytes: u64,
     #[prost(uint64, tag = "9")]
     repaired_objects: u64,
+    #[prost(btree_map = "string, string", tag = "10")]
+    media: BTreeMap<String, String>,
 }
 
 #[derive(Message)]
@@ -111,6 +129,10 @@ struct GroupV1 {
     lost: Vec<String>,
     #[prost(message, repeated, tag = "9")]
     damaged: Vec<DamagedV1>,
+    #[prost(uint64, tag = "10")]
+    compressed_bytes: u64,
+    #[prost(uint64, tag = "11")]
+    uncompressed_bytes: u64,
 }
 
 #[derive(Message)]
@@ -153,6 +175,10 @@ fn shorten(reason: &str) -> String {
     reason.chars().take(REASON_CHARS_MAX).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
+fn bounded(media: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    media.iter().take(OsdReport::MEDIA_MAX).map(|(key, it)| (shorten(key), shorten(it))).collect()
+}
+
 /// An object's name as one line, in which it can still be recognised.
 fn legible(name: &str) -> String {
     let mut line = String::new();
@@ -169,6 +195,8 @@ impl GroupV1 {
             pg: pg.into(),
             objects: group.objects,
             stored_bytes: group.stored_bytes,
+            compressed_bytes: group.compressed_bytes,
+            uncompressed_bytes: group.uncompressed_bytes,
             copied_permille: group.copied_permille.map(Into::into),
             obstacle: group.obstacle.as_deref().map(shorten),
             scrubbed: group.scrubbed.0,
@@ -185,6 +213,8 @@ impl GroupV1 {
         let group = GroupReport {
             objects: self.objects,
             stored_bytes: self.stored_bytes,
+            compressed_bytes: self.compressed_bytes,
+            uncompressed_bytes: self.uncompressed_bytes,
             copied_permille: self.copied_permille.map(|permille| permille.min(1000) as u16),
             obstacle: self.obstacle.as_deref().map(shorten),
             scrubbed: Epoch(self.scrubbed),
@@ -215,6 +245,7 @@ impl From<OsdReport> for ReportV1 {
             groups: report.groups.into_iter().map(GroupV1::new).collect(),
             recovered_bytes: report.recovered_bytes,
             repaired_objects: report.repaired_objects,
+            media: bounded(&report.media),
             inactive: report.inactive.into_iter().map(inactive).collect(),
         }
     }
@@ -240,6 +271,7 @@ impl ReportV1 {
             groups: self.groups.into_iter().map(GroupV1::parse).collect::<Option<_>>()?,
             recovered_bytes: self.recovered_bytes,
             repaired_objects: self.repaired_objects,
+            media: bounded(&self.media),
             inactive: self.inactive.into_iter().map(inactive).collect::<Option<_>>()?,
         })
     }

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 
 use shoal_io::Address;
 use shoal_placement::{
-    Candidacy, DeviceClass, FailureDomain, Layout, Members, OsdId, PgId, Position, Term, Uuid,
+    Candidacy, Compression, DeviceClass, FailureDomain, Layout, Members, OsdId, PgId, Position,
+    Subtree, Term, Uuid,
 };
 use shoal_wire::Mode;
 
@@ -49,6 +50,8 @@ pub struct OsdSpec {
     /// Chosen at random when the disk is formatted.
     pub uuid: Uuid,
     pub class: DeviceClass,
+    /// What the slices of one device share.
+    pub device: Option<Uuid>,
     pub capacity_bytes: u64,
 }
 
@@ -63,17 +66,31 @@ pub struct OsdBoot {
 pub struct PoolSpec {
     pub name: String,
     pub layout: Layout,
+    /// For erasure codes only. One block, if none.
+    pub stripe_unit_bytes: Option<u32>,
     /// k+1, if none.
     pub min_size: Option<u8>,
-    /// The cluster's, if none.
+    /// If none, the cluster's, or the widest that `under` has several of.
     pub failure_domain: Option<FailureDomain>,
-    /// Any class, if none.
+    /// Any class, if none. The pool named `meta` then prefers flash.
     pub class: Option<DeviceClass>,
+    /// The whole cluster, if none.
+    pub under: Option<Subtree>,
+    pub compression: Compression,
 }
 
 impl PoolSpec {
     pub fn new(name: impl Into<String>, layout: Layout) -> Self {
-        Self { name: name.into(), layout, min_size: None, failure_domain: None, class: None }
+        Self {
+            name: name.into(),
+            layout,
+            stripe_unit_bytes: None,
+            min_size: None,
+            failure_domain: None,
+            class: None,
+            under: None,
+            compression: Compression::None,
+        }
     }
 }
 
@@ -82,6 +99,29 @@ impl PoolSpec {
 pub struct PoolChange {
     pub name: Option<String>,
     pub min_size: Option<u8>,
+    /// During a conversion, of the groups that have yet to be converted.
+    pub former_min_size: Option<u8>,
+    pub compression: Option<Compression>,
+}
+
+/// What a pool is to become. What is `None` stays as it is, as far as the new layout allows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PoolConversion {
+    pub layout: Option<Layout>,
+    pub stripe_unit_bytes: Option<u32>,
+    /// A new layout has k+1, if none.
+    pub min_size: Option<u8>,
+    pub failure_domain: Option<FailureDomain>,
+    /// `Some(None)` is any class.
+    pub class: Option<Option<DeviceClass>>,
+    /// `Some(None)` is the whole cluster.
+    pub under: Option<Option<Subtree>>,
+}
+
+impl PoolConversion {
+    pub fn to(layout: Layout) -> Self {
+        Self { layout: Some(layout), ..Self::default() }
+    }
 }
 
 /// A primary's wish for the record of its placement group.
@@ -95,4 +135,7 @@ pub struct Proposal {
     pub members: Members,
     /// Honoured if it is an up member.
     pub primary: Option<Position>,
+    /// The heirs hold everything, and are to be the members in the next generation. `members` and
+    /// `primary` are then ignored.
+    pub hands_over: bool,
 }

@@ -1,11 +1,13 @@
 //! The state of the cluster as the leader sees it: the data of `status`, `df` and `osd tree`.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use shoal_placement::{
-    DeviceClass, Epoch, FailureDomain, Layout, NodeId, OsdId, PgId, PoolId, Standing,
+    Compression, DeviceClass, Epoch, FailureDomain, Layout, NodeId, OsdId, PgId, PoolId, Standing,
+    Subtree,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,11 +38,11 @@ pub struct Status {
 pub struct Recovery {
     /// In groups that lack a member.
     pub degraded_objects: u64,
-    /// Of the copies that are lacking.
+    /// Of the shards that are lacking.
     pub degraded_bytes: u64,
     /// In groups of which a member is to be relieved.
     pub misplaced_objects: u64,
-    /// Of the copies that are to move.
+    /// Of the shards that are to move.
     pub misplaced_bytes: u64,
     /// The most that is still to be copied to OSDs that run. One that returns needs far less.
     pub remaining_bytes: u64,
@@ -91,8 +93,8 @@ pub struct PolicyStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
-    /// Every placement group has all its members, is active by fresh word from each, and has
-    /// nothing lost or damaged. A message of this severity only informs.
+    /// Every placement group has all its members, is active by fresh word from each or was a
+    /// moment ago, and has nothing lost or damaged. A message of this severity only informs.
     Ok,
     Warn,
     /// Some data cannot be read or written.
@@ -135,6 +137,10 @@ pub struct OsdStatus {
     pub host: String,
     pub rack: String,
     pub class: DeviceClass,
+    /// What the slices of one device share.
+    pub device: Option<String>,
+    /// Where its data, log and metadata lie, as last reported.
+    pub media: BTreeMap<String, String>,
     pub weight: u32,
     pub liveness: Liveness,
     #[serde(rename = "in")]
@@ -181,22 +187,57 @@ pub struct PgCounts {
     pub misplaced: u64,
     /// A learner is being filled.
     pub recovering: u64,
+    /// It has fewer running members than its data needs.
+    pub unreadable: u64,
+    /// Its heirs are being filled.
+    pub converting: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PoolStatus {
     pub id: PoolId,
     pub name: String,
+    /// This and what follows are what it is, or is being converted to.
     pub layout: Layout,
+    /// `None` for copies.
+    pub stripe_unit_bytes: Option<u32>,
     pub min_size: u8,
     pub failure_domain: FailureDomain,
     pub class: Option<DeviceClass>,
+    pub under: Option<Subtree>,
+    pub prefers_flash: bool,
+    pub compression: Compression,
+    pub conversion: Option<ConversionStatus>,
     pub pgs: PgCounts,
     pub objects: u64,
     /// Counted once, whatever the layout.
     pub stored_bytes: u64,
+    /// What the part of `stored_bytes` that is compressed has shrunk to.
+    pub compressed_bytes: u64,
+    /// That part, as it was written.
+    pub uncompressed_bytes: u64,
+    /// About what its members' shards take, with copies and parity.
+    pub raw_bytes: u64,
     /// About how much more it can store before the first of its OSDs is full.
     pub available_bytes: u64,
+    /// How many more members its worst group can lose without losing data. `None` if a group is
+    /// unreadable.
+    pub spare_shards: Option<u8>,
+}
+
+/// A pool has groups of a former layout, or shards outside its class or subtree.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConversionStatus {
+    /// `None` if the shards only move.
+    pub former_layout: Option<Layout>,
+    pub former_min_size: Option<u8>,
+    pub remaining_pgs: u64,
+    /// Counted once, whatever the layout.
+    pub remaining_bytes: u64,
+    /// Below 1000.
+    pub progress_permille: u16,
+    /// Why it cannot go on, for people.
+    pub obstacle: Option<String>,
 }
 
 macro_rules! display_as_word {

@@ -49,6 +49,7 @@ fn gather(service: &Service) -> Vec<Proposal> {
             term: record.term,
             members,
             primary: wanted.primary.map(|seat| seat.position),
+            hands_over: false,
         })
     });
     proposals.collect()

@@ -171,11 +171,11 @@ impl Replica {
         let me = Seat { osd, position: self.shard.position };
         let members: Vec<_> = record.osds().map(|(position, osd)| Seat { osd, position }).collect();
         self.config = members.contains(&me).then(|| {
-            let pool = map.pool(self.shard.pg.pool).expect("a group has a pool");
+            let shape = map.shape(self.shard.pg).expect("a group has a shape");
             Config {
                 term: record.term,
-                k: pool.layout.k,
-                min_size: pool.min_size,
+                k: shape.layout.k,
+                min_size: shape.min_size,
                 absent: members.iter().filter(|seat| !map.is_up(seat.osd)).copied().collect(),
                 members,
                 primary: Seat { osd: record.primary_osd(), position: record.primary },

@@ -122,6 +122,7 @@ fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
         inactive,
         recovered_bytes: osd.recovered_bytes.get(),
         repaired_objects: osd.repaired_objects.get(),
+        media: BTreeMap::new(),
     }
 }
 

@@ -19,19 +19,25 @@ pub struct PlacementError {
     layout: Layout,
     rule: Rule,
     found: usize,
+    /// Whether slices of one device were counted as one.
+    has_slices: bool,
 }
 
 impl std::fmt::Display for PlacementError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { layout, rule, found } = self;
+        let Self { layout, rule, found, has_slices } = self;
         let class = rule.class.map(|class| format!("{class} ")).unwrap_or_default();
         let needed = layout.width();
         let plural = if needed == 1 { "" } else { "s" };
         let (what, or_else) = match rule.failure_domain {
+            FailureDomain::Osd if *has_slices => {
+                (format!("{class}OSD{plural} on separate devices"), "")
+            }
             FailureDomain::Osd => (format!("{class}OSD{plural}"), ""),
             domain => (format!("{domain}{plural} with {class}OSDs"), " or failure domain"),
         };
-        write!(f, "layout {layout} needs {needed} {what}, and the cluster has {found}: ")?;
+        let place = rule.under.as_ref().map_or("the cluster".into(), |under| under.to_string());
+        write!(f, "layout {layout} needs {needed} {what}, and {place} has {found}: ")?;
         write!(f, "add {} more, or choose a smaller layout{or_else}", needed - found)
     }
 }
@@ -48,6 +54,13 @@ struct Item {
 enum Below {
     Items(Vec<Item>),
     Device(OsdId),
+}
+
+/// An OSD, with the weight that a rule gives it.
+struct Leaf<'a> {
+    node: &'a Node,
+    osd: &'a Osd,
+    weight: u32,
 }
 
 /// An OSD that a rule may use.
@@ -68,12 +81,12 @@ pub struct Crush {
 
 impl Crush {
     /// Uses the OSDs that the rule admits. They must be enough for every position.
-    pub fn new(map: &ClusterMap, layout: Layout, rule: Rule) -> Result<Self, PlacementError> {
+    pub fn new(map: &ClusterMap, layout: Layout, rule: &Rule) -> Result<Self, PlacementError> {
         Self::with_at_least(layout.width(), map, layout, rule)
     }
 
     /// As [`new`](Self::new), but positions for which there is no failure domain stay empty.
-    pub fn partial(map: &ClusterMap, layout: Layout, rule: Rule) -> Result<Self, PlacementError> {
+    pub fn partial(map: &ClusterMap, layout: Layout, rule: &Rule) -> Result<Self, PlacementError> {
         Self::with_at_least(layout.k.into(), map, layout, rule)
     }
 
@@ -81,13 +94,22 @@ impl Crush {
         domains_min: usize,
         map: &ClusterMap,
         layout: Layout,
-        rule: Rule,
+        rule: &Rule,
     ) -> Result<Self, PlacementError> {
-        let osds = map.osds().filter(|osd| rule.admits(osd));
-        let osds = osds.map(|osd| (&map.nodes[&osd.node], osd)).collect();
+        let leaf = |(id, weight)| {
+            let osd = &map.osds[&id];
+            Leaf { node: &map.nodes[&osd.node], osd, weight }
+        };
+        let osds: Vec<Leaf> = rule.weights(map, layout).into_iter().map(leaf).collect();
+        let has_slices = osds.iter().any(|leaf| leaf.osd.device.is_some());
         let domains = Item::level(rule.failure_domain, osds);
         if domains.len() < domains_min {
-            return Err(PlacementError { layout, rule, found: domains.len() });
+            return Err(PlacementError {
+                layout,
+                rule: rule.clone(),
+                found: domains.len(),
+                has_slices,
+            });
         }
         Ok(Self { layout, groups_per_osd: map.policy().groups_per_osd, domains })
     }
@@ -133,30 +155,37 @@ impl Crush {
 }
 
 impl Item {
-    fn level(level: FailureDomain, osds: Vec<(&Node, &Osd)>) -> Vec<Self> {
-        let key = |name: &[u8]| xxh3_64_with_seed(name, level as u64);
+    fn level(level: FailureDomain, osds: Vec<Leaf>) -> Vec<Self> {
         let (name_of, next): (fn(&Node) -> &str, _) = match level {
             FailureDomain::Rack => (|node| &node.rack, FailureDomain::Host),
             FailureDomain::Host => (|node| &node.host, FailureDomain::Osd),
-            FailureDomain::Osd => {
-                let device = |(_, osd): (_, &Osd)| Self {
-                    key: key(&osd.id.0.to_le_bytes()),
-                    weight: osd.weight.into(),
-                    below: Below::Device(osd.id),
-                };
-                return osds.into_iter().map(device).collect();
-            }
+            FailureDomain::Osd => return Self::devices(osds),
         };
         let mut buckets: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-        for (node, osd) in osds {
-            buckets.entry(name_of(node)).or_default().push((node, osd));
+        for leaf in osds {
+            buckets.entry(name_of(leaf.node)).or_default().push(leaf);
         }
         let bucket = |(name, osds): (&str, _)| {
-            let items = Self::level(next, osds);
-            let weight = items.iter().map(|item| item.weight).sum();
-            Self { key: key(name.as_bytes()), weight, below: Below::Items(items) }
+            Self::bucket(xxh3_64_with_seed(name.as_bytes(), level as u64), Self::level(next, osds))
         };
         buckets.into_iter().map(bucket).collect()
+    }
+
+    /// The slices of one device make one item.
+    fn devices(osds: Vec<Leaf>) -> Vec<Self> {
+        let key = |name: &[u8]| xxh3_64_with_seed(name, FailureDomain::Osd as u64);
+        let (mut whole, mut sliced) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for Leaf { osd, weight, .. } in osds {
+            let (key, below) = (key(&osd.id.0.to_le_bytes()), Below::Device(osd.id));
+            let items = osd.device.map_or(&mut whole, |device| sliced.entry(device).or_default());
+            items.push(Self { key, weight: weight.into(), below });
+        }
+        whole.extend(sliced.into_iter().map(|(uuid, slices)| Self::bucket(key(&uuid.0), slices)));
+        whole
+    }
+
+    fn bucket(key: u64, items: Vec<Self>) -> Self {
+        Self { key, weight: items.iter().map(|item| item.weight).sum(), below: Below::Items(items) }
     }
 
     fn draw(&self, seed: u64) -> Draw<'_> {

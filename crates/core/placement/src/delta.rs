@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::{
-    Assignment, ClusterMap, Epoch, Fence, Node, NodeId, Osd, OsdAddress, OsdId, PgId, Policy, Pool,
-    PoolId, Position,
+    Assignment, ClusterMap, Compression, Epoch, Fence, Node, NodeId, Osd, OsdAddress, OsdId, PgId,
+    Policy, Pool, PoolId, Position, Shape,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,20 +22,31 @@ pub enum Change {
     SetMonitors(BTreeSet<NodeId>),
     /// Adds or replaces an OSD. No record changes.
     SetOsd(Osd),
-    /// Marks OSDs up at these addresses, and begins a term in the groups of which they are members.
+    /// Marks OSDs up at these addresses, and begins a term in the groups of which they are members,
+    /// and in those with heirs that name them.
     BootOsds(Vec<(OsdId, OsdAddress)>),
     CreatePool(Pool),
-    /// A new `min_size` begins a term in all the pool's groups.
+    /// A new `min_size` begins a term in all the groups of that shape.
     SetPool {
         pool: PoolId,
         name: String,
         min_size: u8,
+        /// Of the former shape. It stays as it is, if none.
+        former_min_size: Option<u8>,
+        compression: Compression,
     },
+    /// Gives a pool that has no former shape a new shape. One of the next generation makes the
+    /// current one the former. One of the same generation differs only in the OSDs that it uses.
+    Reshape(PoolId, Shape),
+    /// Makes each group's heirs its members, in the next generation and with this primary. The
+    /// former shape goes with its last group.
+    HandOver(Vec<(PgId, Position)>),
     RemovePool(PoolId),
-    /// Marks OSDs down, and begins a term in the groups of which they are members.
+    /// Marks OSDs down, and begins a term as a boot does.
     ///
     /// Whenever a term begins, the down members leave if `min_size` are up, and the primary moves
-    /// to an up member if there is one.
+    /// to an up member if there is one. Heirs are called off if one of them or a member is down,
+    /// or a learner is up.
     MarkDown(Vec<OsdId>),
     /// Begins a term in each of these groups.
     Assign(Vec<Assignment>),
@@ -71,8 +82,10 @@ pub enum DeltaError {
     NodeInUse(NodeId),
     #[error("pool {0} has the id or name of another")]
     DuplicatePool(PoolId),
-    #[error("pool {0} has an impossible layout or min_size")]
+    #[error("pool {0} has an impossible layout, stripe unit or min_size")]
     BadLayout(PoolId),
+    #[error("pool {0} cannot go from its shape to that one")]
+    BadConversion(PoolId),
     #[error("the record of placement group {0} {1}")]
     BadRecord(PgId, &'static str),
 }
@@ -109,18 +122,26 @@ impl ClusterMap {
                     return Err(DeltaError::DuplicatePool(pool.id));
                 }
                 self.check_settings(pool)?;
-                pool.pgs().try_for_each(|(pg, it)| self.check_record(pg, pool.layout, it))?;
+                pool.pgs().try_for_each(|(pg, it)| self.check_record(pool, pg, it))?;
                 self.pools.insert(pool.id, Arc::new(pool.clone()));
             }
-            Change::SetPool { pool, name, min_size } => {
+            Change::SetPool { pool, name, min_size, former_min_size, compression } => {
                 let old = self.pool(*pool).ok_or(DeltaError::UnknownPool(*pool))?;
-                let mut new = Pool { name: name.clone(), min_size: *min_size, ..old.clone() };
+                let mut new = Pool { name: name.clone(), compression: *compression, ..old.clone() };
+                new.shape.min_size = *min_size;
+                if let Some((former, min_size)) = new.former.as_mut().zip(*former_min_size) {
+                    former.min_size = min_size;
+                }
                 self.check_settings(&new)?;
-                if new.min_size != old.min_size {
-                    self.renew_pool(&mut new);
+                for shape in old.shapes() {
+                    if new.shapes().all(|kept| kept != shape) {
+                        self.renew_shape(&mut new, shape.generation);
+                    }
                 }
                 self.pools.insert(new.id, Arc::new(new));
             }
+            Change::Reshape(pool, shape) => self.reshape(*pool, shape)?,
+            Change::HandOver(groups) => self.hand_over(groups)?,
             Change::RemovePool(pool) => {
                 self.pools.remove(pool).ok_or(DeltaError::UnknownPool(*pool))?;
                 Arc::make_mut(&mut self.displaced).retain(|(pg, _), _| pg.pool != *pool);
@@ -176,8 +197,7 @@ impl ClusterMap {
 
     fn remove_osds(&mut self, osds: &BTreeSet<OsdId>) -> Result<(), DeltaError> {
         for (pg, record) in self.pgs() {
-            let mut named = record.osds().chain(record.targets());
-            if let Some((_, osd)) = named.find(|(_, osd)| osds.contains(osd)) {
+            if let Some(osd) = record.named().find(|osd| osds.contains(osd)) {
                 return Err(DeltaError::OsdInUse(osd, pg));
             }
         }
@@ -199,9 +219,13 @@ impl ClusterMap {
         if self.pool_by_name(&pool.name).is_some_and(|other| other.id != pool.id) {
             return Err(DeltaError::DuplicatePool(pool.id));
         }
-        let layout = pool.layout;
-        if !layout.is_valid() || !(layout.k..=layout.k + layout.m).contains(&pool.min_size) {
+        if !pool.shapes().all(Shape::is_valid) {
             return Err(DeltaError::BadLayout(pool.id));
+        }
+        if let Some(former) = &pool.former
+            && (!pool.shape.follows(former) || pool.pgs_in(former).next().is_none())
+        {
+            return Err(DeltaError::BadConversion(pool.id));
         }
         Ok(())
     }

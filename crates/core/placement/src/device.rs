@@ -37,6 +37,10 @@ impl DeviceClass {
     pub fn from_code(code: u32) -> Option<Self> {
         [Self::Hdd, Self::Ssd, Self::Nvme].into_iter().find(|class| *class as u32 == code)
     }
+
+    pub fn is_flash(self) -> bool {
+        self != Self::Hdd
+    }
 }
 
 /// The node's socket, and the reactor behind it that runs the OSD.
@@ -73,6 +77,8 @@ pub struct Osd {
     pub uuid: Uuid,
     pub node: NodeId,
     pub class: DeviceClass,
+    /// What the slices of one device share. They are on one host, and are one failure domain.
+    pub device: Option<Uuid>,
     pub capacity_bytes: u64,
     /// Its share of the data, against other OSDs' weights. At first its capacity in MiB.
     pub weight: u32,
@@ -98,6 +104,7 @@ impl Osd {
             uuid,
             node,
             class,
+            device: None,
             capacity_bytes,
             weight: u32::try_from(capacity_bytes >> 20).unwrap_or(u32::MAX).max(1),
             is_up: false,

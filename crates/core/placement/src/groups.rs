@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{NameHash, OsdId, Position, Term};
+use crate::{Generation, NameHash, OsdId, Position, Term};
 
 /// A change to one record copies this many.
 const CHUNK_RECORDS: usize = 32;
@@ -17,16 +17,31 @@ pub type Members = SmallVec<[Option<OsdId>; 3]>;
 /// Who holds a placement group. The members hold every acknowledged write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PgRecord {
+    /// Of the pool's shape that it has.
+    pub generation: Generation,
     pub term: Term,
     /// Always a position that has a member.
     pub primary: Position,
-    /// One is down only while fewer than the pool's `min_size` are up.
+    /// One is down only while fewer than its shape's `min_size` are up.
     pub members: Members,
     /// Where the group should live. An OSD that is also a member has the same position in both.
     pub target: Members,
+    /// Empty, unless the group is being converted now. Then it has a different OSD at every
+    /// position of the pool's new layout; these and all members are up, and no learner is.
+    pub heirs: Members,
 }
 
 impl PgRecord {
+    /// A group that is where it should be.
+    pub fn settled(
+        generation: Generation,
+        term: Term,
+        primary: Position,
+        members: Members,
+    ) -> Self {
+        Self { generation, term, primary, target: members.clone(), members, heirs: Members::new() }
+    }
+
     pub fn member(&self, position: Position) -> Option<OsdId> {
         self.members.get(usize::from(position.0)).copied().flatten()
     }
@@ -58,9 +73,30 @@ impl PgRecord {
         self.targets().find(|&(_, target)| target == osd).map(|(position, _)| position)
     }
 
-    /// Whether `osd` is a member or a target.
+    /// The heirs, by their positions in the new layout.
+    pub fn heir_osds(&self) -> impl Iterator<Item = (Position, OsdId)> + '_ {
+        occupied(&self.heirs)
+    }
+
+    pub fn heir_position_of(&self, osd: OsdId) -> Option<Position> {
+        self.heir_osds().find(|&(_, heir)| heir == osd).map(|(position, _)| position)
+    }
+
+    /// The members, targets and heirs. An OSD comes once for each of these that it is.
+    pub fn named(&self) -> impl Iterator<Item = OsdId> + '_ {
+        self.members.iter().chain(&self.target).chain(&self.heirs).flatten().copied()
+    }
+
+    /// Whether `osd` is a member, a target or an heir.
     pub fn names(&self, osd: OsdId) -> bool {
-        self.members.contains(&Some(osd)) || self.target.contains(&Some(osd))
+        self.named().any(|named| named == osd)
+    }
+
+    /// Whether it takes writes, and has no recovery to do first.
+    pub(crate) fn may_have_heirs(&self, min_size: u8, is_up: impl Fn(OsdId) -> bool) -> bool {
+        self.osds().count() >= min_size.into()
+            && self.osds().all(|(_, osd)| is_up(osd))
+            && !self.learners().any(|(_, osd)| is_up(osd))
     }
 }
 

@@ -81,6 +81,11 @@ impl PgId {
         self.start..=NameHash(self.start.0 | free_bits)
     }
 
+    /// The same hashes in the next generation.
+    pub fn heir(self) -> Self {
+        Self { generation: Generation(self.generation.0.wrapping_add(1)), ..self }
+    }
+
     /// The two groups that a split makes of this one, whose depth must be below 32.
     pub fn halves(self) -> [Self; 2] {
         let low = Self { depth: self.depth + 1, ..self };

@@ -3,6 +3,7 @@
 //! Pure: no I/O, no clock, no floating point. Every machine that applies the same [`Delta`]s
 //! holds the same [`ClusterMap`].
 
+mod conversion;
 mod crush;
 mod delta;
 mod device;
@@ -13,6 +14,7 @@ mod map;
 mod policy;
 mod pool;
 mod records;
+mod rule;
 mod spelling;
 mod spread;
 mod steer;
@@ -27,7 +29,10 @@ pub use ids::{
 };
 pub use map::ClusterMap;
 pub use policy::{Fence, Policy};
-pub use pool::{FailureDomain, Pool, Rule};
+pub use pool::{Compression, Pool, Shape};
 pub use records::Assignment;
+pub use rule::{FailureDomain, Rule, Subtree};
 pub use spelling::ParseError;
-pub use steer::{BATCH_MAX, GroupSounding, Helm, PGS_MAX, Soundings, Space};
+pub use steer::{
+    BATCH_MAX, GroupSounding, HEIRSHIPS_MAX, Helm, PGS_MAX, Shortfall, Soundings, Space, check_room,
+};

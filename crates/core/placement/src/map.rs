@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::{
     Epoch, Fence, NameHash, Node, NodeId, Osd, OsdId, PgId, PgRecord, Policy, Pool, PoolId,
-    Position, Uuid,
+    Position, Shape, Uuid,
 };
 
 /// What the monitors agree on. Only [`ClusterMap::apply`] changes it. Versions share whatever
@@ -150,7 +150,13 @@ impl ClusterMap {
         self.locate(pg.pool, pg.start).filter(|(found, _)| *found == pg).map(|(_, record)| record)
     }
 
-    /// Every placement group, in the order of their ids.
+    /// The shape of the pool and generation that `pg` names: the pool's current one, or its former.
+    pub fn shape(&self, pg: PgId) -> Option<&Shape> {
+        self.pool(pg.pool)?.shapes().find(|shape| shape.generation == pg.generation)
+    }
+
+    /// Every placement group, by pool and then by hash. While a pool is converted, that is not
+    /// the order of their ids.
     pub fn pgs(&self) -> impl Iterator<Item = (PgId, &PgRecord)> {
         self.pools().flat_map(Pool::pgs)
     }

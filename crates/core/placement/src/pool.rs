@@ -1,34 +1,62 @@
-//! A pool: a layout, a rule for placing it, and its placement groups.
+//! A pool: its shape, and its placement groups.
 
-use crate::{DeviceClass, Generation, Groups, Layout, NameHash, Osd, PgId, PgRecord, PoolId};
+use std::ops::RangeInclusive;
 
-/// What no two members of a placement group share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailureDomain {
-    Osd = 1,
-    Host = 2,
-    Rack = 3,
+use crate::{Generation, Groups, Layout, NameHash, PgId, PgRecord, PoolId, Rule};
+
+/// How a pool's objects are cut into shards, and where those may lie.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub generation: Generation,
+    pub layout: Layout,
+    /// How much of an object goes to one data shard, before the next. Copies have the default.
+    pub stripe_unit_bytes: u32,
+    /// No record shrinks below this many members.
+    pub min_size: u8,
+    pub rule: Rule,
 }
 
-impl FailureDomain {
-    /// The inverse of `domain as u32`, which is what formats hold.
-    pub fn from_code(code: u32) -> Option<Self> {
-        [Self::Osd, Self::Host, Self::Rack].into_iter().find(|domain| *domain as u32 == code)
+impl Shape {
+    /// One block, so that no shard of an object wastes more than that.
+    pub const STRIPE_UNIT_BYTES_DEFAULT: u32 = 4 << 10;
+    /// The powers of two among these.
+    pub const STRIPE_UNITS_BYTES: RangeInclusive<u32> = 4 << 10..=256 << 10;
+
+    /// Of a new pool, with the usual stripe unit and `min_size`.
+    pub fn new(layout: Layout, rule: Rule) -> Self {
+        Self {
+            generation: Generation(0),
+            layout,
+            stripe_unit_bytes: Self::STRIPE_UNIT_BYTES_DEFAULT,
+            min_size: layout.default_min_size(),
+            rule,
+        }
+    }
+
+    pub fn is_stripe_unit(bytes: u32) -> bool {
+        bytes.is_power_of_two() && Self::STRIPE_UNITS_BYTES.contains(&bytes)
+    }
+
+    pub(crate) fn is_valid(&self) -> bool {
+        let Layout { k, m } = self.layout;
+        self.layout.is_valid()
+            && (k..=k + m).contains(&self.min_size)
+            && Self::is_stripe_unit(self.stripe_unit_bytes)
     }
 }
 
-/// Which OSDs a pool may use, and how it spreads over them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rule {
-    pub failure_domain: FailureDomain,
-    /// Any class, if none.
-    pub class: Option<DeviceClass>,
+/// What the store does to a pool's data as it is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Compression {
+    #[default]
+    None = 0,
+    Zstd = 1,
 }
 
-impl Rule {
-    /// Whether `osd` is in, has weight and is of the class.
-    pub fn admits(self, osd: &Osd) -> bool {
-        osd.is_in() && osd.weight > 0 && self.class.is_none_or(|class| class == osd.class)
+impl Compression {
+    /// The inverse of `compression as u32`, which is what formats hold.
+    pub fn from_code(code: u32) -> Option<Self> {
+        [Self::None, Self::Zstd].into_iter().find(|it| *it as u32 == code)
     }
 }
 
@@ -36,11 +64,11 @@ impl Rule {
 pub struct Pool {
     pub id: PoolId,
     pub name: String,
-    pub layout: Layout,
-    pub generation: Generation,
-    /// No record shrinks below this many members.
-    pub min_size: u8,
-    pub rule: Rule,
+    /// What it is, or is being converted to.
+    pub shape: Shape,
+    /// The generation before, for as long as any group is of it.
+    pub former: Option<Shape>,
+    pub compression: Compression,
     pub groups: Groups,
 }
 
@@ -55,17 +83,35 @@ impl Pool {
         (0..self.groups.count()).map(|index| self.pg(index))
     }
 
-    /// Those of its placement groups whose ids come after `pg`, which may be of any pool.
+    /// Those of its placement groups that come after `pg`, which may be of any pool.
     pub fn pgs_after(&self, pg: Option<PgId>) -> impl Iterator<Item = (PgId, &PgRecord)> {
         let first =
             pg.filter(|pg| pg.pool == self.id).map_or(0, |pg| self.groups.index_of(pg.start));
         let end = if pg.is_some_and(|pg| pg.pool > self.id) { 0 } else { self.groups.count() };
-        (first..end).map(|index| self.pg(index)).skip_while(move |(id, _)| Some(*id) <= pg)
+        let place = |pg: PgId| (pg.pool, pg.start, pg.depth);
+        let pgs = (first..end).map(|index| self.pg(index));
+        pgs.skip_while(move |(id, _)| Some(place(*id)) <= pg.map(place))
+    }
+
+    /// The current shape, then the former if there is one.
+    pub fn shapes(&self) -> impl Iterator<Item = &Shape> + Clone {
+        std::iter::once(&self.shape).chain(&self.former)
+    }
+
+    /// The shape of one of its records.
+    pub fn shape_of(&self, record: &PgRecord) -> &Shape {
+        let former = self.former.as_ref().filter(|it| it.generation == record.generation);
+        former.unwrap_or(&self.shape)
+    }
+
+    /// The placement groups that have one of its shapes, in hash order.
+    pub fn pgs_in(&self, shape: &Shape) -> impl Iterator<Item = (PgId, &PgRecord)> + use<'_> {
+        let generation = shape.generation;
+        self.pgs().filter(move |(pg, _)| pg.generation == generation)
     }
 
     fn pg(&self, index: usize) -> (PgId, &PgRecord) {
-        let (start, depth) = self.groups.range(index);
-        let id = PgId { pool: self.id, generation: self.generation, start, depth };
-        (id, self.groups.record(index))
+        let ((start, depth), record) = (self.groups.range(index), self.groups.record(index));
+        (PgId { pool: self.id, generation: record.generation, start, depth }, record)
     }
 }

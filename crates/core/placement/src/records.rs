@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
-    ClusterMap, DeltaError, Epoch, Layout, Members, NodeId, Osd, OsdId, PgId, PgRecord, Pool,
+    ClusterMap, DeltaError, Epoch, Generation, Members, NodeId, Osd, OsdId, PgId, PgRecord, Pool,
     PoolId, Position, Term,
 };
 
@@ -16,12 +16,15 @@ pub struct Assignment {
     pub primary: Option<Position>,
     pub members: Members,
     pub target: Members,
+    /// Dropped, unless the group may have them.
+    pub heirs: Members,
 }
 
 impl Assignment {
     /// Changes nothing but the term.
     pub fn of(pg: PgId, record: &PgRecord) -> Self {
-        Self { pg, primary: None, members: record.members.clone(), target: record.target.clone() }
+        let PgRecord { members, target, heirs, .. } = record.clone();
+        Self { pg, primary: None, members, target, heirs }
     }
 }
 
@@ -45,14 +48,21 @@ impl Succession {
         if record.members.iter().flatten().filter(|osd| is_up(osd)).count() >= min_size.into() {
             record.members.iter_mut().for_each(|member| *member = member.filter(is_up));
         }
+        if !record.heirs.is_empty()
+            && !(record.heirs.iter().flatten().all(is_up)
+                && record.may_have_heirs(min_size, |osd| is_up(&osd)))
+        {
+            tracing::trace!(target: "rare", "heirs called off by a new term");
+            record.heirs.clear();
+        }
         let wished = || wishes.iter().flatten().filter_map(|&at| Some((at, record.member(at)?)));
-        let heir = || {
+        let successor = || {
             let up = record.osds().filter(|(_, osd)| is_up(osd));
-            let heir = up.min_by_key(|(_, osd)| self.inherited.get(osd).copied())?;
-            *self.inherited.entry(heir.1).or_default() += 1;
-            Some(heir)
+            let next = up.min_by_key(|(_, osd)| self.inherited.get(osd).copied())?;
+            *self.inherited.entry(next.1).or_default() += 1;
+            Some(next)
         };
-        let primary = wished().find(|(_, osd)| is_up(osd)).or_else(heir);
+        let primary = wished().find(|(_, osd)| is_up(osd)).or_else(successor);
         let primary = primary.or_else(|| wished().next_back()).or_else(|| record.osds().next());
         if let Some((position, _)) = primary {
             record.primary = position;
@@ -61,23 +71,31 @@ impl Succession {
 }
 
 impl ClusterMap {
-    /// Begins a term in each group that has one of `osds` as a member.
+    /// Begins a term in each group that has one of `osds` as a member, or has heirs and names one.
     pub(crate) fn renew_groups_of(&mut self, osds: &BTreeSet<OsdId>) {
         let mut succession = Succession::new(self);
+        let is_affected = |record: &PgRecord| match record.heirs.is_empty() {
+            true => record.osds().any(|(_, osd)| osds.contains(&osd)),
+            false => record.named().any(|osd| osds.contains(&osd)),
+        };
         for pool in self.pools.values_mut() {
-            let Pool { groups, min_size, .. } = Arc::make_mut(pool);
-            groups.update(
-                |record| record.osds().any(|(_, osd)| osds.contains(&osd)),
-                |record| succession.begin(record, *min_size, &[Some(record.primary)]),
-            );
+            let Pool { groups, shape, former, .. } = Arc::make_mut(pool);
+            for shape in former.iter().chain([&*shape]) {
+                groups.update(
+                    |record| record.generation == shape.generation && is_affected(record),
+                    |record| succession.begin(record, shape.min_size, &[Some(record.primary)]),
+                );
+            }
         }
     }
 
-    /// Begins a term in every group of a pool.
-    pub(crate) fn renew_pool(&self, pool: &mut Pool) {
+    /// Begins a term in every group of one of a pool's shapes.
+    pub(crate) fn renew_shape(&self, pool: &mut Pool, generation: Generation) {
         let mut succession = Succession::new(self);
-        let begin = |it: &mut PgRecord| succession.begin(it, pool.min_size, &[Some(it.primary)]);
-        pool.groups.update(|_| true, begin);
+        let shape = pool.shapes().find(|shape| shape.generation == generation);
+        let min_size = shape.expect("a shape of the pool").min_size;
+        let begin = |it: &mut PgRecord| succession.begin(it, min_size, &[Some(it.primary)]);
+        pool.groups.update(|record| record.generation == generation, begin);
     }
 
     /// The map with which `monitor` carries on alone: of a much later `epoch`, and with a new term
@@ -93,21 +111,22 @@ impl ClusterMap {
     /// The pool as it should be created in the next epoch: without its down members, wherever
     /// `min_size` allows.
     pub fn newborn(&self, mut pool: Pool) -> Pool {
-        Self { epoch: self.next_epoch(), ..self.clone() }.renew_pool(&mut pool);
+        let generation = pool.shape.generation;
+        Self { epoch: self.next_epoch(), ..self.clone() }.renew_shape(&mut pool, generation);
         pool
     }
 
     pub(crate) fn assign(&mut self, assignments: &[Assignment]) -> Result<(), DeltaError> {
         let mut succession = Succession::new(self);
-        for Assignment { pg, primary, members, target } in assignments {
-            let old = self.record(*pg).ok_or(DeltaError::UnknownGroup(*pg))?;
-            let Pool { layout, min_size, .. } = *self.pools[&pg.pool];
-            let (members, target) = (members.clone(), target.clone());
-            let mut new = PgRecord { members, target, ..*old };
-            self.check_osds(*pg, layout, &new)?;
+        for assignment in assignments {
+            let Assignment { pg, primary, members, target, heirs } = assignment.clone();
+            let old = self.record(pg).ok_or(DeltaError::UnknownGroup(pg))?;
+            let pool = &self.pools[&pg.pool];
+            let mut new = PgRecord { members, target, heirs, ..*old };
+            self.check_osds(pool, pg, &new)?;
             let incumbent = new.position_of(old.primary_osd());
-            succession.begin(&mut new, min_size, &[*primary, incumbent]);
-            self.check_record(*pg, layout, &new)?;
+            succession.begin(&mut new, pool.shape_of(old).min_size, &[primary, incumbent]);
+            self.check_record(pool, pg, &new)?;
             self.pool_mut(pg.pool).groups.replace(pg.start, new);
         }
         Ok(())
@@ -116,7 +135,9 @@ impl ClusterMap {
     pub(crate) fn split(&mut self, parents: &[PgId]) -> Result<(), DeltaError> {
         let mut starts: BTreeMap<PoolId, BTreeSet<_>> = BTreeMap::new();
         for &pg in parents {
-            self.record(pg).ok_or(DeltaError::UnknownGroup(pg))?;
+            if !self.record(pg).ok_or(DeltaError::UnknownGroup(pg))?.heirs.is_empty() {
+                return Err(DeltaError::BadRecord(pg, "has heirs, and cannot be split"));
+            }
             if pg.depth == 32 {
                 return Err(DeltaError::BadRecord(pg, "is too narrow to split"));
             }
@@ -129,17 +150,17 @@ impl ClusterMap {
         Ok(())
     }
 
-    fn pool_mut(&mut self, pool: PoolId) -> &mut Pool {
+    pub(crate) fn pool_mut(&mut self, pool: PoolId) -> &mut Pool {
         Arc::make_mut(self.pools.get_mut(&pool).expect("the pool of a known group"))
     }
 
     pub(crate) fn check_record(
         &self,
+        pool: &Pool,
         pg: PgId,
-        layout: Layout,
         record: &PgRecord,
     ) -> Result<(), DeltaError> {
-        self.check_osds(pg, layout, record)?;
+        self.check_osds(pool, pg, record)?;
         if record.member(record.primary).is_none() {
             return Err(DeltaError::BadRecord(pg, "has no primary"));
         }
@@ -149,8 +170,12 @@ impl ClusterMap {
         Ok(())
     }
 
-    fn check_osds(&self, pg: PgId, layout: Layout, record: &PgRecord) -> Result<(), DeltaError> {
-        if [record.members.len(), record.target.len()] != [layout.width(); 2] {
+    fn check_osds(&self, pool: &Pool, pg: PgId, record: &PgRecord) -> Result<(), DeltaError> {
+        let shape = pool.shape_of(record);
+        if shape.generation != record.generation {
+            return Err(DeltaError::BadRecord(pg, "is of no shape that its pool has"));
+        }
+        if [record.members.len(), record.target.len()] != [shape.layout.width(); 2] {
             return Err(DeltaError::BadRecord(pg, "is not as wide as its layout"));
         }
         for (position, osd) in record.osds().chain(record.targets()) {
@@ -158,6 +183,21 @@ impl ClusterMap {
             let elsewhere = |found: Option<Position>| found.is_some_and(|found| found != position);
             if elsewhere(record.position_of(osd)) || elsewhere(record.target_position_of(osd)) {
                 return Err(DeltaError::BadRecord(pg, "names an OSD twice"));
+            }
+        }
+        if record.heirs.is_empty() {
+            return Ok(());
+        }
+        if record.generation == pool.shape.generation {
+            return Err(DeltaError::BadRecord(pg, "has heirs, and nothing to be converted to"));
+        }
+        if record.heirs.len() != pool.shape.layout.width() || record.heirs.contains(&None) {
+            return Err(DeltaError::BadRecord(pg, "lacks an heir for each new position"));
+        }
+        for (position, osd) in record.heir_osds() {
+            self.osd(osd).ok_or(DeltaError::UnknownOsd(osd))?;
+            if record.heir_position_of(osd) != Some(position) {
+                return Err(DeltaError::BadRecord(pg, "names an heir twice"));
             }
         }
         Ok(())

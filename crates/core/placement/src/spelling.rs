@@ -1,9 +1,11 @@
-//! How people write layouts, placement groups, device classes and failure domains.
+//! How people write layouts, placement groups, classes, and the like.
 
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{DeviceClass, FailureDomain, Generation, Layout, NameHash, PgId, PoolId};
+use crate::{
+    Compression, DeviceClass, FailureDomain, Generation, Layout, NameHash, PgId, PoolId, Subtree,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {expected}")]
@@ -94,6 +96,33 @@ impl FromStr for PgId {
     }
 }
 
+impl fmt::Display for Subtree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&match self {
+            Self::Rack(name) => format!("rack={name}"),
+            Self::Host(name) => format!("host={name}"),
+        })
+    }
+}
+
+impl FromStr for Subtree {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let parse = || {
+            let (level, name) = text.split_once('=')?;
+            let name = Some(name.trim()).filter(|name| !name.is_empty())?.to_owned();
+            match level.parse().ok()? {
+                FailureDomain::Rack => Some(Self::Rack(name)),
+                FailureDomain::Host => Some(Self::Host(name)),
+                FailureDomain::Osd => None,
+            }
+        };
+        let expected = "a part of the cluster: write rack=NAME or host=NAME";
+        parse().ok_or_else(|| ParseError::new(text, expected))
+    }
+}
+
 macro_rules! keywords {
     ($name:ident, $expected:literal, $($variant:ident = $word:literal),+) => {
         impl fmt::Display for $name {
@@ -131,6 +160,7 @@ keywords!(
     Host = "host",
     Rack = "rack"
 );
+keywords!(Compression, "a kind of compression: write zstd or none", None = "none", Zstd = "zstd");
 
 macro_rules! serialize_as_text {
     ($($name:ident),+) => {$(
@@ -148,4 +178,4 @@ macro_rules! serialize_as_text {
     )+};
 }
 
-serialize_as_text!(Layout, PgId, DeviceClass, FailureDomain);
+serialize_as_text!(Layout, PgId, DeviceClass, FailureDomain, Subtree, Compression);

@@ -41,8 +41,7 @@ impl Crush {
             let mut members: Members =
                 group.iter().map(|&device| Some(devices[device].osd)).collect();
             members.resize(self.layout.width(), None);
-            let target = members.clone();
-            (depth, PgRecord { term, primary: Position(primary as u8), members, target })
+            (depth, PgRecord::settled(generation, term, Position(primary as u8), members))
         });
         Groups::new(records).expect("equal groups tile the hashes")
     }

@@ -55,7 +55,8 @@ impl Verb {
         let monitors = session.monitors()?;
         match self {
             Self::Create { name, layout, min_size, failure_domain, class } => {
-                let spec = PoolSpec { name, layout, min_size, failure_domain, class };
+                let spec =
+                    PoolSpec { min_size, failure_domain, class, ..PoolSpec::new(name, layout) };
                 monitors.create_pool(&spec).await?;
                 show(session, &find(&monitors, &spec.name).await?)
             }
@@ -64,7 +65,7 @@ impl Verb {
                 session.show(&pools, || describe(&pools))
             }
             Self::Set { pool, name, min_size } => {
-                let change = PoolChange { name, min_size };
+                let change = PoolChange { name, min_size, ..PoolChange::default() };
                 monitors.set_pool(find(&monitors, &pool).await?.id, &change).await?;
                 show(session, &find(&monitors, &change.name.unwrap_or(pool)).await?)
             }

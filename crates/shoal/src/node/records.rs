@@ -96,7 +96,7 @@ impl Records {
         disk: Disk,
         capacity_bytes: u64,
     ) -> Result<OsdId> {
-        let spec = OsdSpec { uuid: disk.uuid, class: disk.class, capacity_bytes };
+        let spec = OsdSpec { uuid: disk.uuid, class: disk.class, device: None, capacity_bytes };
         let id = match disk.replaces {
             Some(old) => monitors.replace_osd(&spec, old).await,
             None => monitors.register_osd(&spec).await,

@@ -74,7 +74,7 @@ fn check_records(cluster: &Cluster, map: &ClusterMap) -> Result<(), String> {
         }
     }
     for (pg, record) in map.pgs() {
-        let width = map.pool(pg.pool).map(|pool| pool.layout.width());
+        let width = map.shape(pg).map(|shape| shape.layout.width());
         if record.members != record.target || Some(record.osds().count()) != width {
             return Err(format!("group {pg} is not on its targets: {record:?}"));
         }

@@ -201,7 +201,8 @@ async fn run_osds(
     for drive in drives {
         let store = drive.open(endpoint.host()).await?;
         let capacity_bytes = drive.options.capacity_bytes;
-        let spec = OsdSpec { uuid: drive.uuid, class: DeviceClass::Ssd, capacity_bytes };
+        let spec =
+            OsdSpec { uuid: drive.uuid, class: DeviceClass::Ssd, device: None, capacity_bytes };
         let patient = monitors.with_patience(Duration::MAX);
         let id = match (drive.osd.get(), drive.replaces.get()) {
             (Some(id), _) => id,

@@ -16,13 +16,13 @@ use shoal_wire::{Credential, Endpoint};
 use self::seeker::Seeker;
 pub use self::watch::MapWatch;
 use crate::protocol::{
-    BootOsds, Command, FenceClient, Outcome, PROPOSALS_MAX, Propose, RegisterOsd, Request, SetPool,
-    kind,
+    BootOsds, Command, ConvertPool, FenceClient, Outcome, PROPOSALS_MAX, Propose, RegisterOsd,
+    Request, SetPool, kind,
 };
 use crate::report::ReportsV1;
 use crate::{
-    Error, JoinToken, NodeSpec, OsdBoot, OsdReport, OsdSpec, PoolChange, PoolSpec, Proposal,
-    REPORT_INTERVAL, Status,
+    Error, JoinToken, NodeSpec, OsdBoot, OsdReport, OsdSpec, PoolChange, PoolConversion, PoolSpec,
+    Proposal, REPORT_INTERVAL, Status,
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -133,9 +133,13 @@ impl Monitors {
 
     /// For the admin.
     pub async fn set_pool(&self, pool: PoolId, change: &PoolChange) -> Result<Epoch, Error> {
-        let min_size = change.min_size.map(Into::into);
-        let set = SetPool { pool: pool.0, name: change.name.clone(), min_size };
-        Ok(Epoch(self.command(Command::SetPool(set)).await?.epoch))
+        Ok(Epoch(self.command(Command::SetPool(SetPool::new(pool, change))).await?.epoch))
+    }
+
+    /// Starts a conversion, which goes on by itself; [`status`](Self::status) shows how far. What
+    /// the pool is already, or is being converted to, is no error. For the admin.
+    pub async fn convert_pool(&self, pool: PoolId, to: &PoolConversion) -> Result<Epoch, Error> {
+        Ok(Epoch(self.command(Command::ConvertPool(ConvertPool::new(pool, to))).await?.epoch))
     }
 
     /// Removes a pool with all that it holds. One that is already gone is no error. For the admin.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use shoal_placement::{Epoch, OsdId, PgId};
+use shoal_placement::{DeviceClass, Epoch, OsdId, PgId};
 
 use super::{Monitors, malformed};
 use crate::inquiry::Inquiry;
-use crate::operation::{Operate, Operation, OsdList, Reweight};
+use crate::operation::{Operate, Operation, OsdList, Reweight, SetClass};
 use crate::protocol::{Command, kind};
 use crate::{Error, Force, PgDetail, PgFilter, PgPage, Removal, Setting, Switch, Verdict};
 
@@ -30,6 +30,12 @@ impl Monitors {
     /// A weight is at first the OSD's capacity in MiB.
     pub async fn reweight(&self, osd: OsdId, weight: u32) -> Result<Epoch, Error> {
         self.operate(Operation::Reweight(Reweight { osd: osd.0, weight })).await
+    }
+
+    /// Pools that are bound to a class move their data to match.
+    pub async fn set_class(&self, osds: &[OsdId], class: DeviceClass) -> Result<Epoch, Error> {
+        let request = SetClass { osds: list(osds).osds, class: class as u32 };
+        self.operate(Operation::SetClass(request)).await
     }
 
     /// As [`mark_out`](Self::mark_out), but refused unless the other OSDs can take everything.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use shoal_placement::{OsdId, PgId};
+use shoal_placement::{OsdId, PgId, PgRecord};
 
 use super::assessment::{Assessment, Assessor};
 use super::plan::{find_osds, no_pool};
@@ -45,9 +45,23 @@ fn query(cluster: &Assessor, pg: PgId) -> Result<PgDetail, Refusal> {
     let (found, record) = pool.locate(pg.start);
     if found != pg {
         return Err(NotFound(format!(
-            "there is no placement group {pg}, which may have split: its first hash is in {found}"
+            "there is no placement group {pg}, which may have been split or converted: its first hash is in {found}"
         )));
     }
+    let host = |osd| {
+        let node = cluster.map.osd(osd).and_then(|osd| cluster.map.node(osd.node));
+        node.expect("a map has what records name").host.clone()
+    };
+    let heirs = record.heir_osds().map(|(position, osd)| PgOsd {
+        osd,
+        position: position.0,
+        host: host(osd),
+        liveness: cluster.liveness(osd),
+        is_member: false,
+        is_target: false,
+        is_heir: true,
+        state: "heir".into(),
+    });
     let osds = record.osds().chain(record.learners()).map(|(position, osd)| {
         let (liveness, is_member) = (cluster.liveness(osd), record.position_of(osd).is_some());
         let state = match cluster.testimony(pg, record, osd) {
@@ -57,16 +71,15 @@ fn query(cluster: &Assessor, pg: PgId) -> Result<PgDetail, Refusal> {
             (_, Some(PgState::Halted(reason))) => format!("halted: {reason}"),
             (condition, _) => condition.to_string(),
         };
-        let node = cluster.map.osd(osd).and_then(|osd| cluster.map.node(osd.node));
-        let host = node.expect("a map has what records name").host.clone();
         let is_target = record.target_position_of(osd).is_some();
-        PgOsd { osd, position: position.0, host, liveness, is_member, is_target, state }
+        let (position, host) = (position.0, host(osd));
+        PgOsd { osd, position, host, liveness, is_member, is_target, is_heir: false, state }
     });
     let group = cluster.assess(pool, pg, record);
     Ok(PgDetail {
         status: group.status(),
-        min_size: pool.min_size,
-        osds: osds.collect(),
+        min_size: group.shape.min_size,
+        osds: osds.chain(heirs).collect(),
         obstacle: group.obstacle().map(Into::into),
         lost: group.lost().into(),
         damaged: group.damaged().cloned().collect(),
@@ -84,18 +97,18 @@ fn ok_to_stop(cluster: &Assessor, osds: Vec<OsdId>) -> Result<Verdict, Refusal> 
         group.record.osds().chain(rescuers).any(|(_, osd)| stops(osd))
     };
     for group in cluster.all().filter(is_touched) {
-        let Assessment { pool, record, .. } = group;
+        let Assessment { shape, record, .. } = group;
         let others = || record.osds().map(|(_, osd)| osd).filter(|&osd| !stops(osd));
         let running = others().filter(|&osd| cluster.liveness(osd) != Liveness::Down).count();
         let sound = others().filter(|&osd| group.damaged().all(|it| it.0 != osd)).count();
-        let min_size = usize::from(pool.min_size);
+        let min_size = usize::from(shape.min_size);
         let tally = if running + (group.missing as usize) < min_size {
             &mut narrow
         } else if running < min_size {
             &mut short
         } else if group.condition != PgCondition::Active {
             &mut inactive
-        } else if sound < pool.layout.k.into() {
+        } else if sound < shape.layout.k.into() {
             &mut fragile
         } else {
             &mut degraded
@@ -110,13 +123,20 @@ fn ok_to_stop(cluster: &Assessor, osds: Vec<OsdId>) -> Result<Verdict, Refusal> 
         ),
         (
             short,
-            "would stop serving, being short of a copy already: wait until `shoal status` \
+            "would stop serving, being short of a member already: wait until `shoal status` \
              shows none degraded",
         ),
         (inactive, "cannot be vouched for now: wait until `shoal status` shows all active"),
-        (fragile, "would be left with damaged copies only: see `shoal health detail`"),
+        (fragile, "would be left with too few undamaged members: see `shoal health detail`"),
     ];
-    let outlook = format!("{degraded} would have less redundancy meanwhile, and all would serve");
+    let mut outlook =
+        format!("{degraded} would have less redundancy meanwhile, and all would serve");
+    let mut interrupted = Tally::default();
+    let heirs_stop = |record: &PgRecord| record.heir_osds().any(|(_, osd)| stops(osd));
+    cluster.map.pgs().filter(|it| heirs_stop(it.1)).for_each(|it| interrupted.add(it.0));
+    if interrupted.count > 0 {
+        outlook += &format!("; the conversion of {interrupted} would begin again");
+    }
     Ok(verdict(obstacles.iter().filter_map(|(tally, what)| reason(tally, what)), outlook))
 }
 
@@ -125,15 +145,19 @@ fn safe_to_destroy(cluster: &Assessor, osds: Vec<OsdId>) -> Result<Verdict, Refu
     let ids: BTreeSet<OsdId> = osds.iter().map(|osd| osd.id).collect();
     let [mut held, mut awaited, mut unsound]: [Tally; 3] = Default::default();
     for pool in cluster.map.pools() {
+        let has_strayed = |osd: OsdId| {
+            cluster.map.osd(osd).is_some_and(|osd| !pool.shape.rule.covers(cluster.map, osd))
+        };
+        let is_moving = pool.pgs().any(|(_, record)| record.named().any(has_strayed));
         // An OSD that is down has left its groups, but still has what they held then.
         let may_hold = osds.iter().any(|osd| {
-            let fits = pool.rule.class.is_none_or(|class| class == osd.class);
-            fits && !osd.is_up && osd.address.is_some()
+            let fits = pool.shapes().any(|shape| shape.rule.covers(cluster.map, osd));
+            (fits || is_moving) && !osd.is_up && osd.address.is_some()
         });
         for group in cluster.pool(pool) {
             if group.record.osds().any(|(_, osd)| ids.contains(&osd)) {
                 held.add(group.pg);
-            } else if group.record.targets().any(|(_, osd)| ids.contains(&osd)) {
+            } else if group.record.named().any(|osd| ids.contains(&osd)) {
                 awaited.add(group.pg);
             } else if may_hold && !group.is_sound() {
                 unsound.add(group.pg);

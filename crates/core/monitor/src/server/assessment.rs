@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use shoal_io::Instant;
-use shoal_placement::{ClusterMap, OsdId, PgId, PgRecord, Pool};
+use shoal_placement::{ClusterMap, OsdId, PgId, PgRecord, Pool, Shape};
 
-use super::census::Census;
+use super::census::{Census, Usage};
 use crate::{GroupReport, Liveness, PgCondition, PgState, PgStatus};
 
 /// The cluster at one moment.
@@ -13,17 +13,21 @@ pub struct Assessor<'a> {
     pub map: &'a ClusterMap,
     pub census: &'a Census,
     liveness: BTreeMap<OsdId, Liveness>,
+    now: Instant,
 }
 
 pub struct Assessment<'a> {
     pub pool: &'a Pool,
+    /// The group's own.
+    pub shape: &'a Shape,
     pub pg: PgId,
     pub record: &'a PgRecord,
     /// The latest, however old.
     pub report: Option<&'a GroupReport>,
     pub condition: PgCondition,
-    pub objects: u64,
-    pub stored_bytes: u64,
+    /// It is not active, but was a moment ago, and all its members run.
+    pub is_between_terms: bool,
+    pub usage: Usage,
     /// How many positions have no member that runs.
     pub missing: u64,
     /// How many have one, and are to get another.
@@ -35,7 +39,7 @@ pub struct Assessment<'a> {
 impl<'a> Assessor<'a> {
     pub fn new(map: &'a ClusterMap, census: &'a Census, now: Instant) -> Self {
         let liveness = map.osds().map(|osd| (osd.id, census.liveness(osd, now))).collect();
-        Self { map, census, liveness }
+        Self { map, census, liveness, now }
     }
 
     pub fn liveness(&self, osd: OsdId) -> Liveness {
@@ -51,26 +55,31 @@ impl<'a> Assessor<'a> {
     }
 
     pub fn assess(&self, pool: &'a Pool, pg: PgId, record: &'a PgRecord) -> Assessment<'a> {
+        let shape = pool.shape_of(record);
         let runs = |osd: OsdId| self.liveness(osd) != Liveness::Down;
         let running = record.osds().filter(|&(_, osd)| runs(osd)).count();
         let own = match self.census.is_current(pg, record) {
-            _ if running < pool.min_size.into() => PgCondition::Waiting,
+            _ if running < shape.min_size.into() => PgCondition::Waiting,
             true => PgCondition::Active,
             // Until its primary has spoken, it may have lost objects.
             false => PgCondition::Unknown,
         };
         let testimonies = record.osds().map(|(_, osd)| self.testimony(pg, record, osd).0);
-        let (objects, stored_bytes) = self.census.usage(pg).unwrap_or_default();
+        let condition = testimonies.fold(own, Ord::max);
+        let is_between_terms = matches!(condition, PgCondition::Unknown | PgCondition::Peering)
+            && record.osds().all(|(_, osd)| self.liveness(osd) == Liveness::Up)
+            && self.census.is_between_terms(pg, record, self.now);
         let is_held = |position| record.member(position).is_some_and(runs);
         Assessment {
             pool,
+            shape,
             pg,
             record,
             report: self.census.group_report(pg),
-            condition: testimonies.fold(own, Ord::max),
-            objects,
-            stored_bytes,
-            missing: (pool.layout.width() - running) as u64,
+            condition,
+            is_between_terms,
+            usage: self.census.usage(pg).unwrap_or_default(),
+            missing: (shape.layout.width() - running) as u64,
             misplaced: record.learners().filter(|&(at, _)| is_held(at)).count() as u64,
             learners: record.learners().filter(|&(_, osd)| runs(osd)).count() as u64,
         }
@@ -113,12 +122,32 @@ impl<'a> Assessment<'a> {
         all.filter(move |(osd, _)| record.position_of(*osd).is_some())
     }
 
+    /// How many more members it can lose without losing data. `None` if it cannot be read now.
+    pub fn spare_shards(&self) -> Option<u8> {
+        self.shape.layout.m.checked_sub(self.missing as u8)
+    }
+
+    pub fn shard_bytes(&self) -> u64 {
+        self.usage.packed_bytes / u64::from(self.shape.layout.k)
+    }
+
+    pub fn is_converting(&self) -> bool {
+        !self.record.heirs.is_empty()
+    }
+
     pub fn obstacle(&self) -> Option<&'a str> {
-        self.report?.obstacle.as_deref().filter(|_| self.missing + self.misplaced > 0)
+        self.report?
+            .obstacle
+            .as_deref()
+            .filter(|_| self.missing + self.misplaced > 0 || self.is_converting())
     }
 
     pub fn copied_permille(&self) -> Option<u16> {
-        self.report?.copied_permille.filter(|_| self.learners > 0)
+        self.report?.copied_permille.filter(|_| self.learners > 0 || self.is_converting())
+    }
+
+    pub fn is_recovering(&self) -> bool {
+        self.copied_permille().is_some() && !self.is_converting()
     }
 
     /// It serves with all its members, and nothing is lost or damaged.
@@ -138,8 +167,10 @@ impl<'a> Assessment<'a> {
             (PgStatus::STATES[self.condition as usize], true),
             ("clean", self.is_clean()),
             ("degraded", self.missing > 0),
+            ("unreadable", self.spare_shards().is_none()),
             ("misplaced", self.misplaced > 0),
-            ("recovering", self.copied_permille().is_some()),
+            ("recovering", self.is_recovering()),
+            ("converting", self.is_converting()),
             ("blocked", self.obstacle().is_some()),
             ("lost", !self.lost().is_empty()),
             ("damaged", self.damaged().next().is_some()),
@@ -152,12 +183,14 @@ impl<'a> Assessment<'a> {
             pg: self.pg,
             pool: self.pool.name.clone(),
             state: self.states().collect::<Vec<_>>().join("+"),
+            layout: self.shape.layout,
             term: self.record.term,
             primary: self.record.primary_osd(),
             members: self.record.members.to_vec(),
             target: self.record.target.to_vec(),
-            objects: self.objects,
-            stored_bytes: self.stored_bytes,
+            heirs: self.record.heirs.to_vec(),
+            objects: self.usage.objects,
+            stored_bytes: self.usage.stored_bytes,
             copied_permille: self.copied_permille(),
             scrubbed: self.report.map(|it| it.scrubbed).unwrap_or_default(),
             scrubbed_ms: self.report.map_or(0, |it| it.scrubbed_ms),

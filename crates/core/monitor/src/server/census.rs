@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use shoal_io::Instant;
 use shoal_placement::{
-    ClusterMap, Epoch, GroupSounding, NameHash, Osd, OsdId, PgId, PgRecord, Soundings, Space,
+    ClusterMap, Epoch, Generation, GroupSounding, NameHash, Osd, OsdId, PgId, PgRecord, Soundings,
+    Space, Term,
 };
 
 use super::meter::Meter;
 use crate::{GroupReport, Liveness, OsdReport, REPORT_INTERVAL};
 
 const REPORT_AGE_MAX: Duration = REPORT_INTERVAL.saturating_mul(3);
+/// How long after it was last reported to serve a group may take to begin a term, and be healthy.
+const MOMENT: Duration = REPORT_INTERVAL.saturating_add(Duration::from_secs(3));
 
 /// One connection to this monitor. Later ones have higher numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +38,20 @@ struct Group {
     source: (OsdId, Epoch),
     /// Its bytes when they were last news.
     noted_bytes: u64,
+    /// The term that it had at its last report, and when it was first reported on in that term.
+    term: (Term, Instant),
+    /// When its primary last said that it, or the group that it came from, serves.
+    served: Option<Instant>,
+}
+
+/// As in a [`GroupReport`].
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub objects: u64,
+    pub stored_bytes: u64,
+    pub packed_bytes: u64,
+    pub compressed_bytes: u64,
+    pub uncompressed_bytes: u64,
 }
 
 struct Heard {
@@ -69,8 +86,8 @@ impl Census {
             return;
         }
         for (pg, group) in std::mem::take(&mut report.groups) {
-            if map.record(pg).is_some() {
-                self.record_group(pg, group, (report.osd, report.epoch));
+            if let Some(record) = map.record(pg) {
+                self.record_group((pg, record), group, &report, now);
             }
         }
         let old = self.heard.get(&report.osd).map(|heard| &heard.report);
@@ -89,23 +106,40 @@ impl Census {
         self.heard.insert(report.osd, Heard { report, at: now, channel: Some(channel) });
     }
 
-    fn record_group(&mut self, pg: PgId, report: GroupReport, source: (OsdId, Epoch)) {
-        let bytes = report.stored_bytes;
-        match self.groups.get_mut(&pg) {
-            Some(old) if old.source.1 > source.1 => {}
-            Some(old) => {
-                if bytes.abs_diff(old.noted_bytes) > old.noted_bytes / 32
-                    || report.obstacle.is_some() != old.report.obstacle.is_some()
-                {
-                    (old.noted_bytes, self.has_news) = (bytes, true);
-                }
-                (old.report, old.source) = (report, source);
-            }
-            None => {
-                self.groups.insert(pg, Group { report, source, noted_bytes: bytes });
-                self.has_news = true;
-            }
+    fn record_group(
+        &mut self,
+        (pg, record): (PgId, &PgRecord),
+        report: GroupReport,
+        from: &OsdReport,
+        now: Instant,
+    ) {
+        let mut new = Group {
+            noted_bytes: report.stored_bytes,
+            report,
+            source: (from.osd, from.epoch),
+            term: (record.term, now),
+            served: self.group_or_forebear(pg).and_then(|old| old.served),
+        };
+        if new.is_current(record) && !from.inactive.contains_key(&pg) {
+            new.served = Some(now);
         }
+        match self.groups.get(&pg) {
+            Some(old) if old.source.1 > new.source.1 => return,
+            Some(old) => {
+                if new.noted_bytes.abs_diff(old.noted_bytes) > old.noted_bytes / 32
+                    || new.report.obstacle.is_some() != old.report.obstacle.is_some()
+                {
+                    self.has_news = true;
+                } else {
+                    new.noted_bytes = old.noted_bytes;
+                }
+                if old.term.0 == record.term {
+                    new.term = old.term;
+                }
+            }
+            None => self.has_news = true,
+        }
+        self.groups.insert(pg, new);
     }
 
     /// Whether reports have said anything that steering goes by, since this was last asked.
@@ -116,11 +150,11 @@ impl Census {
     /// Forgets what the map no longer has, and a recovery that has ended.
     pub fn review(&mut self, map: &ClusterMap) {
         self.heard.retain(|&osd, _| map.osd(osd).is_some());
-        // A group that has split stands for its halves until both have reported.
+        // A group stands for its halves, or for its next generation, until they have reported.
         let stands_in = |pg: PgId| {
             let has_reported =
-                |half: &PgId| self.groups.contains_key(half) || map.record(*half).is_none();
-            map.pool(pg.pool).is_some() && pg.depth < 32 && !pg.halves().iter().all(has_reported)
+                |next: &PgId| self.groups.contains_key(next) || map.record(*next).is_none();
+            !has_reported(&pg.heir()) || pg.depth < 32 && !pg.halves().iter().all(has_reported)
         };
         let gone =
             self.groups.keys().copied().filter(|&pg| map.record(pg).is_none() && !stands_in(pg));
@@ -142,16 +176,39 @@ impl Census {
         self.groups.get(&pg).is_some_and(|group| group.is_current(record))
     }
 
-    /// A group's objects and bytes. Just after a split, half of its parent's.
-    pub fn usage(&self, pg: PgId) -> Option<(u64, u64)> {
-        if let Some(own) = self.group_report(pg) {
-            return Some((own.objects, own.stored_bytes));
-        }
-        let depth = pg.depth.checked_sub(1)?;
-        let start = NameHash(pg.start.0 & !(u32::MAX >> depth));
-        let parent = self.group_report(PgId { start, depth, ..pg })?;
-        let half = |all: u64| if start == pg.start { all.div_ceil(2) } else { all / 2 };
-        Some((half(parent.objects), half(parent.stored_bytes)))
+    /// Whether a group served unharmed until its present term, and that has only just begun.
+    pub fn is_between_terms(&self, pg: PgId, record: &PgRecord, now: Instant) -> bool {
+        self.group_or_forebear(pg).is_some_and(|group| {
+            group.served.is_some_and(|served| now - served <= MOMENT)
+                && (group.term.0 != record.term || now - group.term.1 <= MOMENT)
+                && group.report.lost.is_empty()
+                && group.report.damaged.is_empty()
+        })
+    }
+
+    /// Just after a conversion, that of its former generation; after a split, half of its parent's.
+    pub fn usage(&self, pg: PgId) -> Option<Usage> {
+        let own = self.groups.get(&pg).or_else(|| self.groups.get(&former(pg)?));
+        let (report, share): (_, fn(u64) -> u64) = match own {
+            Some(group) => (&group.report, |all| all),
+            None => {
+                let parent = parent(pg)?;
+                let is_first = parent.start == pg.start;
+                let half = if is_first { |all: u64| all.div_ceil(2) } else { |all| all / 2 };
+                (self.group_report(parent)?, half)
+            }
+        };
+        Some(Usage {
+            objects: share(report.objects),
+            stored_bytes: share(report.stored_bytes),
+            packed_bytes: share(report.packed_bytes()),
+            compressed_bytes: share(report.compressed_bytes),
+            uncompressed_bytes: share(report.uncompressed_bytes),
+        })
+    }
+
+    fn group_or_forebear(&self, pg: PgId) -> Option<&Group> {
+        [Some(pg), former(pg), parent(pg)].iter().flatten().find_map(|pg| self.groups.get(pg))
     }
 
     pub fn hang_up(&mut self, channel: Channel) {
@@ -177,6 +234,15 @@ impl Census {
     }
 }
 
+fn parent(pg: PgId) -> Option<PgId> {
+    let depth = pg.depth.checked_sub(1)?;
+    Some(PgId { start: NameHash(pg.start.0 & !(u32::MAX >> depth)), depth, ..pg })
+}
+
+fn former(pg: PgId) -> Option<PgId> {
+    Some(PgId { generation: Generation(pg.generation.0.checked_sub(1)?), ..pg })
+}
+
 impl Group {
     fn is_current(&self, record: &PgRecord) -> bool {
         self.source.0 == record.primary_osd() && self.source.1.0 >= record.term.0
@@ -185,12 +251,12 @@ impl Group {
 
 impl Soundings for Census {
     fn group(&self, pg: PgId, record: &PgRecord) -> Option<GroupSounding> {
-        let group = self.groups.get(&pg)?;
-        let is_current = group.is_current(record);
+        let group = self.groups.get(&pg).or_else(|| self.groups.get(&former(pg)?))?;
+        let is_current = self.is_current(pg, record);
         let serves = |report: &OsdReport| !report.inactive.contains_key(&pg);
         Some(GroupSounding {
             objects: group.report.objects,
-            stored_bytes: group.report.stored_bytes,
+            stored_bytes: group.report.packed_bytes(),
             is_active: is_current && self.report(group.source.0).is_some_and(serves),
             is_blocked: is_current && group.report.obstacle.is_some(),
         })

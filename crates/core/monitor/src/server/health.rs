@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use shoal_placement::{ClusterMap, Crush, Standing};
+use shoal_placement::{ClusterMap, Crush, Pool, Standing};
 
 use super::deadlines::is_outage;
 use super::survey::Causes;
@@ -15,7 +15,8 @@ const MAKE_ROOM: &str = "delete data, or add a disk with `shoal osd add`";
 #[derive(Default)]
 struct Messages(Vec<HealthMessage>);
 
-/// The worst first. There is one whenever any placement group is not active, whole and unharmed.
+/// The worst first. There is one whenever any placement group is not whole and unharmed, or has
+/// not been active for more than a moment.
 pub fn messages(
     status: &Status,
     map: &ClusterMap,
@@ -26,6 +27,7 @@ pub fn messages(
     messages.harm(status, causes);
     messages.placement_groups(status, causes);
     messages.recovery(status, causes);
+    messages.conversions(status);
     messages.osds(status);
     messages.placement(status, map, causes);
     messages.monitors(status, monitors_wanted);
@@ -52,7 +54,11 @@ impl Messages {
             self.add(Health::Error, "pg_halted", summary, remedy);
         }
         if pgs.waiting > 0 {
-            let summary = format!("{} cannot serve until more members answer", share(pgs.waiting));
+            let mut summary =
+                format!("{} take no writes until more members answer", share(pgs.waiting));
+            if pgs.unreadable > 0 {
+                summary += &format!("; {} have too few shards up to be read", pgs.unreadable);
+            }
             let remedy = match list(causes.unreachable.iter().map(|osd| format!("osd.{osd}"))) {
                 Some(osds) => format!("check the network between the other OSDs and {osds}"),
                 None if causes.absent.is_empty() => {
@@ -65,8 +71,9 @@ impl Messages {
             };
             self.add(Health::Error, "pg_waiting", summary, remedy);
         }
-        if pgs.peering > 0 {
-            let summary = format!("{} peering", share(pgs.peering));
+        let peering = pgs.peering - causes.between_terms.peering;
+        if peering > 0 {
+            let summary = format!("{} peering", share(peering));
             self.add(
                 Health::Warn,
                 "pg_peering",
@@ -74,8 +81,9 @@ impl Messages {
                 "wait a few seconds; if it lasts, read the nodes' logs",
             );
         }
-        if pgs.unknown > 0 {
-            let summary = format!("{} not yet reported on", share(pgs.unknown));
+        let unknown = pgs.unknown - causes.between_terms.unknown;
+        if unknown > 0 {
+            let summary = format!("{} not yet reported on", share(unknown));
             self.add(Health::Warn, "pg_unknown", summary, "wait a few seconds");
         }
     }
@@ -122,8 +130,15 @@ impl Messages {
             (None, _) => None,
         };
         if pgs.degraded > 0 {
+            let degraded = status.pools.iter().filter(|pool| pool.pgs.degraded > 0);
+            let worst = match degraded.map(|pool| pool.spare_shards).min().flatten() {
+                None => "cannot be read".into(),
+                Some(0) => "has no redundancy left".into(),
+                Some(spare) => format!("can lose {spare} more"),
+            };
             let summary = format!(
-                "{} of {} placement groups degraded: {} objects lack {} of copies",
+                "{} of {} placement groups degraded: {} objects lack {} of copies or shards, and \
+                 the worst {worst}",
                 pgs.degraded,
                 pgs.total,
                 recovery.degraded_objects,
@@ -160,13 +175,28 @@ impl Messages {
         }
     }
 
+    fn conversions(&mut self, status: &Status) {
+        for pool in &status.pools {
+            let Some(conversion) = &pool.conversion else { continue };
+            let (name, percent) = (&pool.name, conversion.progress_permille / 10);
+            if let Some(obstacle) = &conversion.obstacle {
+                let summary =
+                    format!("the conversion of pool {name} is held up at {percent}%: {obstacle}");
+                let remedy = "mend that, and it goes on by itself";
+                self.add(Health::Warn, "conversion_blocked", summary, remedy);
+            }
+        }
+    }
+
     /// What keeps data from being put where it should be.
     fn placement(&mut self, status: &Status, map: &ClusterMap, causes: &Causes) {
         let suspects =
             status.pools.iter().filter(|it| it.pgs.degraded > 0 || !causes.stranded.is_empty());
-        let mut short = suspects
-            .filter_map(|pool| map.pool(pool.id))
-            .filter_map(|pool| Some((&pool.name, Crush::new(map, pool.layout, pool.rule).err()?)));
+        let mut short = suspects.filter_map(|pool| map.pool(pool.id)).filter_map(
+            |Pool { name, shape, .. }| {
+                Some((name, Crush::new(map, shape.layout, &shape.rule).err()?))
+            },
+        );
         if let Some((first, error)) = short.next() {
             let pools = list([first].into_iter().chain(short.map(|it| it.0)).cloned());
             let summary = format!(

@@ -3,6 +3,7 @@
 mod answers;
 mod assessment;
 mod census;
+mod conversion;
 mod deadlines;
 mod health;
 mod judge;

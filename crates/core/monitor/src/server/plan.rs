@@ -1,6 +1,7 @@
 //! Works out what a command does to the state, or why it is refused. No I/O.
 
 mod operations;
+mod pools;
 mod records;
 mod removal;
 
@@ -9,29 +10,24 @@ use std::net::SocketAddr;
 
 use shoal_io::Address;
 use shoal_placement::{
-    Candidacy, Change, ClusterMap, Crush, Delta, DeviceClass, FailureDomain, Generation, Layout,
-    Node, NodeId, Osd, OsdAddress, OsdId, PGS_MAX, Policy, Pool, PoolId, Rule, Standing, Term,
+    Candidacy, Change, ClusterMap, Delta, DeviceClass, Node, NodeId, Osd, OsdAddress, OsdId,
+    Policy, PoolId, Standing,
 };
 use shoal_wire::Identity;
 
 pub use self::operations::find_osds;
+pub use self::pools::describe_shortfall;
 pub use self::records::mark_down;
 use super::census::Census;
 use crate::protocol::Refusal::{self, Conflict, Denied, Invalid, NotFound};
-use crate::protocol::{BootOsds, Command, CreatePool, Join, RegisterOsd, SetPool, uuid};
+use crate::protocol::{BootOsds, Command, Join, RegisterOsd, uuid};
 use crate::raft::{Counters, Receipt, State, Update};
 use crate::{ADMIN, Error, FOUNDER, NodeSpec};
 
 // Together these keep the whole map, and so a snapshot, within one message.
 const NODES_MAX: usize = 4096;
 const OSDS_MAX: usize = 32_768;
-const POOLS_MAX: usize = 1024;
 
-/// A pool this wide may be created before its hosts have joined. A wider one that the cluster
-/// cannot place is more likely a slip.
-const EARLY_WIDTH_MAX: usize = 3;
-
-const POOL_NAME_BYTES_MAX: usize = 64;
 const HOST_NAME_BYTES_MAX: usize = 253;
 
 pub fn require_admin(caller: &Identity, action: &str) -> Result<(), Refusal> {
@@ -56,9 +52,10 @@ pub fn authorise(caller: &Identity, command: &Command) -> Result<(), Refusal> {
         Command::RegisterOsd(_) | Command::BootOsds(_) => {
             require_node(caller, "run OSDs").map(drop)
         }
-        Command::CreatePool(_) | Command::SetPool(_) | Command::RemovePool(_) => {
-            require_admin(caller, "change pools")
-        }
+        Command::CreatePool(_)
+        | Command::SetPool(_)
+        | Command::ConvertPool(_)
+        | Command::RemovePool(_) => require_admin(caller, "change pools"),
         Command::Propose(_) => require_node(caller, "change placement groups").map(drop),
         Command::Fence(_) if *caller != Identity::Joiner => Ok(()),
         Command::Fence(_) => Err(Denied("a join token is good only for joining".into())),
@@ -90,6 +87,7 @@ pub fn update(
         Command::BootOsds(osds) => plan.boot_osds(node()?, osds).map(|()| 0)?,
         Command::CreatePool(pool) => plan.create_pool(pool)?.0,
         Command::SetPool(pool) => plan.set_pool(pool).map(|()| 0)?,
+        Command::ConvertPool(pool) => plan.convert_pool(pool).map(|()| 0)?,
         Command::RemovePool(pool) => plan.remove_pool(PoolId(*pool)).map(|()| 0)?,
         Command::Propose(propose) => plan.propose(node()?, propose).map(|()| 0)?,
         Command::Fence(fence) => plan.fence(fence).map(|()| 0)?,
@@ -206,14 +204,20 @@ impl Plan<'_> {
         if register.capacity_bytes == 0 {
             return Err(Invalid("an OSD cannot have a capacity of zero".into()));
         }
+        let device = register.device.as_deref().map(crate::protocol::uuid).transpose()?;
+        let slices = self.map.osds().filter(|osd| device.is_some() && osd.device == device);
+        let mut hosts = slices.filter_map(|osd| Some((osd.id, &self.map.node(osd.node)?.host)));
+        if let Some((other, host)) = hosts.find(|(_, host)| **host != node.host) {
+            return Err(Conflict(format!(
+                "this is a slice of the same device as osd.{other}, which is on host {host:?}: \
+                 remove that OSD, or format the device anew"
+            )));
+        }
         let id = OsdId(next_id(&mut self.counters.osd, self.map.osds().len(), OSDS_MAX, "OSDs")?);
-        self.changes.push(Change::SetOsd(Osd::new(
-            id,
-            uuid,
-            node.id,
-            class,
-            register.capacity_bytes,
-        )));
+        self.changes.push(Change::SetOsd(Osd {
+            device,
+            ..Osd::new(id, uuid, node.id, class, register.capacity_bytes)
+        }));
         if let Some(old) = register.replaces {
             self.replace_osd(node, OsdId(old), id)?;
         }
@@ -260,79 +264,6 @@ impl Plan<'_> {
         if !boots.is_empty() {
             self.changes.push(Change::BootOsds(boots));
         }
-        Ok(())
-    }
-
-    fn create_pool(&mut self, create: &CreatePool) -> Result<PoolId, Refusal> {
-        check_name("pool", &create.name, POOL_NAME_BYTES_MAX)?;
-        let layout = layout(create.k, create.m)?;
-        let min_size = create.min_size.map(|size| min_size(layout, size)).transpose()?;
-        let domain = create.failure_domain.unwrap_or(self.state.settings.failure_domain);
-        let rule = Rule {
-            failure_domain: FailureDomain::from_code(domain)
-                .ok_or(Refusal::malformed("failure domain"))?,
-            class: create.class.map(device_class).transpose()?,
-        };
-        if let Some(pool) = self.map.pool_by_name(&create.name) {
-            if (pool.layout, pool.rule) == (layout, rule)
-                && min_size.is_none_or(|size| size == pool.min_size)
-            {
-                return Ok(pool.id);
-            }
-            let class = pool.rule.class.map_or("any".into(), |class| class.to_string());
-            return Err(Conflict(format!(
-                "pool {:?} already exists, with layout {}, min_size {}, failure domain {} and \
-                 {class} devices: choose another name",
-                pool.name, pool.layout, pool.min_size, pool.rule.failure_domain,
-            )));
-        }
-        let crush = if layout.width() <= EARLY_WIDTH_MAX { Crush::partial } else { Crush::new };
-        let crush = crush(self.map, layout, rule)
-            .map_err(|error| Conflict(format!("cannot create pool {:?}: {error}", create.name)))?;
-        let id =
-            PoolId(next_id(&mut self.counters.pool, self.map.pools().len(), POOLS_MAX, "pools")?);
-        let generation = Generation(0);
-        let groups = crush.spread(id, generation, Term(self.map.next_epoch().0));
-        if self.map.pools().map(|pool| pool.groups.count()).sum::<usize>() + groups.count()
-            > PGS_MAX
-        {
-            return Err(Conflict(format!(
-                "a cluster has at most {PGS_MAX} placement groups: remove a pool"
-            )));
-        }
-        let (name, min_size) = (create.name.clone(), min_size.unwrap_or(layout.default_min_size()));
-        self.changes.push(Change::CreatePool(self.map.newborn(Pool {
-            id,
-            name,
-            layout,
-            generation,
-            min_size,
-            rule,
-            groups,
-        })));
-        Ok(id)
-    }
-
-    fn set_pool(&mut self, set: &SetPool) -> Result<(), Refusal> {
-        let pool = self.map.pool(PoolId(set.pool)).ok_or_else(|| no_pool(PoolId(set.pool)))?;
-        let name = set.name.as_ref().unwrap_or(&pool.name);
-        check_name("pool", name, POOL_NAME_BYTES_MAX)?;
-        if self.map.pool_by_name(name).is_some_and(|other| other.id != pool.id) {
-            return Err(Conflict(format!("pool {name:?} already exists: choose another name")));
-        }
-        let min_size =
-            set.min_size.map_or(Ok(pool.min_size), |size| min_size(pool.layout, size))?;
-        if (name, min_size) != (&pool.name, pool.min_size) {
-            self.changes.push(Change::SetPool { pool: pool.id, name: name.clone(), min_size });
-        }
-        Ok(())
-    }
-
-    fn remove_pool(&mut self, pool: PoolId) -> Result<(), Refusal> {
-        if !(1..=self.counters.pool).contains(&pool.0) {
-            return Err(no_pool(pool));
-        }
-        self.changes.extend(self.map.pool(pool).map(|_| Change::RemovePool(pool)));
         Ok(())
     }
 }
@@ -397,23 +328,4 @@ pub fn check_owner(node: &Node, osd: &Osd) -> Result<(), Refusal> {
 
 fn device_class(code: u32) -> Result<DeviceClass, Refusal> {
     DeviceClass::from_code(code).ok_or_else(|| Refusal::malformed("device class"))
-}
-
-fn layout(k: u32, m: u32) -> Result<Layout, Refusal> {
-    let layout = u8::try_from(k).ok().zip(u8::try_from(m).ok()).map(|(k, m)| Layout { k, m });
-    match layout.filter(|layout| layout.is_valid()) {
-        Some(layout) if layout.k == 1 => Ok(layout),
-        Some(layout) => Err(Invalid(format!(
-            "erasure-coded pools such as {layout} are not supported yet: use copies, such as 3x"
-        ))),
-        None => Err(Invalid(format!("{k}+{m} is not a layout: use 1x to {}x", Layout::COPIES_MAX))),
-    }
-}
-
-fn min_size(layout: Layout, size: u32) -> Result<u8, Refusal> {
-    let (least, most) = (layout.k, layout.k + layout.m);
-    let size = u8::try_from(size).ok().filter(|size| (least..=most).contains(size));
-    size.ok_or_else(|| {
-        Invalid(format!("the min_size of a {layout} pool is from {least} to {most}"))
-    })
 }

@@ -93,11 +93,15 @@ async fn lead(server: &Server) -> Infallible {
 }
 
 impl Steward {
-    /// Proposals change the map all the time, and never call for a repair.
+    /// Proposals change the map all the time, and never call for a repair. But each that hands a
+    /// group over makes way for the next.
     fn may_need_repair(&self, map: &ClusterMap) -> bool {
-        let settings = |pool: &Pool| (pool.id, pool.min_size);
+        let settings = |pool: &Pool| (pool.id, pool.shapes().cloned().collect::<Vec<_>>());
+        let converts = map.pools().any(|pool| pool.former.is_some());
         self.repaired.as_ref().is_none_or(|old| {
-            !old.osds().eq(map.osds()) || !old.pools().map(settings).eq(map.pools().map(settings))
+            converts && old.epoch() != map.epoch()
+                || !old.osds().eq(map.osds())
+                || !old.pools().map(settings).eq(map.pools().map(settings))
         })
     }
 
@@ -132,7 +136,7 @@ fn forget_replaced(map: &ClusterMap) -> Option<Change> {
         if unnamed.is_empty() {
             break;
         }
-        for (_, osd) in record.osds().chain(record.targets()) {
+        for osd in record.named() {
             unnamed.remove(&osd);
         }
     }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, UNIX_EPOCH};
 
-use shoal_placement::{ClusterMap, OsdId, PgId, Pool};
+use shoal_placement::{ClusterMap, OsdId, PgId, Pool, Shape};
 
 use super::assessment::{Assessment, Assessor};
 use super::census::Census;
+use super::conversion::Gauge;
 use super::service::Server;
 use super::wording::Tally;
 use super::{health, recruit};
@@ -32,6 +33,8 @@ pub struct Causes {
     pub blocked: (Tally, String),
     /// OSDs that are out or have no weight, and are still targets.
     pub stranded: BTreeSet<OsdId>,
+    /// How many of the groups that are peering, or not reported on, have only just begun a term.
+    pub between_terms: PgCounts,
     pub lost: u64,
     pub damaged: u64,
 }
@@ -113,6 +116,8 @@ fn osds(cluster: &Assessor) -> BTreeMap<OsdId, OsdStatus> {
             host: node.host.clone(),
             rack: node.rack.clone(),
             class: osd.class,
+            device: osd.device.map(|device| device.to_string()),
+            media: report.map(|report| report.media.clone()).unwrap_or_default(),
             weight: osd.weight,
             liveness: cluster.liveness(osd.id),
             is_in: osd.is_in(),
@@ -131,41 +136,57 @@ fn osds(cluster: &Assessor) -> BTreeMap<OsdId, OsdStatus> {
 
 impl<'a> Survey<'a> {
     fn pool(&mut self, pool: &'a Pool) {
-        let (mut pgs, mut objects, mut stored_bytes) = (PgCounts::default(), 0, 0);
-        // For each OSD, how many of the 2^32 hashes it is to hold a shard of.
-        let mut hashes: BTreeMap<OsdId, u64> = BTreeMap::new();
+        let Shape { layout, stripe_unit_bytes, min_size, ref rule, .. } = pool.shape;
+        let mut status = PoolStatus {
+            id: pool.id,
+            name: pool.name.clone(),
+            layout,
+            stripe_unit_bytes: (layout.k > 1).then_some(stripe_unit_bytes),
+            min_size,
+            failure_domain: rule.failure_domain,
+            class: rule.class,
+            under: rule.under.clone(),
+            prefers_flash: rule.prefers_flash,
+            compression: pool.compression,
+            conversion: None,
+            pgs: PgCounts::default(),
+            objects: 0,
+            stored_bytes: 0,
+            compressed_bytes: 0,
+            uncompressed_bytes: 0,
+            raw_bytes: 0,
+            available_bytes: 0,
+            spare_shards: Some(u8::MAX),
+        };
+        let mut gauge = Gauge::default();
+        // For each OSD, how much it is to take of every 2^48 bytes that are written.
+        let mut parts: BTreeMap<OsdId, u64> = BTreeMap::new();
         for group in self.cluster.pool(pool) {
-            count(&mut pgs, &group);
+            count(&mut status.pgs, &group);
             count(&mut self.status.pgs, &group);
-            add(&mut objects, group.objects);
-            add(&mut stored_bytes, group.stored_bytes);
-            for (_, osd) in group.record.targets() {
-                *hashes.entry(osd).or_default() += 1 << (32 - group.pg.depth);
-            }
+            add(&mut status.objects, group.usage.objects);
+            add(&mut status.stored_bytes, group.usage.stored_bytes);
+            add(&mut status.compressed_bytes, group.usage.compressed_bytes);
+            add(&mut status.uncompressed_bytes, group.usage.uncompressed_bytes);
+            let members = group.record.osds().count() as u64;
+            add(&mut status.raw_bytes, group.shard_bytes().saturating_mul(members));
+            status.spare_shards = status.spare_shards.min(group.spare_shards());
+            let part = (1 << (48 - group.pg.depth)) / u64::from(group.shape.layout.k);
+            group.record.targets().for_each(|(_, osd)| *parts.entry(osd).or_default() += part);
+            gauge.add(self.cluster, &group);
             self.holders(&group);
             self.troubles(&group);
             self.recovery(&group);
             self.scrub(&group);
         }
-        let holders = hashes.iter().map(|(osd, &hashes)| (&self.osds[osd], hashes));
-        let room =
-            holders.filter(|(osd, _)| osd.liveness != Liveness::Down).map(|(osd, hashes)| {
-                let free =
-                    if osd.full { 0 } else { osd.total_bytes.saturating_sub(osd.used_bytes) };
-                (u128::from(free) << 32) * u128::from(pool.layout.k) / u128::from(hashes)
-            });
-        self.status.pools.push(PoolStatus {
-            id: pool.id,
-            name: pool.name.clone(),
-            layout: pool.layout,
-            min_size: pool.min_size,
-            failure_domain: pool.rule.failure_domain,
-            class: pool.rule.class,
-            pgs,
-            objects,
-            stored_bytes,
-            available_bytes: room.min().unwrap_or(0).try_into().unwrap_or(u64::MAX),
+        let holders = parts.iter().map(|(osd, &part)| (&self.osds[osd], part));
+        let room = holders.filter(|(osd, _)| osd.liveness != Liveness::Down).map(|(osd, part)| {
+            let free = if osd.full { 0 } else { osd.total_bytes.saturating_sub(osd.used_bytes) };
+            (u128::from(free) << 48) / u128::from(part)
         });
+        status.available_bytes = room.min().unwrap_or(0).try_into().unwrap_or(u64::MAX);
+        status.conversion = gauge.finish(self.cluster, pool);
+        self.status.pools.push(status);
     }
 
     fn holders(&mut self, group: &Assessment) {
@@ -198,7 +219,10 @@ impl<'a> Survey<'a> {
                 _ => {}
             }
         }
-        if let Some(obstacle) = group.obstacle() {
+        if group.is_between_terms {
+            count(&mut self.causes.between_terms, group);
+        }
+        if let Some(obstacle) = group.obstacle().filter(|_| !group.is_converting()) {
             let (blocked, first) = &mut self.causes.blocked;
             if blocked.count == 0 {
                 obstacle.clone_into(first);
@@ -221,10 +245,10 @@ impl<'a> Survey<'a> {
 
     fn recovery(&mut self, group: &Assessment) {
         let recovery = &mut self.status.recovery;
-        let shard_bytes = group.stored_bytes / u64::from(group.pool.layout.k);
-        add(&mut recovery.degraded_objects, group.objects * group.missing.min(1));
+        let (objects, shard_bytes) = (group.usage.objects, group.shard_bytes());
+        add(&mut recovery.degraded_objects, objects * group.missing.min(1));
         add(&mut recovery.degraded_bytes, shard_bytes.saturating_mul(group.missing));
-        add(&mut recovery.misplaced_objects, group.objects * group.misplaced.min(1));
+        add(&mut recovery.misplaced_objects, objects * group.misplaced.min(1));
         add(&mut recovery.misplaced_bytes, shard_bytes.saturating_mul(group.misplaced));
         if group.learners > 0 {
             let left_permille =
@@ -282,5 +306,7 @@ fn count(counts: &mut PgCounts, group: &Assessment) {
     counts.clean += u64::from(group.is_clean());
     counts.degraded += u64::from(group.missing > 0);
     counts.misplaced += u64::from(group.misplaced > 0);
-    counts.recovering += u64::from(group.copied_permille().is_some());
+    counts.recovering += u64::from(group.is_recovering());
+    counts.unreadable += u64::from(group.spare_shards().is_none());
+    counts.converting += u64::from(group.is_converting());
 }

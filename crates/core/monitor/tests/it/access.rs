@@ -24,7 +24,12 @@ fn each_identity_may_do_only_its_own_part() {
             let boots = cluster.add_osds(1).await;
             let (id, _) = cluster.admin.create_pool(&pool("data", "1x")).await.unwrap();
             let caller = cluster.client("caller", identity.clone());
-            let osd = OsdSpec { uuid: Uuid([7; 16]), class: DeviceClass::Hdd, capacity_bytes: GIB };
+            let osd = OsdSpec {
+                uuid: Uuid([7; 16]),
+                class: DeviceClass::Hdd,
+                device: None,
+                capacity_bytes: GIB,
+            };
             let report = OsdReport { osd: boots[0].osd, ..OsdReport::default() };
             let watch = caller.subscribe();
             let first_map =

@@ -163,6 +163,7 @@ impl Cluster {
         let mut boots = Vec::new();
         for lane in 0..count {
             let spec = OsdSpec {
+                device: None,
                 uuid: Uuid([100 + lane; 16]),
                 class: DeviceClass::Ssd,
                 capacity_bytes: GIB,

@@ -23,7 +23,12 @@ fn joining_and_registering_again_find_the_same_ids() {
         let boots = cluster.add_osds(2).await;
         let epoch = cluster.admin.latest_epoch().await.unwrap();
         assert_eq!(cluster.admin.join(&spec(&world, 2)).await.unwrap().node, first.node);
-        let osd = OsdSpec { uuid: boots[1].uuid, class: DeviceClass::Ssd, capacity_bytes: GIB };
+        let osd = OsdSpec {
+            uuid: boots[1].uuid,
+            class: DeviceClass::Ssd,
+            device: None,
+            capacity_bytes: GIB,
+        };
         assert_eq!(cluster.as_node(1).register_osd(&osd).await.unwrap(), boots[1].osd);
         assert_eq!(cluster.admin.latest_epoch().await.unwrap(), epoch);
         assert_eq!(first.monitors, [cluster.address(1)]);
@@ -104,15 +109,22 @@ fn pools_are_created_changed_and_removed_and_their_ids_never_return() {
         refused(admin.create_pool(&pool("data", "2x")).await, Error::Conflict, "layout 3x");
 
         let (other, _) = admin.create_pool(&pool("other", "1x")).await.unwrap();
-        let rename = |name: &str| PoolChange { name: Some(name.into()), min_size: Some(1) };
+        let rename = |name: &str| PoolChange {
+            name: Some(name.into()),
+            min_size: Some(1),
+            ..PoolChange::default()
+        };
         refused(admin.set_pool(other, &rename("data")).await, Error::Conflict, "already exists");
         refused(
-            admin.set_pool(data, &PoolChange { name: None, min_size: Some(4) }).await,
+            admin.set_pool(data, &PoolChange { min_size: Some(4), ..PoolChange::default() }).await,
             Error::Invalid,
             "1 to 3",
         );
         admin.set_pool(data, &rename("old")).await.unwrap();
-        assert_eq!(admin.latest_map().await.unwrap().pool_by_name("old").unwrap().min_size, 1);
+        assert_eq!(
+            admin.latest_map().await.unwrap().pool_by_name("old").unwrap().shape.min_size,
+            1
+        );
 
         let removed = admin.remove_pool(other).await.unwrap();
         assert_eq!(admin.remove_pool(other).await.unwrap(), removed);

@@ -192,7 +192,7 @@ impl Farm {
     pub fn new_disk(&self) -> OsdSpec {
         let mut uuid = Uuid([0; 16]);
         self.world.host("admin").fill_random(&mut uuid.0);
-        OsdSpec { uuid, class: DeviceClass::Ssd, capacity_bytes: GIB }
+        OsdSpec { uuid, class: DeviceClass::Ssd, device: None, capacity_bytes: GIB }
     }
 }
 
@@ -251,7 +251,13 @@ fn work(map: &ClusterMap, osd: OsdId, model: &mut Model) -> (OsdReport, Vec<Prop
         }
         model.serve(pg, record, &learners);
         if !learners.is_empty() {
-            proposals.push(Proposal { pg, term: record.term, members, primary: None });
+            proposals.push(Proposal {
+                pg,
+                term: record.term,
+                members,
+                primary: None,
+                hands_over: false,
+            });
         }
         let scrubbed = if model.is_frozen { Default::default() } else { map.scrub_requested() };
         let usual = GroupReport {

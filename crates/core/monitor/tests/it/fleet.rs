@@ -44,7 +44,12 @@ impl Fleet {
         let maps = cluster.admin.subscribe();
         let fleet = Self { cluster, world, maps, count, reactors: Rc::default() };
         for n in 1..=count {
-            let spec = OsdSpec { uuid: uuid(n), class: DeviceClass::Ssd, capacity_bytes: GIB };
+            let spec = OsdSpec {
+                uuid: uuid(n),
+                class: DeviceClass::Ssd,
+                device: None,
+                capacity_bytes: GIB,
+            };
             assert_eq!(fleet.cluster.as_node(n).register_osd(&spec).await, Ok(OsdId(n)));
             fleet.start_osd(n);
         }

@@ -74,7 +74,7 @@ async fn client(
                 (admin.remove_pool(id).await.unwrap(), Effect::Removed(id))
             }
             (1, Some(id)) => {
-                let change = PoolChange { name: Some(name.clone()), min_size: None };
+                let change = PoolChange { name: Some(name.clone()), ..PoolChange::default() };
                 (admin.set_pool(id, &change).await.unwrap(), Effect::Named(id, name))
             }
             _ => (node.boot_osds(&[boot]).await.unwrap(), Effect::Booted(boot.osd)),

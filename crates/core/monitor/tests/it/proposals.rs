@@ -11,7 +11,8 @@ use crate::fakes::{Farm, SECOND};
 /// Proposes as the primary's node, and gives the record afterwards.
 async fn propose(farm: &Farm, pg: PgId, members: &Members, primary: Option<Position>) -> PgRecord {
     let before = farm.map().await.record(pg).unwrap().clone();
-    let proposal = Proposal { pg, term: before.term, members: members.clone(), primary };
+    let proposal =
+        Proposal { pg, term: before.term, members: members.clone(), primary, hands_over: false };
     let node = farm.node(farm.node_of(before.primary_osd()));
     let epoch = node.propose(vec![proposal]).await.unwrap();
     let after = farm.map().await.record(pg).unwrap().clone();
@@ -56,6 +57,7 @@ fn a_proposal_counts_only_in_its_term_and_from_the_node_of_the_primary() {
         let own = map.pgs().filter(|(_, it)| it.primary_osd() == OsdId(1));
         let proposals: Vec<_> = own
             .map(|(pg, it)| Proposal {
+                hands_over: false,
                 pg,
                 term: it.term,
                 members: it.members.clone(),

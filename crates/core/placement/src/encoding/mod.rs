@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use prost::Message;
 
-use self::pool::{AssignmentsV1, DisplacedListV1, PgIdsV1, PoolV1};
+use self::pool::{AssignmentsV1, DisplacedListV1, HandOversV1, PgIdsV1, PoolV1};
 pub use self::pool::{PgIdV1, decode_members, encode_members};
 use crate::{
     Candidacy, Change, ClusterMap, Delta, DeltaError, DeviceClass, Epoch, Fence, Node, NodeId, Osd,
@@ -113,7 +113,10 @@ impl ChangesV1 {
 
 #[derive(Message)]
 struct ChangeV1 {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    #[prost(
+        oneof = "Kind",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19"
+    )]
     kind: Option<Kind>,
 }
 
@@ -129,7 +132,7 @@ enum Kind {
     BootOsds(BootsV1),
     #[prost(message, tag = "5")]
     CreatePool(PoolV1),
-    /// With only the id, name and min_size.
+    /// With only the id, the name, the compression and each shape's min_size.
     #[prost(message, tag = "6")]
     SetPool(PoolV1),
     #[prost(uint32, tag = "7")]
@@ -154,6 +157,11 @@ enum Kind {
     LiftFence(Vec<u8>),
     #[prost(message, tag = "17")]
     SetDisplaced(DisplacedListV1),
+    /// With only the id and the shape.
+    #[prost(message, tag = "18")]
+    Reshape(PoolV1),
+    #[prost(message, tag = "19")]
+    HandOver(HandOversV1),
 }
 
 #[derive(Message)]
@@ -204,6 +212,8 @@ struct OsdV1 {
     address: Option<AddressV1>,
     #[prost(uint64, tag = "10")]
     booted: u64,
+    #[prost(bytes, optional, tag = "11")]
+    device: Option<Vec<u8>>,
 }
 
 #[derive(Message)]
@@ -287,6 +297,7 @@ impl From<&Change> for ChangeV1 {
                 standing: osd.standing as u32,
                 address: osd.address.map(Into::into),
                 booted: osd.booted.0,
+                device: osd.device.map(|device| device.0.into()),
             }),
             Change::BootOsds(boots) => {
                 let boots =
@@ -294,8 +305,13 @@ impl From<&Change> for ChangeV1 {
                 Kind::BootOsds(BootsV1 { boots: boots.collect() })
             }
             Change::CreatePool(pool) => Kind::CreatePool(pool.into()),
-            Change::SetPool { pool, name, min_size } => {
-                Kind::SetPool(PoolV1::settings(*pool, name, *min_size))
+            Change::SetPool { pool, name, min_size, former_min_size, compression } => {
+                let sizes = (*min_size, *former_min_size);
+                Kind::SetPool(PoolV1::settings(*pool, name, sizes, *compression))
+            }
+            Change::Reshape(pool, shape) => Kind::Reshape(PoolV1::shaped(*pool, shape)),
+            Change::HandOver(groups) => {
+                Kind::HandOver(HandOversV1 { groups: groups.iter().map(Into::into).collect() })
             }
             Change::RemovePool(pool) => Kind::RemovePool(pool.0),
             Change::MarkDown(osds) => Kind::MarkDown(osd_ids(osds)),
@@ -362,6 +378,7 @@ impl TryFrom<ChangeV1> for Change {
                     .ok_or(DecodeError::Field("standing"))?,
                 address: osd.address.map(TryInto::try_into).transpose()?,
                 booted: Epoch(osd.booted),
+                device: osd.device.map(uuid).transpose()?,
             }),
             Kind::BootOsds(list) => {
                 let boot = |boot: BootV1| Ok((OsdId(boot.osd), boot.address.try_into()?));
@@ -370,11 +387,9 @@ impl TryFrom<ChangeV1> for Change {
                 )
             }
             Kind::CreatePool(pool) => Self::CreatePool(pool.try_into()?),
-            Kind::SetPool(pool) => Self::SetPool {
-                pool: PoolId(pool.id),
-                name: pool.name,
-                min_size: narrow(pool.min_size, "min_size")?,
-            },
+            Kind::SetPool(pool) => pool.into_settings()?,
+            Kind::Reshape(pool) => Self::Reshape(PoolId(pool.id), pool.shape()?),
+            Kind::HandOver(list) => Self::HandOver(each(list.groups)?),
             Kind::RemovePool(pool) => Self::RemovePool(PoolId(pool)),
             Kind::MarkDown(list) => Self::MarkDown(list.osds.into_iter().map(OsdId).collect()),
             Kind::Assign(list) => Self::Assign(each(list.assignments)?),

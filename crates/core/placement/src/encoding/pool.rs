@@ -4,8 +4,8 @@ use prost::Message;
 
 use super::{DecodeError, class, narrow};
 use crate::{
-    Assignment, FailureDomain, Generation, Groups, Layout, Members, NameHash, OsdId, PgId,
-    PgRecord, Pool, PoolId, Position, Rule, Term,
+    Assignment, Change, Compression, FailureDomain, Generation, Groups, Layout, Members, NameHash,
+    OsdId, PgId, PgRecord, Pool, PoolId, Position, Rule, Shape, Term,
 };
 
 /// The records lie in columns, in hash order.
@@ -14,9 +14,9 @@ pub struct PoolV1 {
     #[prost(uint32, tag = "1")]
     pub id: u32,
     #[prost(string, tag = "2")]
-    pub name: String,
+    name: String,
     #[prost(uint32, tag = "3")]
-    pub min_size: u32,
+    min_size: u32,
     #[prost(uint32, tag = "4")]
     k: u32,
     #[prost(uint32, tag = "5")]
@@ -33,7 +33,7 @@ pub struct PoolV1 {
     terms: Vec<u64>,
     #[prost(bytes, tag = "11")]
     primaries: Vec<u8>,
-    /// k+m for each record: the OSD's id plus one, or zero for none.
+    /// For each record, the k+m of its shape: the OSD's id plus one, or zero for none.
     #[prost(uint64, repeated, tag = "12")]
     members: Vec<u64>,
     /// The indexes of the records whose target is not their members.
@@ -42,6 +42,27 @@ pub struct PoolV1 {
     /// k+m for each of those, written as members are.
     #[prost(uint64, repeated, tag = "14")]
     targets: Vec<u64>,
+    /// Zero for the default.
+    #[prost(uint32, tag = "15")]
+    stripe_unit_bytes: u32,
+    #[prost(string, optional, tag = "16")]
+    under: Option<String>,
+    #[prost(bool, tag = "17")]
+    prefers_flash: bool,
+    #[prost(uint32, tag = "18")]
+    compression: u32,
+    /// With only the shape.
+    #[prost(message, optional, boxed, tag = "19")]
+    former: Option<Box<PoolV1>>,
+    /// While there is a former shape: for each record, one if it is of that, or else zero.
+    #[prost(bytes, tag = "20")]
+    formers: Vec<u8>,
+    /// The indexes of the records that have heirs.
+    #[prost(uint32, repeated, tag = "21")]
+    converting: Vec<u32>,
+    /// The current shape's k+m for each of those, written as members are.
+    #[prost(uint64, repeated, tag = "22")]
+    heirs: Vec<u64>,
 }
 
 /// A [`PgId`], for any message that names one.
@@ -80,6 +101,22 @@ pub struct AssignmentV1 {
     /// Empty if it is the members.
     #[prost(uint64, repeated, tag = "4")]
     target: Vec<u64>,
+    #[prost(uint64, repeated, tag = "5")]
+    heirs: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct HandOversV1 {
+    #[prost(message, repeated, tag = "1")]
+    pub groups: Vec<HandOverV1>,
+}
+
+#[derive(Message)]
+pub struct HandOverV1 {
+    #[prost(message, required, tag = "1")]
+    pg: PgIdV1,
+    #[prost(uint32, tag = "2")]
+    primary: u32,
 }
 
 #[derive(Message)]
@@ -131,12 +168,13 @@ impl TryFrom<PgIdV1> for PgId {
 }
 
 impl From<&Assignment> for AssignmentV1 {
-    fn from(Assignment { pg, primary, members, target }: &Assignment) -> Self {
+    fn from(Assignment { pg, primary, members, target, heirs }: &Assignment) -> Self {
         Self {
             pg: (*pg).into(),
             primary: primary.map(|position| position.0.into()),
             members: encode_members(members).collect(),
             target: encode_members(target).filter(|_| target != members).collect(),
+            heirs: encode_members(heirs).collect(),
         }
     }
 }
@@ -145,7 +183,7 @@ impl TryFrom<AssignmentV1> for Assignment {
     type Error = DecodeError;
 
     fn try_from(
-        AssignmentV1 { pg, primary, members, target }: AssignmentV1,
+        AssignmentV1 { pg, primary, members, target, heirs }: AssignmentV1,
     ) -> Result<Self, DecodeError> {
         Ok(Self {
             pg: pg.try_into()?,
@@ -154,6 +192,7 @@ impl TryFrom<AssignmentV1> for Assignment {
                 .transpose()?,
             members: decode_members(&members)?,
             target: decode_members(if target.is_empty() { &members } else { &target })?,
+            heirs: decode_members(&heirs)?,
         })
     }
 }
@@ -173,9 +212,90 @@ impl TryFrom<DisplacedV1> for (PgId, Position, Option<OsdId>) {
     }
 }
 
+impl From<&(PgId, Position)> for HandOverV1 {
+    fn from(&(pg, primary): &(PgId, Position)) -> Self {
+        Self { pg: pg.into(), primary: primary.0.into() }
+    }
+}
+
+impl TryFrom<HandOverV1> for (PgId, Position) {
+    type Error = DecodeError;
+
+    fn try_from(group: HandOverV1) -> Result<Self, DecodeError> {
+        Ok((group.pg.try_into()?, Position(narrow(group.primary, "primary")?)))
+    }
+}
+
 impl PoolV1 {
-    pub fn settings(pool: PoolId, name: &str, min_size: u8) -> Self {
-        Self { id: pool.0, name: name.into(), min_size: min_size.into(), ..Self::default() }
+    pub fn settings(
+        pool: PoolId,
+        name: &str,
+        (min_size, former_min_size): (u8, Option<u8>),
+        compression: Compression,
+    ) -> Self {
+        let sized = |min_size: u8| Self { min_size: min_size.into(), ..Self::default() };
+        Self {
+            id: pool.0,
+            name: name.into(),
+            compression: compression as u32,
+            former: former_min_size.map(sized).map(Box::new),
+            ..sized(min_size)
+        }
+    }
+
+    pub fn into_settings(self) -> Result<Change, DecodeError> {
+        let min_size = |pool: &Self| narrow(pool.min_size, "min_size");
+        Ok(Change::SetPool {
+            pool: PoolId(self.id),
+            min_size: min_size(&self)?,
+            former_min_size: self.former.as_deref().map(min_size).transpose()?,
+            compression: self.compression()?,
+            name: self.name,
+        })
+    }
+
+    pub fn shaped(pool: PoolId, shape: &Shape) -> Self {
+        Self {
+            id: pool.0,
+            min_size: shape.min_size.into(),
+            k: shape.layout.k.into(),
+            m: shape.layout.m.into(),
+            generation: shape.generation.0,
+            stripe_unit_bytes: shape.stripe_unit_bytes,
+            failure_domain: shape.rule.failure_domain as u32,
+            class: shape.rule.class.map(|class| class as u32),
+            under: shape.rule.under.as_ref().map(ToString::to_string),
+            prefers_flash: shape.rule.prefers_flash,
+            ..Self::default()
+        }
+    }
+
+    pub fn shape(&self) -> Result<Shape, DecodeError> {
+        let layout = Layout { k: narrow(self.k, "layout")?, m: narrow(self.m, "layout")? };
+        if !layout.is_valid() {
+            return Err(DecodeError::Field("layout"));
+        }
+        let under = self.under.as_deref().map(str::parse).transpose();
+        Ok(Shape {
+            generation: Generation(self.generation),
+            layout,
+            stripe_unit_bytes: match self.stripe_unit_bytes {
+                0 => Shape::STRIPE_UNIT_BYTES_DEFAULT,
+                bytes => bytes,
+            },
+            min_size: narrow(self.min_size, "min_size")?,
+            rule: Rule {
+                failure_domain: FailureDomain::from_code(self.failure_domain)
+                    .ok_or(DecodeError::Field("failure domain"))?,
+                class: self.class.map(class).transpose()?,
+                under: under.map_err(|_| DecodeError::Field("subtree"))?,
+                prefers_flash: self.prefers_flash,
+            },
+        })
+    }
+
+    fn compression(&self) -> Result<Compression, DecodeError> {
+        Compression::from_code(self.compression).ok_or(DecodeError::Field("compression"))
     }
 }
 
@@ -183,21 +303,22 @@ impl From<&Pool> for PoolV1 {
     fn from(pool: &Pool) -> Self {
         let records = || pool.pgs().map(|(_, record)| record);
         let moving = || (0..).zip(records()).filter(|(_, record)| record.target != record.members);
+        let converting = || (0..).zip(records()).filter(|(_, record)| !record.heirs.is_empty());
+        let formers = records().map(|it| u8::from(it.generation != pool.shape.generation));
         Self {
-            id: pool.id.0,
             name: pool.name.clone(),
-            min_size: pool.min_size.into(),
-            k: pool.layout.k.into(),
-            m: pool.layout.m.into(),
-            generation: pool.generation.0,
-            failure_domain: pool.rule.failure_domain as u32,
-            class: pool.rule.class.map(|class| class as u32),
+            compression: pool.compression as u32,
+            former: pool.former.as_ref().map(|shape| Box::new(Self::shaped(PoolId(0), shape))),
+            formers: formers.filter(|_| pool.former.is_some()).collect(),
             depths: pool.pgs().map(|(pg, _)| pg.depth).collect(),
             terms: pool.pgs().map(|(_, record)| record.term.0).collect(),
             primaries: pool.pgs().map(|(_, record)| record.primary.0).collect(),
             members: records().flat_map(|record| encode_members(&record.members)).collect(),
             moving: moving().map(|(index, _)| index).collect(),
             targets: moving().flat_map(|(_, record)| encode_members(&record.target)).collect(),
+            converting: converting().map(|(index, _)| index).collect(),
+            heirs: converting().flat_map(|(_, record)| encode_members(&record.heirs)).collect(),
+            ..Self::shaped(pool.id, &pool.shape)
         }
     }
 }
@@ -206,41 +327,39 @@ impl TryFrom<PoolV1> for Pool {
     type Error = DecodeError;
 
     fn try_from(pool: PoolV1) -> Result<Self, DecodeError> {
-        let layout = Layout { k: narrow(pool.k, "layout")?, m: narrow(pool.m, "layout")? };
-        if !layout.is_valid() {
-            return Err(DecodeError::Field("layout"));
-        }
+        const MISCOUNTED: DecodeError = DecodeError::Field("number of records");
+        let (shape, compression) = (pool.shape()?, pool.compression()?);
+        let former = pool.former.as_ref().map(|former| former.shape()).transpose()?;
         let count = pool.depths.len();
-        let lengths = [pool.terms.len(), pool.primaries.len(), pool.members.len()];
-        if lengths != [count, count, count * layout.width()]
-            || pool.targets.len() != pool.moving.len() * layout.width()
-        {
-            return Err(DecodeError::Field("number of records"));
+        let lengths = [pool.terms.len(), pool.primaries.len(), pool.formers.len()];
+        if lengths != [count, count, former.as_ref().map_or(0, |_| count)] {
+            return Err(MISCOUNTED);
         }
+        let take = |column: &mut &[u64], width: usize| {
+            decode_members(column.split_off(..width).ok_or(MISCOUNTED)?)
+        };
+        let (mut members, mut targets, mut heirs) =
+            (&pool.members[..], &pool.targets[..], &pool.heirs[..]);
         let mut records = Vec::with_capacity(count);
-        for (index, members) in pool.members.chunks(layout.width()).enumerate() {
-            records.push(PgRecord {
-                term: Term(pool.terms[index]),
-                primary: Position(pool.primaries[index]),
-                members: decode_members(members)?,
-                target: decode_members(members)?,
-            });
+        for index in 0..count {
+            let own = former.as_ref().filter(|_| pool.formers[index] != 0).unwrap_or(&shape);
+            let (term, primary) = (Term(pool.terms[index]), Position(pool.primaries[index]));
+            let members = take(&mut members, own.layout.width())?;
+            records.push(PgRecord::settled(own.generation, term, primary, members));
         }
-        for (&index, target) in pool.moving.iter().zip(pool.targets.chunks(layout.width())) {
+        for &index in &pool.moving {
             let record = records.get_mut(index as usize).ok_or(DecodeError::Field("target"))?;
-            record.target = decode_members(target)?;
+            record.target = take(&mut targets, record.members.len())?;
         }
-        let failure_domain = FailureDomain::from_code(pool.failure_domain)
-            .ok_or(DecodeError::Field("failure domain"))?;
-        Ok(Self {
-            id: PoolId(pool.id),
-            name: pool.name,
-            layout,
-            generation: Generation(pool.generation),
-            min_size: narrow(pool.min_size, "min_size")?,
-            rule: Rule { failure_domain, class: pool.class.map(class).transpose()? },
-            groups: Groups::new(pool.depths.into_iter().zip(records))
-                .ok_or(DecodeError::Field("hash ranges"))?,
-        })
+        for &index in &pool.converting {
+            let record = records.get_mut(index as usize).ok_or(DecodeError::Field("heir"))?;
+            record.heirs = take(&mut heirs, shape.layout.width())?;
+        }
+        if members.len() + targets.len() + heirs.len() > 0 {
+            return Err(MISCOUNTED);
+        }
+        let groups = Groups::new(pool.depths.into_iter().zip(records))
+            .ok_or(DecodeError::Field("hash ranges"))?;
+        Ok(Self { id: PoolId(pool.id), name: pool.name, shape, former, compression, groups })
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::chart::{Chart, Device, WHOLE};
-use crate::{ClusterMap, OsdId, PgRecord, Pool};
+use crate::{ClusterMap, OsdId, PgRecord, Pool, Shape};
 
 /// How many OSDs are tried as the other end of a move: so many anywhere, and so many nearby.
 const PARTNERS_MAX: usize = 16;
@@ -23,14 +23,15 @@ pub struct Balancer {
 impl Balancer {
     /// Begins a run if the pool's OSDs or their weights have changed. A new leader begins one if shards
     /// are moving between up OSDs, since the old leader may have been in the midst of its own.
-    pub fn notice(&mut self, map: &ClusterMap, pool: &Pool) {
-        let osds = map.osds().filter(|osd| osd.address.is_some() && pool.rule.admits(osd));
-        let before = self.weights.replace(osds.map(|osd| (osd.id, osd.weight)).collect());
+    pub fn notice(&mut self, map: &ClusterMap, (pool, shape): (&Pool, &Shape)) {
+        let osds = shape.rule.weights(map, shape.layout).into_iter();
+        let booted = osds.filter(|(osd, _)| map.osds[osd].address.is_some());
+        let before = self.weights.replace(booted.collect());
         let is_moving = |record: &PgRecord| {
             record.learners().any(|(at, _)| record.member(at).is_some_and(|osd| map.is_up(osd)))
         };
         self.is_running |= match before {
-            None => pool.pgs().any(|(_, record)| is_moving(record)),
+            None => pool.pgs_in(shape).any(|(_, record)| is_moving(record)),
             before => before != self.weights,
         };
     }
@@ -85,7 +86,8 @@ impl<'a, 'b> Run<'a, 'b> {
     fn new(chart: &'a mut Chart<'b>) -> Self {
         let mut shards = vec![Vec::new(); chart.devices.len()];
         for (index, group) in chart.groups.iter().enumerate() {
-            if group.record.osds().all(|(_, osd)| chart.device(osd).is_up) {
+            let is_up = group.record.osds().all(|(_, osd)| chart.device(osd).is_up);
+            if is_up && group.record.heirs.is_empty() {
                 for (position, osd) in group.record.targets() {
                     shards[chart.index(osd)].push((index, usize::from(position.0)));
                 }

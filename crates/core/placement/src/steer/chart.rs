@@ -1,9 +1,9 @@
-//! One pool as steering sees it: what each group costs, and what each OSD bears by its targets.
+//! One shape of a pool as steering sees it: what each group costs, and what each OSD bears by its targets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{GroupSounding, Soundings, Space, shares};
-use crate::{Assignment, ClusterMap, FailureDomain, Members, OsdId, PgId, PgRecord, Pool};
+use crate::{Assignment, ClusterMap, Members, OsdId, PgId, PgRecord, Pool, Shape, Uuid};
 
 /// What one shard of every group of a pool costs, together.
 pub const WHOLE: u64 = 1 << 32;
@@ -19,17 +19,26 @@ impl Rooms {
         });
         let mut rooms = Self(spaces.collect());
         for pool in map.pools() {
-            for (pg, record) in pool.pgs().filter(|(_, it)| it.members != it.target) {
+            for (pg, record) in
+                pool.pgs().filter(|(_, it)| it.members != it.target || !it.heirs.is_empty())
+            {
                 let bytes = soundings.group(pg, record).map_or(0, |it| it.stored_bytes);
                 for (_, osd) in record.learners() {
-                    rooms.book(osd, bytes / u64::from(pool.layout.k));
+                    rooms.book(osd, bytes / u64::from(pool.shape_of(record).layout.k));
+                }
+                for (_, osd) in record.heir_osds() {
+                    rooms.book(osd, bytes / u64::from(pool.shape.layout.k));
                 }
             }
         }
         rooms
     }
 
-    fn book(&mut self, osd: OsdId, bytes: u64) {
+    pub fn space(&self, osd: OsdId) -> Space {
+        self.0[&osd]
+    }
+
+    pub fn book(&mut self, osd: OsdId, bytes: u64) {
         self.0.entry(osd).and_modify(|it| it.used_bytes = it.used_bytes.saturating_add(bytes));
     }
 }
@@ -47,6 +56,8 @@ pub struct Group<'a> {
 pub struct Device {
     pub osd: OsdId,
     pub domain: usize,
+    /// What it is a slice of.
+    pub whole: Option<Uuid>,
     /// Zero unless the pool may use it.
     pub weight: u64,
     pub is_up: bool,
@@ -81,6 +92,8 @@ pub struct Rank {
 
 pub struct Chart<'a> {
     pub pool: &'a Pool,
+    pub shape: &'a Shape,
+    /// Those of that shape, in hash order.
     pub groups: Vec<Group<'a>>,
     /// Every OSD of the map, in order.
     pub devices: Vec<Device>,
@@ -95,14 +108,16 @@ pub struct Chart<'a> {
 impl<'a> Chart<'a> {
     pub fn new(
         map: &'a ClusterMap,
-        pool: &'a Pool,
+        (pool, shape): (&'a Pool, &'a Shape),
         soundings: &dyn Soundings,
         rooms: &'a mut Rooms,
     ) -> Self {
-        let (devices, domain_count) = devices(map, pool);
+        let (devices, domain_count) = devices(map, shape);
+        let is_own = |group: &Group| group.pg.generation == shape.generation;
         let mut chart = Self {
             pool,
-            groups: groups(pool, soundings),
+            shape,
+            groups: groups(pool, shape, soundings).into_iter().filter(is_own).collect(),
             devices,
             domains: vec![BTreeSet::new(); domain_count],
             heads: BTreeSet::new(),
@@ -116,7 +131,7 @@ impl<'a> Chart<'a> {
             }
         }
         let whole = chart.groups.iter().map(|group| group.cost).sum();
-        shares::allot(&mut chart.devices, domain_count, whole, pool.layout.width());
+        shares::allot(&mut chart.devices, domain_count, whole, shape.layout.width());
         (0..chart.devices.len()).for_each(|device| chart.set_ranked(device, BTreeSet::insert));
         chart
     }
@@ -130,12 +145,12 @@ impl<'a> Chart<'a> {
     }
 
     pub fn space(&self, device: usize) -> Space {
-        self.rooms.0[&self.devices[device].osd]
+        self.rooms.space(self.devices[device].osd)
     }
 
     /// Of a group of the usual size.
     pub fn usual_cost(&self) -> u64 {
-        WHOLE / self.groups.len() as u64
+        WHOLE / self.pool.groups.count() as u64
     }
 
     pub fn rank(&self, device: usize) -> Rank {
@@ -159,6 +174,15 @@ impl<'a> Chart<'a> {
         let mut others = osds.iter().enumerate().filter(|&(at, _)| at != position);
         let domain = self.devices[device].domain;
         others.all(|(_, osd)| osd.is_none_or(|osd| self.device(osd).domain != domain))
+    }
+
+    /// Whether another slice of what `device` is a slice of holds a shard at another position.
+    pub fn has_sibling(&self, device: usize, group: usize, position: usize) -> bool {
+        let Device { osd: own, whole, .. } = self.devices[device];
+        whole.is_some()
+            && self.groups[group].record.osds().any(|(at, osd)| {
+                usize::from(at.0) != position && osd != own && self.device(osd).whole == whole
+            })
     }
 
     /// Aims a shard at `device`, which is not in the target yet. If it is a member at another
@@ -217,20 +241,15 @@ impl<'a> Chart<'a> {
 }
 
 /// Also gives the number of failure domains.
-fn devices(map: &ClusterMap, pool: &Pool) -> (Vec<Device>, usize) {
-    let mut domains = BTreeMap::new();
+pub fn devices(map: &ClusterMap, shape: &Shape) -> (Vec<Device>, usize) {
+    let (weights, mut domains) = (shape.rule.weights(map, shape.layout), BTreeMap::new());
     let devices = map.osds().map(|osd| {
-        let node = &map.nodes[&osd.node];
-        let name = match pool.rule.failure_domain {
-            FailureDomain::Osd => ("", Some(osd.id)),
-            FailureDomain::Host => (node.host.as_str(), None),
-            FailureDomain::Rack => (node.rack.as_str(), None),
-        };
         let next = domains.len();
         Device {
             osd: osd.id,
-            domain: *domains.entry(name).or_insert(next),
-            weight: if pool.rule.admits(osd) { osd.weight.into() } else { 0 },
+            domain: *domains.entry(shape.rule.failure_domain.of(map, osd)).or_insert(next),
+            whole: osd.device,
+            weight: weights.get(&osd.id).copied().unwrap_or(0).into(),
             is_up: osd.is_up,
             load: 0,
             share: 0,
@@ -241,11 +260,12 @@ fn devices(map: &ClusterMap, pool: &Pool) -> (Vec<Device>, usize) {
 
 /// A group's cost is its part of the pool's bytes, mixed with its part of the hashes, which tells
 /// what it will hold. The hashes rule while there are fewer objects than groups.
-fn groups<'a>(pool: &'a Pool, soundings: &dyn Soundings) -> Vec<Group<'a>> {
+/// All of the pool's groups are weighed, as if they had `shape`.
+pub fn groups<'a>(pool: &'a Pool, shape: &Shape, soundings: &dyn Soundings) -> Vec<Group<'a>> {
     const PARTS: u128 = 1024;
     let group = |(pg, record)| {
         let sounding = soundings.group(pg, record);
-        let bytes = sounding.map_or(0, |it| it.stored_bytes / u64::from(pool.layout.k));
+        let bytes = sounding.map_or(0, |it| it.stored_bytes / u64::from(shape.layout.k));
         Group { pg, record, sounding, bytes, cost: WHOLE >> pg.depth }
     };
     let mut groups: Vec<Group> = pool.pgs().map(group).collect();

@@ -6,8 +6,10 @@
 
 mod balance;
 mod chart;
+mod heirs;
 mod primaries;
 mod repair;
+mod room;
 mod shares;
 mod split;
 
@@ -15,8 +17,11 @@ use std::collections::BTreeMap;
 
 use self::balance::Balancer;
 use self::chart::{Chart, Rooms};
+use self::heirs::Bequests;
+pub use self::heirs::HEIRSHIPS_MAX;
+pub use self::room::{Shortfall, check_room};
 pub use self::split::PGS_MAX;
-use crate::{Change, ClusterMap, OsdId, PgId, PgRecord, PoolId};
+use crate::{Change, ClusterMap, Generation, OsdId, PgId, PgRecord, Pool, PoolId, Shape};
 
 pub const BATCH_MAX: usize = 4096;
 
@@ -54,25 +59,35 @@ impl Space {
 /// It remembers only whether to balance. A new leader begins with a new one.
 #[derive(Debug, Default)]
 pub struct Helm {
-    balancers: BTreeMap<PoolId, Balancer>,
+    balancers: BTreeMap<(PoolId, Generation), Balancer>,
+    /// The pools whose conversion, at the last repair, could not go on for lack of room.
+    cramped: Vec<PoolId>,
 }
 
 impl Helm {
     /// The next batch of what cannot wait: targets that lack an OSD, name one that is out, or have
-    /// too few that are up.
+    /// too few that are up; or else heirs that must go, and the next groups to be converted.
     pub fn repair(&mut self, map: &ClusterMap, soundings: &dyn Soundings) -> Vec<Change> {
-        self.balancers.retain(|&pool, _| map.pool(pool).is_some());
+        let key = |(pool, shape): (&Pool, &Shape)| (pool.id, shape.generation);
+        self.balancers.retain(|&(pool, generation), _| {
+            map.pool(pool).is_some_and(|it| it.shapes().any(|it| it.generation == generation))
+        });
         let (mut rooms, mut assignments, mut notes) = (None, Vec::new(), Vec::new());
-        for pool in map.pools() {
-            self.balancers.entry(pool.id).or_default().notice(map, pool);
+        for part in shapes(map) {
+            self.balancers.entry(key(part)).or_default().notice(map, part);
             let budget = BATCH_MAX.saturating_sub(assignments.len().max(notes.len()));
-            if budget == 0 || !has_substitutes(map, pool.id) && repair::is_needless(map, pool) {
+            if budget == 0 || !has_substitutes(map, part) && repair::is_needless(map, part) {
                 continue;
             }
             let rooms = rooms.get_or_insert_with(|| Rooms::new(map, soundings));
-            let mut chart = Chart::new(map, pool, soundings, rooms);
+            let mut chart = Chart::new(map, part, soundings, rooms);
             notes.extend(repair::run(map, &mut chart, budget));
             assignments.extend(chart.into_assignments());
+        }
+        self.cramped.clear();
+        if assignments.is_empty() && map.pools().any(|pool| pool.former.is_some()) {
+            let rooms = rooms.get_or_insert_with(|| Rooms::new(map, soundings));
+            Bequests { assignments, cramped: self.cramped } = heirs::run(map, soundings, rooms);
         }
         let notes = (!notes.is_empty()).then_some(Change::SetDisplaced(notes));
         let assignments = (!assignments.is_empty()).then_some(Change::Assign(assignments));
@@ -88,20 +103,25 @@ impl Helm {
         let mut rooms = Rooms::new(map, soundings);
         let (mut splits, mut assignments) = (Vec::new(), Vec::new());
         let pgs: usize = map.pools().map(|pool| pool.groups.count()).sum();
-        for pool in map.pools() {
+        for part @ (pool, shape) in shapes(map) {
             let budget = BATCH_MAX - splits.len() - assignments.len();
+            // A conversion moves everything, and evens the pool as it goes.
+            let can_wait = pool.former.is_some() && !self.cramped.contains(&pool.id);
             // Substitutes tilt the loads, and are likely to be called off.
-            if budget == 0 || has_substitutes(map, pool.id) {
+            if budget == 0 || can_wait || has_substitutes(map, part) {
                 continue;
             }
-            let mut chart = Chart::new(map, pool, soundings, &mut rooms);
+            let mut chart = Chart::new(map, part, soundings, &mut rooms);
+            if chart.groups.is_empty() {
+                continue;
+            }
             let spare = PGS_MAX.saturating_sub(pgs + splits.len());
             let parents = split::choose(&chart, map.policy().groups_per_osd, budget.min(spare));
             if !parents.is_empty() {
                 splits.extend(parents);
                 continue;
             }
-            self.balancers.entry(pool.id).or_default().run(&mut chart, budget);
+            self.balancers.entry((pool.id, shape.generation)).or_default().run(&mut chart, budget);
             match chart.changed() {
                 0 => assignments.extend(primaries::even(&chart, budget)),
                 _ => assignments.extend(chart.into_assignments()),
@@ -113,6 +133,11 @@ impl Helm {
     }
 }
 
-fn has_substitutes(map: &ClusterMap, pool: PoolId) -> bool {
-    repair::displaced_in(map, pool).next().is_some()
+/// Each is steered by itself.
+fn shapes(map: &ClusterMap) -> impl Iterator<Item = (&Pool, &Shape)> {
+    map.pools().flat_map(|pool| pool.shapes().map(move |shape| (pool, shape)))
+}
+
+fn has_substitutes(map: &ClusterMap, part: (&Pool, &Shape)) -> bool {
+    repair::displaced_in(map, part).next().is_some()
 }

@@ -4,26 +4,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::chart::{Chart, Crowding};
-use crate::{ClusterMap, Generation, NameHash, OsdId, PgId, Pool, PoolId, Position};
+use crate::{ClusterMap, NameHash, OsdId, PgId, Pool, Position, Shape};
 
 /// For each substitute that is not yet a member: the OSD that it stands for.
 type Displaced = BTreeMap<(PgId, Position), OsdId>;
 
 pub fn displaced_in(
     map: &ClusterMap,
-    pool: PoolId,
+    (pool, shape): (&Pool, &Shape),
 ) -> impl Iterator<Item = ((PgId, Position), OsdId)> {
-    let first = PgId { pool, generation: Generation(0), start: NameHash(0), depth: 0 };
+    let (pool, generation) = (pool.id, shape.generation);
+    let first = PgId { pool, generation, start: NameHash(0), depth: 0 };
     let notes = map.displaced.range((first, Position(0))..).map(|(key, osd)| (*key, *osd));
-    notes.take_while(move |((pg, _), _)| pg.pool == pool)
+    notes.take_while(move |((pg, _), _)| (pg.pool, pg.generation) == (pool, generation))
 }
 
 /// Whether every group is whole, where it should be, and on OSDs that the pool may use.
-pub fn is_needless(map: &ClusterMap, pool: &Pool) -> bool {
-    let unfit = map.osds().filter(|osd| !osd.is_up || !pool.rule.admits(osd));
+pub fn is_needless(map: &ClusterMap, (pool, shape): (&Pool, &Shape)) -> bool {
+    let weights = shape.rule.weights(map, shape.layout);
+    let unfit = map.osds().filter(|osd| !osd.is_up || !weights.contains_key(&osd.id));
     let unfit: BTreeSet<OsdId> = unfit.map(|osd| osd.id).collect();
     let is_fit = |osd: &Option<OsdId>| osd.is_some_and(|osd| !unfit.contains(&osd));
-    pool.pgs().all(|(_, it)| it.members == it.target && it.target.iter().all(is_fit))
+    pool.pgs_in(shape).all(|(_, it)| it.members == it.target && it.target.iter().all(is_fit))
 }
 
 /// Changes up to `budget` groups, and gives the notes on substitutes that are to change with them.
@@ -32,23 +34,23 @@ pub fn run(
     chart: &mut Chart,
     budget: usize,
 ) -> Vec<(PgId, Position, Option<OsdId>)> {
-    let pool = chart.pool;
+    let (pool, shape) = (chart.pool, chart.shape);
     let is_pending = |chart: &Chart, (pg, position): (PgId, Position), osd: OsdId| {
-        let group = pool.groups.index_of(pg.start);
+        let Ok(group) = chart.groups.binary_search_by_key(&pg, |it| it.pg) else { return false };
         let target = chart.target(group).get(usize::from(position.0)).copied().flatten();
-        chart.groups[group].pg == pg
-            && map.osd(osd).is_some()
+        map.osd(osd).is_some()
             && ![None, Some(osd), chart.groups[group].record.member(position)].contains(&target)
     };
-    let mut displaced: Displaced =
-        displaced_in(map, pool.id).filter(|&(key, osd)| is_pending(chart, key, osd)).collect();
+    let mut displaced: Displaced = displaced_in(map, (pool, shape))
+        .filter(|&(key, osd)| is_pending(chart, key, osd))
+        .collect();
     for group in 0..chart.groups.len() {
         if chart.changed() >= budget {
             break;
         }
         let pg = chart.groups[group].pg;
         let mut repair = Repair { chart, group };
-        for position in 0..pool.layout.width() {
+        for position in 0..shape.layout.width() {
             if let Some(&osd) = displaced.get(&(pg, Position(position as u8))) {
                 repair.restore(position, osd);
             }
@@ -58,7 +60,7 @@ pub fn run(
     }
     displaced.retain(|&key, osd| is_pending(chart, key, *osd));
     let new = displaced.iter().filter(|&(key, osd)| map.displaced.get(key) != Some(osd));
-    let old = displaced_in(map, pool.id).filter(|(key, _)| !displaced.contains_key(key));
+    let old = displaced_in(map, (pool, shape)).filter(|(key, _)| !displaced.contains_key(key));
     let old = old.take(budget).map(|((pg, position), _)| (pg, position, None));
     new.map(|(&(pg, position), &osd)| (pg, position, Some(osd))).chain(old).collect()
 }
@@ -120,7 +122,7 @@ impl Repair<'_, '_> {
 
     /// Aims at up OSDs until `min_size` positions have an up member or target.
     fn substitute(&mut self, displaced: &mut Displaced) {
-        let layout = self.chart.pool.layout;
+        let layout = self.chart.shape.layout;
         for position in 0..layout.width() {
             let sources = (0..layout.width()).filter(|&at| self.is_up(self.member(at)));
             if self.covered().count() >= self.min_size() || sources.count() < layout.k.into() {
@@ -146,7 +148,7 @@ impl Repair<'_, '_> {
 
     /// Takes for `position` a learner that was only going to relieve an up member.
     fn borrow_learner(&mut self, position: usize) -> bool {
-        let found = (0..self.chart.pool.layout.width()).find_map(|at| {
+        let found = (0..self.chart.shape.layout.width()).find_map(|at| {
             let (member, target) = (self.member(at), self.target(at));
             let is_relief = member != target && self.is_up(member) && self.is_up(target);
             member.filter(|&it| is_relief && self.fits(it, position))
@@ -166,11 +168,12 @@ impl Repair<'_, '_> {
 
     fn fits(&self, device: usize, position: usize) -> bool {
         self.chart.is_apart(device, self.chart.target(self.group), position)
+            && !self.chart.has_sibling(device, self.group, position)
     }
 
     /// The positions that have an up member or target.
     fn covered(&self) -> impl Iterator<Item = usize> {
-        let positions = 0..self.chart.pool.layout.width();
+        let positions = 0..self.chart.shape.layout.width();
         positions.filter(|&at| self.is_up(self.member(at)) || self.is_up(self.target(at)))
     }
 
@@ -187,6 +190,6 @@ impl Repair<'_, '_> {
     }
 
     fn min_size(&self) -> usize {
-        self.chart.pool.min_size.into()
+        self.chart.shape.min_size.into()
     }
 }

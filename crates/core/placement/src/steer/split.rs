@@ -21,9 +21,11 @@ const SHARDS_PER_OSD_MAX: usize = 2048;
 
 /// Only groups that serve, and that are where they should be.
 pub fn choose(chart: &Chart, per_osd: Option<NonZeroU8>, budget: usize) -> Vec<PgId> {
-    let shares = || chart.devices.iter().filter(|it| it.is_open()).map(|it| it.share);
+    // Hard disks that only stand by for flash have the least share there is.
+    let shares =
+        || chart.devices.iter().filter(|it| it.is_open() && it.share > 1).map(|it| it.share);
     let Some(least) = shares().min() else { return Vec::new() };
-    let (osds, layout) = (shares().count(), chart.pool.layout);
+    let (osds, layout) = (shares().count(), chart.shape.layout);
     let depth_wanted = groups_wanted(osds, layout, per_osd).trailing_zeros();
 
     let small_share = least.max(shares().sum::<u64>() / osds as u64 / 4);
@@ -37,6 +39,7 @@ pub fn choose(chart: &Chart, per_osd: Option<NonZeroU8>, budget: usize) -> Vec<P
         let is_large = group.bytes > bytes_max && sounding.objects >= OBJECTS_MIN && has_room;
         (u32::from(group.pg.depth) < depth_wanted || is_large && group.pg.depth < DEPTH_MAX)
             && sounding.is_active
+            && group.record.heirs.is_empty()
             && group.record.members == group.record.target
     };
     let parents = chart.groups.iter().filter(should_split).take(budget);

@@ -36,9 +36,9 @@ pub async fn wait(
     let map = monitors.latest_map().await?;
     if let (Some(pool), Some(layout)) = (map.pool_by_name("data"), data_layout) {
         ensure!(
-            layout == pool.layout,
+            layout == pool.shape.layout,
             "the pool data has the layout {}: leave --data-layout out, or use another --dir",
-            pool.layout
+            pool.shape.layout
         );
     }
     let pools = [("data", data_layout.unwrap_or(THREE_COPIES)), ("meta", THREE_COPIES)];
@@ -54,7 +54,8 @@ pub async fn wait(
         if status.pgs.active < status.pgs.total {
             inactive_at = host.now();
         }
-        status.health == Health::Ok || host.now() - inactive_at > SETTLING_TIME
+        status.health == Health::Ok && status.pgs.active == status.pgs.total
+            || host.now() - inactive_at > SETTLING_TIME
     };
     await_status(host, folder, &monitors, serves).await;
 

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use shoal_placement::{
-    Candidacy, Change, ClusterMap, Crush, Delta, Node, Osd, OsdId, Policy, Soundings, Standing,
+    Candidacy, Change, ClusterMap, Crush, Delta, Node, Osd, OsdId, Policy, Shape, Soundings,
+    Standing,
 };
 
-use super::Plan;
+use super::{Plan, device_class};
 use crate::Force;
 use crate::operation::{Operate, Operation, OsdList};
 use crate::protocol::Refusal::{self, Conflict, Invalid, NotFound};
@@ -42,6 +43,12 @@ impl<'a> Plan<'a> {
             Operation::Reweight(request) => {
                 let osd = find_osds(map, [OsdId(request.osd)])?[0];
                 self.set_osd(Osd { weight: request.weight, ..osd.clone() });
+            }
+            Operation::SetClass(request) => {
+                let class = device_class(request.class)?;
+                for osd in find_osds(map, request.osds.iter().copied().map(OsdId))? {
+                    self.set_osd(Osd { class, ..osd.clone() });
+                }
             }
             Operation::Drain(list) => self.drain(&find(list)?)?,
             Operation::DrainNode(name) => {
@@ -123,11 +130,15 @@ impl<'a> Plan<'a> {
             |why| Conflict(format!("cannot drain {}: {why}", osd_list(ids.iter().copied())));
         let mut takers = BTreeSet::new();
         for pool in after.pools() {
-            if pool.pgs().any(|(_, it)| it.targets().any(|(_, osd)| ids.contains(&osd))) {
-                Crush::new(&after, pool.layout, pool.rule)
+            // Groups of a former shape leave by being converted, if they cannot move. So only the
+            // new shape must have a place, whether or not it has reached these OSDs yet.
+            let Shape { layout, ref rule, .. } = pool.shape;
+            let is_awaited = pool.former.is_some() && osds.iter().any(|it| rule.covers(&after, it));
+            if is_awaited || pool.pgs().any(|(_, it)| it.targets().any(|it| ids.contains(&it.1))) {
+                Crush::new(&after, layout, rule)
                     .map_err(|error| refusal(format!("in pool {:?}, {error}", pool.name)))?;
-                let fit = after.osds().filter(|osd| osd.is_up && pool.rule.admits(osd));
-                takers.extend(fit.map(|osd| osd.id));
+                takers
+                    .extend(rule.weights(&after, layout).into_keys().filter(|&it| after.is_up(it)));
             }
         }
         let space = |osd: &OsdId| self.census.space(*osd);

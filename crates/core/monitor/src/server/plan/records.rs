@@ -28,17 +28,28 @@ impl Plan<'_> {
         if request.proposals.len() > PROPOSALS_MAX {
             return Err(Invalid(format!("a request has at most {PROPOSALS_MAX} proposals")));
         }
-        let mut assignments = BTreeMap::new();
+        let (mut assignments, mut handed) = (BTreeMap::new(), BTreeSet::new());
         for proposal in &request.proposals {
             let proposal = proposal.parse().ok_or_else(|| Refusal::malformed("proposal"))?;
             let pg = proposal.pg;
-            let current =
-                |it: &&PgRecord| it.term == proposal.term && !assignments.contains_key(&pg);
+            let current = |it: &&PgRecord| {
+                it.term == proposal.term && !assignments.contains_key(&pg) && !handed.contains(&pg)
+            };
             let Some(record) = self.map.record(pg).filter(current) else {
                 tracing::trace!(target: "rare", "stale proposal");
                 continue;
             };
             check_owner(node, self.map.osd(record.primary_osd()).expect("a map has every member"))?;
+            if proposal.hands_over {
+                // The map keeps heirs only while all of them are up.
+                if record.heirs.is_empty() {
+                    tracing::trace!(target: "rare", "hand-over refused");
+                    assignments.insert(pg, Assignment::of(pg, record));
+                } else {
+                    handed.insert(pg);
+                }
+                continue;
+            }
             let mut assignment =
                 Assignment { primary: proposal.primary, ..Assignment::of(pg, record) };
             if self.admits(pg, record, &proposal.members) {
@@ -51,11 +62,14 @@ impl Plan<'_> {
         if !assignments.is_empty() {
             self.changes.push(Change::Assign(assignments.into_values().collect()));
         }
+        if !handed.is_empty() {
+            self.changes.push(Change::HandOver(self.map.crown(&Vec::from_iter(handed))));
+        }
         Ok(())
     }
 
     fn admits(&self, pg: PgId, record: &PgRecord, members: &Members) -> bool {
-        let min_size = self.map.pool(pg.pool).expect("the pool of a known group").min_size;
+        let min_size = self.map.shape(pg).expect("the shape of a known group").min_size;
         let is_up = |osd: &Option<OsdId>| osd.is_some_and(|osd| self.map.is_up(osd));
         let may_stand = |(at, osd): (usize, &Option<OsdId>)| {
             osd.is_none() || *osd == record.members[at] || (*osd == record.target[at] && is_up(osd))

@@ -1,8 +1,10 @@
 //! Taking OSDs and nodes out of the map for good, and putting a new OSD in an old one's place.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use shoal_placement::{Assignment, Change, Members, Node, Osd, OsdId, PgId, Pool, Standing};
+use shoal_placement::{
+    Assignment, Change, Crush, Delta, Members, Node, Osd, OsdId, PgId, PgRecord, Shape, Standing,
+};
 
 use super::operations::find_osds;
 use super::{Plan, check_owner};
@@ -16,25 +18,34 @@ impl Plan<'_> {
         let ids: BTreeSet<OsdId> = osds.iter().map(|osd| osd.id).collect();
         let stays = |osd: &OsdId| !ids.contains(osd);
         let (mut assignments, mut serving) = (Vec::new(), BTreeSet::new());
+        let mut fresh = BTreeMap::new();
         let (mut lost, mut at_risk) = (Tally::default(), Tally::default());
         for pool in self.map.pools() {
             for (pg, record) in pool.pgs() {
-                if record.osds().chain(record.targets()).all(|(_, osd)| stays(&osd)) {
+                if record.named().all(|osd| stays(&osd)) {
                     continue;
                 }
                 let members: Members = record.members.iter().map(|it| it.filter(stays)).collect();
                 // A member that was being relieved is wanted again, so the target stays as wide.
                 let target =
                     record.target.iter().zip(&members).map(|(it, held)| it.filter(stays).or(*held));
-                let mut assignment =
-                    Assignment { pg, primary: None, target: target.collect(), members };
+                let (target, heirs) = (target.collect(), Members::new());
+                let mut assignment = Assignment { pg, primary: None, members, target, heirs };
+                let shape = pool.shape_of(record);
                 if assignment.members != record.members {
                     let leaving = record.osds().map(|(_, osd)| osd).filter(|osd| !stays(osd));
                     serving.extend(leaving.filter(|&osd| self.map.is_up(osd)));
-                    let (left, k) = (|| assignment.members.iter().flatten(), pool.layout.k.into());
+                    let (left, k) = (|| assignment.members.iter().flatten(), shape.layout.k.into());
                     if left().count() < k {
                         lost.add(pg);
-                        assignment = self.begin_again(pool, assignment, &ids);
+                        assignment = match k {
+                            1 => self.begin_again(shape, assignment, &ids),
+                            _ => {
+                                let crush = fresh.entry((pool.id, shape.generation));
+                                let crush = crush.or_insert_with(|| self.survivors(shape, &ids));
+                                recode(crush.as_ref(), record, assignment)
+                            }
+                        };
                     } else if left().filter(|&&osd| self.is_sound(pg, osd)).count() < k {
                         at_risk.add(pg);
                     }
@@ -59,7 +70,7 @@ impl Plan<'_> {
         }
         if let Some(empty) = assignments.iter().find(|it| it.members.iter().all(Option::is_none)) {
             return Err(Conflict(format!(
-                "cannot remove {names}: no OSD would be left to hold placement group {}; add one \
+                "cannot remove {names}: too few OSDs would be left to hold placement group {}; add one \
                  with `shoal osd add`, or remove the pool",
                 empty.pg
             )));
@@ -132,8 +143,9 @@ impl Plan<'_> {
 
     /// Gives a group that has lost its data one member, from which steering widens it. That is not
     /// a learner if it can be helped, since a learner has a part of what was lost.
-    fn begin_again(&self, pool: &Pool, old: Assignment, gone: &BTreeSet<OsdId>) -> Assignment {
-        let fit = self.map.osds().filter(|osd| !gone.contains(&osd.id) && pool.rule.admits(osd));
+    fn begin_again(&self, shape: &Shape, old: Assignment, gone: &BTreeSet<OsdId>) -> Assignment {
+        let fit = shape.rule.weights(self.map, shape.layout).into_keys();
+        let fit = fit.filter(|osd| !gone.contains(osd)).filter_map(|osd| self.map.osd(osd));
         let luck = |osd: &Osd| {
             let words = [old.pg.start.0, osd.id.0].map(u32::to_le_bytes);
             xxhash_rust::xxh3::xxh3_64(words.as_flattened())
@@ -142,6 +154,18 @@ impl Plan<'_> {
         let mut members: Members = old.members.iter().map(|_| None).collect();
         members[0] = first.map(|osd| osd.id);
         Assignment { target: members.clone(), members, ..old }
+    }
+
+    /// The OSDs on which erasure-coded groups can begin again: those that are up, if enough are.
+    fn survivors(&self, shape: &Shape, gone: &BTreeSet<OsdId>) -> Option<Crush> {
+        let without = |leaves: &dyn Fn(&Osd) -> bool| {
+            let out = |osd: &Osd| Change::SetOsd(Osd { standing: Standing::Out, ..osd.clone() });
+            let changes = self.map.osds().filter(|osd| leaves(osd)).map(out).collect();
+            let map = self.map.apply(&Delta { epoch: self.map.next_epoch(), changes }).ok()?;
+            Crush::partial(&map, shape.layout, &shape.rule).ok()
+        };
+        without(&|osd| gone.contains(&osd.id) || !osd.is_up)
+            .or_else(|| without(&|osd| gone.contains(&osd.id)))
     }
 
     fn describe_loss(
@@ -154,16 +178,18 @@ impl Plan<'_> {
         let mut parts = Vec::new();
         if lost.count > 0 {
             let is_lost = |pg: &PgId| {
-                let (pool, record) =
-                    self.map.pool(pg.pool).zip(self.map.record(*pg)).expect("known");
-                record.osds().filter(|(_, osd)| !gone.contains(osd)).count() < pool.layout.k.into()
+                let (shape, record) = self.map.shape(*pg).zip(self.map.record(*pg)).expect("known");
+                record.osds().filter(|(_, osd)| !gone.contains(osd)).count() < shape.layout.k.into()
             };
             let pgs = || assignments.iter().map(|it| it.pg).filter(is_lost);
             let pools: BTreeSet<_> =
                 pgs().filter_map(|pg| Some(&self.map.pool(pg.pool)?.name)).collect();
             let usage = pgs().try_fold((0u64, 0u64), |(objects, bytes), pg| {
                 let usage = self.census.usage(pg)?;
-                Some((objects.saturating_add(usage.0), bytes.saturating_add(usage.1)))
+                Some((
+                    objects.saturating_add(usage.objects),
+                    bytes.saturating_add(usage.stored_bytes),
+                ))
             });
             let amount = usage.map_or("an unknown amount of data".into(), |(objects, bytes)| {
                 format!("at the last count {objects} objects, {}", size(bytes))
@@ -177,4 +203,22 @@ impl Plan<'_> {
         }
         parts.join("; and ")
     }
+}
+
+/// Gives an erasure-coded group that has lost its data at least k new members, or else none. No OSD
+/// gets the position that it had, since what is left there belongs to the old data.
+fn recode(crush: Option<&Crush>, old: &PgRecord, assignment: Assignment) -> Assignment {
+    let nobody = || old.members.iter().map(|_| None).collect();
+    let mut members: Members = crush.map_or_else(nobody, |crush| crush.place(assignment.pg, &[]));
+    let had = |osd: Option<OsdId>, at: usize| {
+        osd.is_some() && [old.members[at], old.target[at]].contains(&osd)
+    };
+    for at in 0..members.len() {
+        if had(members[at], at) {
+            // Of three or more positions, only this and one other can be barred from this one.
+            let other = (0..members.len()).find(|&other| !had(members[other], at));
+            members.swap(at, other.expect("an erasure code has three positions"));
+        }
+    }
+    Assignment { target: members.clone(), members, ..assignment }
 }
