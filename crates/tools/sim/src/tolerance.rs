@@ -9,24 +9,24 @@ use crate::cluster::Cluster;
 /// That is the smallest m at most. A record may have shrunk to `min_size` members, and k of those
 /// must stay sound.
 pub(crate) fn doomed_disks_max(map: &ClusterMap) -> usize {
-    let spare = |pool: &Pool| pool.layout.m.min(pool.min_size - pool.layout.k);
+    let spare = |pool: &Pool| pool.shape.layout.m.min(pool.shape.min_size - pool.shape.layout.k);
     map.pools().map(spare).min().unwrap_or(0).into()
 }
 
 /// The most members that any group wants.
 pub(crate) fn width_max(map: &ClusterMap) -> usize {
-    map.pools().map(|pool| pool.layout.width()).max().unwrap_or(0)
+    map.pools().map(|pool| pool.shape.layout.width()).max().unwrap_or(0)
 }
 
 /// Whether the disks that are plugged in can hold every position of every pool's groups apart.
 pub(crate) fn is_placeable(cluster: &Cluster) -> bool {
     let hosts = cluster.nodes().iter().filter(|node| !node.drives.borrow().is_empty()).count();
     cluster.watch.current().pools().all(|pool| {
-        let domains = match pool.rule.failure_domain {
+        let domains = match pool.shape.rule.failure_domain {
             FailureDomain::Osd => cluster.drives().len(),
             FailureDomain::Host => hosts,
             FailureDomain::Rack => 1,
         };
-        domains >= pool.layout.width()
+        domains >= pool.shape.layout.width()
     })
 }

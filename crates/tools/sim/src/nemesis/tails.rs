@@ -27,7 +27,7 @@ impl Nemesis<'_> {
                 .is_some_and(|(_, record)| record.osds().any(|it| Some(it.1) == drive.osd.get()))
         };
         let name = (0..32).map(|_| rng.u64(..).to_string()).find(is_held)?;
-        let k = usize::from(map.pool(objects.pool())?.layout.k);
+        let k = usize::from(map.pool(objects.pool())?.shape.layout.k);
         let data = pattern(rng.u64(..), k * blocks * BLOCK_BYTES);
         objects.write(&name, 0, data.clone()).await.ok()?;
         self.tails.borrow_mut().push((name, data.clone()));
