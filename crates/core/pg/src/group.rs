@@ -7,7 +7,7 @@ use shoal_placement::{OsdId, PgId, Term};
 use crate::follower::Follower;
 use crate::leader::Leader;
 use crate::log::Log;
-use crate::{Config, Entry, EntryId, Halt, Index, Message, Proposal, Remark, Seat, Update};
+use crate::{Config, Entry, EntryId, Halt, Index, Message, Pieces, Proposal, Remark, Seat, Update};
 
 /// What the group needs done, in this order.
 ///
@@ -26,10 +26,10 @@ pub enum Output {
     Truncate(Index),
     /// The entry is durable on every member: apply it, and acknowledge it.
     Commit(Rc<Entry>),
-    /// These are k shards of one entry. Answer with [`Group::handle_rebuilt`].
+    /// Answer with [`Group::handle_rebuilt`], or [`Group::handle_damaged`].
     Rebuild {
         term: Term,
-        pieces: Vec<(Seat, Rc<Entry>)>,
+        pieces: Pieces,
     },
 }
 
@@ -182,6 +182,22 @@ impl Group {
         }
     }
 
+    /// Answers [`Output::Rebuild`] when the bytes that the entry's other shards come from are
+    /// damaged, once this copy [is durable](Self::is_durable). Some member lacks the entry, so it
+    /// was not acknowledged, and the log is cut before it. False if it is committed nonetheless.
+    pub fn handle_damaged(&mut self) -> bool {
+        let Role::Leader(leader) = &mut self.role else { panic!("only a primary rebuilds") };
+        let is_dropped = leader.handle_damaged(&mut self.log);
+        self.advance();
+        is_dropped
+    }
+
+    /// What follows the commit index of a frozen primary, and may hold acknowledged writes.
+    pub fn tail(&self) -> Vec<Pieces> {
+        let Role::Leader(leader) = &self.role else { return Vec::new() };
+        leader.tail()
+    }
+
     /// Messages to or from this OSD may have been lost.
     pub fn handle_silence(&mut self, osd: OsdId) {
         if let Role::Leader(leader) = &mut self.role {
@@ -191,7 +207,8 @@ impl Group {
 
     /// The id of the next write, if this member is the active primary.
     pub fn next_id(&self) -> Option<EntryId> {
-        let leads = matches!(&self.role, Role::Leader(leader) if leader.is_active());
+        let leads = matches!(&self.role, Role::Leader(leader) if leader.is_active())
+            && !self.proposal().is_some_and(|proposal| proposal.hands_over);
         leads.then(|| EntryId { term: self.log.promised(), index: self.log.last().next() })
     }
 
@@ -214,6 +231,14 @@ impl Group {
     pub fn enlist(&mut self, learner: Seat) {
         let Role::Leader(leader) = &mut self.role else { panic!("only a primary has learners") };
         leader.enlist(&self.log, learner);
+    }
+
+    /// Takes no more writes, and asks that the group's heirs take over. They have been named, and
+    /// hold all of this log.
+    pub fn hand_over(&mut self) {
+        let Role::Leader(leader) = &mut self.role else { panic!("only a primary hands over") };
+        assert!(leader.is_active() && self.log.prepared().is_empty());
+        leader.roster.hand_over();
     }
 
     /// Asks for a new term with the same members, to be rid of a learner that failed at the end.
@@ -291,6 +316,11 @@ impl Group {
 
     pub fn promised(&self) -> Term {
         self.log.promised()
+    }
+
+    /// The end of the log, durable or not.
+    pub fn last(&self) -> Index {
+        self.log.last()
     }
 
     /// Whether the store has confirmed every write.

@@ -1,33 +1,40 @@
 //! The primary's part: it starts the term, then orders and commits writes.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use shoal_placement::OsdId;
 
+use crate::gap::{Gap, Pieces};
 use crate::log::Log;
-use crate::plan::{Plan, newest, plan};
+use crate::plan::{Aim, Plan, newest, plan};
 use crate::roster::Roster;
-use crate::{Config, Entry, EntryId, Halt, Index, Message, Output, Report, Seat, State};
+use crate::{Config, Entry, Halt, Index, Message, Output, Report, Seat, State};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Leader {
     me: Seat,
     k: usize,
     pub roster: Roster,
-    /// The other members, and then the learner that is counted.
+    /// The other members that are up, and then the learner that is counted.
     peers: Vec<Peer>,
     phase: Phase,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Phase {
-    /// Waiting for every member's report.
-    Gathering,
+    /// Waiting for the report of every member that is up.
+    Gathering {
+        aim: Aim,
+    },
     /// Making the entries that some members lack, in order, from the pieces of k that hold them.
     Rebuilding {
         cut: Index,
+        /// No cut may be lower.
+        committed: Index,
         gaps: VecDeque<Gap>,
+        /// Whether [`Output::Rebuild`] has asked for the first.
+        is_requested: bool,
     },
     /// Waiting until the log up to the cut, and nothing beyond, is durable on every member.
     Settling {
@@ -36,18 +43,12 @@ enum Phase {
     Active {
         cut: Index,
     },
-    /// The term cannot begin, and the record may not shrink. This log stays as it is, and is
-    /// copied to learners.
-    Frozen,
+    /// The term cannot begin, and the record may not shrink. The logs stay as they are. What is
+    /// committed is copied to learners, and then the undecided entries that k members hold.
+    Frozen {
+        tail: VecDeque<Gap>,
+    },
     Halted(Halt),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Gap {
-    id: EntryId,
-    pieces: BTreeMap<Seat, Option<Rc<Entry>>>,
-    /// Whether [`Output::Rebuild`] has been asked for.
-    requested: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -91,14 +92,16 @@ impl Peer {
 
 impl Leader {
     pub fn new(log: &mut Log, config: &Config) -> Self {
-        let others = config.members.iter().filter(|seat| **seat != config.me);
-        let peers: Vec<_> = others.map(|seat| Peer::new(*seat)).collect();
+        let is_peer = |seat: &&Seat| **seat != config.me && !config.absent.contains(seat);
+        let peers: Vec<_> =
+            config.members.iter().filter(is_peer).map(|it| Peer::new(*it)).collect();
         let phase = match () {
-            () if !config.is_short() => Phase::Gathering,
-            () if log.is_whole() => Phase::Frozen,
-            () => Phase::Halted(Halt::Behind(config.me)),
+            () if !config.is_short() => Phase::Gathering { aim: Aim::Begin },
+            () if !log.is_whole() => Phase::Halted(Halt::Behind(config.me)),
+            () if config.k == 1 => frozen_alone(log, config.me),
+            () => Phase::Gathering { aim: Aim::Freeze },
         };
-        if phase == Phase::Gathering {
+        if let Phase::Gathering { .. } = phase {
             peers.iter().for_each(|peer| log.send(peer.seat, Message::Fence));
         }
         Self { me: config.me, k: config.k.into(), roster: Roster::new(config), peers, phase }
@@ -111,9 +114,18 @@ impl Leader {
     pub fn state(&self, log: &Log) -> State {
         match self.phase {
             Phase::Active { .. } => State::Active,
-            Phase::Frozen if log.is_ready() => State::Frozen,
+            Phase::Frozen { ref tail } if log.is_ready() && tail.iter().all(Gap::is_whole) => {
+                State::Frozen
+            }
             Phase::Halted(halt) => State::Halted(halt),
             _ => State::Peering,
+        }
+    }
+
+    pub fn tail(&self) -> Vec<Pieces> {
+        match &self.phase {
+            Phase::Frozen { tail } => tail.iter().map_while(Gap::pieces).collect(),
+            _ => Vec::new(),
         }
     }
 
@@ -121,12 +133,12 @@ impl Leader {
     pub fn awaited(&self, log: &Log) -> impl Iterator<Item = Seat> {
         let last = log.last();
         let owes = move |peer: &&Peer| match &self.phase {
-            Phase::Gathering => peer.report.is_none(),
-            Phase::Rebuilding { gaps, .. } => {
-                gaps.iter().any(|gap| matches!(gap.pieces.get(&peer.seat), Some(None)))
+            Phase::Gathering { .. } => peer.report.is_none(),
+            Phase::Rebuilding { gaps, .. } | Phase::Frozen { tail: gaps } => {
+                gaps.iter().any(|gap| gap.awaits(peer.seat))
             }
             Phase::Settling { .. } | Phase::Active { .. } => peer.acknowledged < Some(last),
-            Phase::Frozen | Phase::Halted(_) => false,
+            Phase::Halted(_) => false,
         };
         let own = (!log.is_durable() || !log.is_whole()).then_some(self.me);
         self.peers.iter().filter(owes).map(|peer| peer.seat).chain(own)
@@ -159,12 +171,12 @@ impl Leader {
     pub fn handle(&mut self, log: &mut Log, from: Seat, message: Message) {
         let Some(peer) = self.peers.iter_mut().find(|peer| peer.seat == from) else { return };
         match (&mut self.phase, message) {
-            (Phase::Gathering, Message::Report(report)) => peer.report = Some(report),
-            (Phase::Rebuilding { gaps, .. }, Message::Piece(entry)) => {
-                let gap = gaps.iter_mut().find(|gap| gap.id == entry.id);
-                if let Some(piece) = gap.and_then(|gap| gap.pieces.get_mut(&from)) {
-                    *piece = Some(entry);
-                }
+            (Phase::Gathering { .. }, Message::Report(report)) => peer.report = Some(report),
+            (
+                Phase::Rebuilding { gaps, .. } | Phase::Frozen { tail: gaps },
+                Message::Piece(entry),
+            ) => {
+                gaps.iter_mut().for_each(|gap| gap.take(from, &entry));
             }
             (Phase::Settling { .. } | Phase::Active { .. }, Message::Missing(held)) => {
                 peer.resend_after(log, held);
@@ -186,13 +198,15 @@ impl Leader {
         };
         let seat = peer.seat;
         match &self.phase {
-            Phase::Gathering => log.send(seat, Message::Fence),
-            Phase::Rebuilding { gaps, .. } => fetch(log, gaps, seat),
+            Phase::Gathering { .. } => log.send(seat, Message::Fence),
+            Phase::Rebuilding { gaps, .. } | Phase::Frozen { tail: gaps } => {
+                gaps.iter().for_each(|gap| gap.fetch(log, seat));
+            }
             Phase::Settling { cut } | Phase::Active { cut } => {
                 log.send(seat, Message::Adopt { keep: peer.keep, cut: *cut, sent: log.last() });
                 peer.announce(log);
             }
-            Phase::Frozen | Phase::Halted(_) => {}
+            Phase::Halted(_) => {}
         }
     }
 
@@ -210,11 +224,32 @@ impl Leader {
         }
     }
 
-    pub fn handle_rebuilt(&mut self, log: &mut Log, mut shard: impl FnMut(Seat) -> Rc<Entry>) {
-        let Phase::Rebuilding { gaps, .. } = &mut self.phase else {
-            panic!("nothing is being rebuilt")
+    /// Takes the gap that [`Output::Rebuild`] asked for.
+    fn take_requested(&mut self) -> Gap {
+        let Phase::Rebuilding { gaps, is_requested: is_requested @ true, .. } = &mut self.phase
+        else {
+            panic!("no rebuild was asked for")
         };
-        let id = gaps.pop_front_if(|gap| gap.requested).expect("a rebuild was asked for").id;
+        *is_requested = false;
+        gaps.pop_front().expect("the first was asked for")
+    }
+
+    pub fn handle_damaged(&mut self, log: &mut Log) -> bool {
+        let Phase::Rebuilding { committed, ref gaps, .. } = self.phase else {
+            panic!("no rebuild was asked for")
+        };
+        if gaps[0].id.index <= committed {
+            return false;
+        }
+        let cut = Index(self.take_requested().id.index.0 - 1);
+        self.peers.iter_mut().for_each(|peer| peer.keep = peer.keep.min(cut));
+        log.truncate(cut);
+        self.settle(log, cut);
+        true
+    }
+
+    pub fn handle_rebuilt(&mut self, log: &mut Log, mut shard: impl FnMut(Seat) -> Rc<Entry>) {
+        let id = self.take_requested().id;
         let mut shard =
             |seat| Some(shard(seat)).filter(|entry| entry.id == id).expect("the right entry");
         for peer in self.peers.iter_mut().filter(|peer| peer.keep < id.index) {
@@ -227,13 +262,20 @@ impl Leader {
 
     /// Does whatever the last input has made possible.
     pub fn advance(&mut self, log: &mut Log) {
-        if let Phase::Gathering = self.phase {
-            self.decide(log);
+        if let Phase::Gathering { aim } = self.phase
+            && log.is_ready()
+            && self.peers.iter().all(|peer| peer.report.is_some())
+        {
+            self.phase = self.decide(log, aim);
         }
-        if let Phase::Rebuilding { cut, gaps } = &mut self.phase {
+        if let Phase::Rebuilding { cut, gaps, is_requested, .. } = &mut self.phase {
             let cut = *cut;
-            match gaps.front_mut() {
-                Some(gap) => request_rebuild(log, gap),
+            match gaps.front().map(Gap::pieces) {
+                Some(Some(pieces)) if !*is_requested => {
+                    *is_requested = true;
+                    log.outputs.push_back(Output::Rebuild { term: log.promised(), pieces });
+                }
+                Some(_) => {}
                 None => self.settle(log, cut),
             }
         }
@@ -248,40 +290,43 @@ impl Leader {
         }
     }
 
-    fn decide(&mut self, log: &mut Log) {
-        if !log.is_ready() || self.peers.iter().any(|peer| peer.report.is_none()) {
-            return;
-        }
-        let own = log.report();
-        let theirs = self.peers.iter().map(|peer| (peer.seat, peer.report.iter().flatten().next()));
-        let all: Vec<_> = [(self.me, own.as_ref())].into_iter().chain(theirs).collect();
-        let reports: Vec<_> =
-            all.iter().filter_map(|(seat, report)| Some((*seat, (*report)?))).collect();
-        let planned = match all.iter().find(|(_, report)| report.is_none()) {
-            Some((incomplete, _)) => Err(Halt::Behind(*incomplete)),
-            None => plan(self.k, &reports),
-        };
-        let Plan { cut, keep, sources } = match (planned, newest(&reports)) {
-            (Ok(plan), _) => plan,
-            (Err(Halt::Behind(behind)), Some((newest, _))) => {
-                let can_ask = self.roster.shed(behind, newest);
-                return self.phase =
-                    if can_ask { Phase::Halted(Halt::Behind(behind)) } else { Phase::Frozen };
+    fn decide(&mut self, log: &mut Log, mut aim: Aim) -> Phase {
+        let theirs = self.peers.iter_mut().map(|peer| (peer.seat, peer.report.take().flatten()));
+        let mut all: Vec<_> = [(self.me, log.report())].into_iter().chain(theirs).collect();
+        let Plan { cut, committed, keep, sources } = loop {
+            let reports: Vec<_> =
+                all.iter().filter_map(|(seat, report)| Some((*seat, report.as_ref()?))).collect();
+            let planned = match all.iter().find(|(_, report)| report.is_none()) {
+                Some((incomplete, _)) => Err(Halt::Behind(*incomplete)),
+                None if reports.len() < self.k => return Phase::Frozen { tail: VecDeque::new() },
+                None => plan(self.k, &reports, aim),
+            };
+            let (behind, newest) = match (planned, newest(&reports)) {
+                (Ok(plan), _) => break plan,
+                (Err(Halt::Behind(behind)), Some((newest, _))) => (behind, newest),
+                (Err(halt), _) => return Phase::Halted(halt),
+            };
+            if self.roster.shed(behind, newest) {
+                return Phase::Halted(Halt::Behind(behind));
+            } else if self.k == 1 {
+                return frozen_alone(log, self.me);
             }
-            (Err(halt), _) => return self.phase = Phase::Halted(halt),
+            all.retain(|(seat, _)| *seat != behind);
+            aim = Aim::Freeze;
         };
-        log.truncate(keep[0]);
-        let gaps = sources.into_iter().map(|(id, holders)| {
-            let piece =
-                |holder| (holder, log.entry(id.index).filter(|_| holder == self.me).cloned());
-            Gap { id, pieces: holders.into_iter().map(piece).collect(), requested: false }
-        });
-        let gaps = gaps.collect();
-        for (peer, keep) in self.peers.iter_mut().zip(&keep[1..]) {
-            (peer.keep, peer.report) = (*keep, None);
-            fetch(log, &gaps, peer.seat);
+        let gaps = sources.into_iter().map(|(id, holders)| Gap::new(log, self.me, id, holders));
+        let gaps: VecDeque<_> = gaps.collect();
+        for peer in &self.peers {
+            gaps.iter().for_each(|gap| gap.fetch(log, peer.seat));
         }
-        self.phase = Phase::Rebuilding { cut, gaps };
+        if aim == Aim::Freeze {
+            // The members' objects can only be read alike at an index that all have reached.
+            log.commit(committed);
+            return Phase::Frozen { tail: gaps };
+        }
+        log.truncate(keep[0]);
+        self.peers.iter_mut().zip(&keep[1..]).for_each(|(peer, keep)| peer.keep = *keep);
+        Phase::Rebuilding { cut, committed, gaps, is_requested: false }
     }
 
     fn settle(&mut self, log: &mut Log, cut: Index) {
@@ -293,16 +338,8 @@ impl Leader {
     }
 }
 
-fn fetch(log: &mut Log, gaps: &VecDeque<Gap>, holder: Seat) {
-    for gap in gaps.iter().filter(|gap| matches!(gap.pieces.get(&holder), Some(None))) {
-        log.send(holder, Message::Fetch(gap.id.index));
-    }
-}
-
-fn request_rebuild(log: &mut Log, gap: &mut Gap) {
-    let pieces = gap.pieces.iter().map(|(seat, piece)| Some((*seat, piece.clone()?)));
-    if let Some(pieces) = pieces.collect::<Option<Vec<_>>>().filter(|_| !gap.requested) {
-        gap.requested = true;
-        log.outputs.push_back(Output::Rebuild { term: log.promised(), pieces });
-    }
+/// One copy is the whole group, so its primary needs to hear from nobody.
+fn frozen_alone(log: &Log, me: Seat) -> Phase {
+    let tail = log.prepared().iter().map(|entry| Gap::new(log, me, entry.id, [me]));
+    Phase::Frozen { tail: tail.collect() }
 }

@@ -7,6 +7,7 @@
 
 mod entry;
 mod follower;
+mod gap;
 mod group;
 mod leader;
 mod lease;
@@ -17,6 +18,7 @@ mod receipts;
 mod roster;
 
 pub use entry::{EncodedEntry, Entry, EntryId, Index, Remark, Update};
+pub use gap::Pieces;
 pub use group::{Group, Output, State};
 pub use lease::{LEASE, Leases, Standing};
 pub use message::{Envelope, Message, Report};

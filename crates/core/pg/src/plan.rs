@@ -42,10 +42,20 @@ impl fmt::Display for Halt {
 pub(crate) struct Plan {
     /// The end of the longest prefix that k members hold. It is committed; the rest is dropped.
     pub cut: Index,
+    /// The latest entry that any of them has committed.
+    pub committed: Index,
     /// How much of its own log each member keeps, in the order of the reports.
     pub keep: Vec<Index>,
-    /// Each entry that some member lacks, with k members that can supply it.
+    /// Each entry that must be made for somebody, with k members that can supply it.
     pub sources: Vec<(EntryId, Vec<Seat>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Aim {
+    /// Entries are made for the members that lack them.
+    Begin,
+    /// Nothing is decided. All that is undecided is made for learners.
+    Freeze,
 }
 
 impl Report {
@@ -74,7 +84,7 @@ pub(crate) fn newest<'a>(reports: &[(Seat, &'a Report)]) -> Option<(Seat, &'a Re
 }
 
 /// Sources are taken in the order of `reports`, so the primary's own should come first.
-pub(crate) fn plan(k: usize, reports: &[(Seat, &Report)]) -> Result<Plan, Halt> {
+pub(crate) fn plan(k: usize, reports: &[(Seat, &Report)], aim: Aim) -> Result<Plan, Halt> {
     let (_, newest) = newest(reports).expect("the primary is a member");
     let agreement = |(seat, report): &(Seat, &Report)| {
         report.agreement(newest).ok_or(match report.last().index < newest.committed.index {
@@ -95,18 +105,25 @@ pub(crate) fn plan(k: usize, reports: &[(Seat, &Report)]) -> Result<Plan, Halt> 
     }
 
     let members = || reports.iter().zip(&held);
+    let behind = || {
+        let shortest = members().find(|(_, held)| **held == shortest).expect("it is one of them");
+        Halt::Behind(shortest.0.0)
+    };
+    let after = match aim {
+        Aim::Begin => shortest,
+        Aim::Freeze if shortest < committed => return Err(behind()),
+        Aim::Freeze => committed,
+    };
     let mut sources = Vec::new();
-    for index in (shortest.0 + 1..=cut.0).map(Index) {
+    for index in (after.0 + 1..=cut.0).map(Index) {
         let holders = members()
             .filter(|((_, report), held)| report.committed.index < index && index <= **held);
         let holders: Vec<Seat> = holders.map(|((seat, _), _)| *seat).take(k).collect();
         if holders.len() < k {
-            let ((behind, _), _) =
-                members().find(|(_, held)| **held == shortest).expect("it is one of them");
-            return Err(Halt::Behind(*behind));
+            return Err(behind());
         }
         let term = newest.term_at(index).expect("the newest log holds all that others agree with");
         sources.push((EntryId { term, index }, holders));
     }
-    Ok(Plan { cut, keep: held.iter().map(|held| cut.min(*held)).collect(), sources })
+    Ok(Plan { cut, committed, keep: held.iter().map(|held| cut.min(*held)).collect(), sources })
 }

@@ -36,7 +36,7 @@ pub struct Config {
 
 impl Config {
     /// Whether the term cannot start until `osd` has seen it, so that its leases need no waiting for.
-    /// A frozen primary goes ahead without hearing from anyone.
+    /// A frozen primary goes ahead without hearing from all.
     pub fn hears_from(&self, osd: OsdId) -> bool {
         !self.is_short() && self.members.iter().any(|seat| seat.osd == osd)
     }
@@ -53,6 +53,8 @@ pub struct Proposal {
     pub members: Vec<Seat>,
     /// `None` leaves the choice to the monitors.
     pub primary: Option<Seat>,
+    /// The group's heirs, which have its next layout, are to replace all the members.
+    pub hands_over: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -97,6 +99,11 @@ impl Roster {
         self.ask(self.members.clone(), None);
     }
 
+    pub fn hand_over(&mut self) {
+        let members = self.members.clone();
+        self.proposal.get_or_insert(Proposal { members, primary: None, hands_over: true });
+    }
+
     /// Deals with a member that lacks committed writes. False if it must be filled where it stands.
     pub fn shed(&mut self, behind: Seat, newest: Seat) -> bool {
         self.sound.retain(|seat| *seat != behind);
@@ -125,6 +132,6 @@ impl Roster {
     }
 
     fn ask(&mut self, members: Vec<Seat>, primary: Option<Seat>) {
-        self.proposal.get_or_insert(Proposal { members, primary });
+        self.proposal.get_or_insert(Proposal { members, primary, hands_over: false });
     }
 }

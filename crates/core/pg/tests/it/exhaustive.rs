@@ -15,6 +15,7 @@ use stateright::{Checker, HasDiscoveries, Model, Property};
 
 #[derive(Clone, Copy)]
 struct Scenario {
+    k: u8,
     width: usize,
     min_size: u8,
     /// OSDs beyond the first members.
@@ -25,6 +26,8 @@ struct Scenario {
     fills: u8,
     /// Whether a restart may find the undecided tail of its log rotten.
     rots: bool,
+    /// Whether the data that entries would be rebuilt from is damaged.
+    is_damaged: bool,
     /// The rare things that must be seen.
     sights: &'static [Sight],
 }
@@ -89,6 +92,7 @@ struct World {
     committed: Vec<Option<u8>>,
     spent: [u8; 4],
     is_forked: bool,
+    is_damaged: bool,
     sight: Option<Sight>,
 }
 
@@ -149,8 +153,16 @@ impl World {
         };
         let record = Record { term: Term(1), primary: members[0], members };
         let (links, committed, spent, is_forked, sight) = Default::default();
-        let mut world =
-            Self { record, osds: vec![osd; count], links, committed, spent, is_forked, sight };
+        let mut world = Self {
+            record,
+            osds: vec![osd; count],
+            links,
+            committed,
+            spent,
+            is_forked,
+            is_damaged: scenario.is_damaged,
+            sight,
+        };
         let is_routine = |action: &Action| {
             matches!(action, Action::LearnMap(_) | Action::Sync(_) | Action::Deliver(..))
         };
@@ -217,7 +229,11 @@ impl World {
             let is_vacant =
                 group.sound_members().iter().all(|seat| seat.position != learner.position);
             match (group.state(), group.next_id(), group.named()) {
-                (State::Frozen, ..) if is_vacant => actions.push(Action::Fill(n, learner)),
+                (State::Frozen, ..)
+                    if is_vacant && group.sound_members().len() >= scenario.k.into() =>
+                {
+                    actions.push(Action::Fill(n, learner))
+                }
                 (_, Some(_), []) if learner.position.0 == 0 => {
                     actions.push(Action::Name(n, learner))
                 }
@@ -305,7 +321,7 @@ impl World {
         osd.term = term;
         osd.config = me.map(|me| Config {
             term,
-            k: 1,
+            k: scenario.k,
             min_size: scenario.min_size,
             members,
             absent,
@@ -329,8 +345,8 @@ impl World {
         osd.disk = Disk { promised: term, committed, entries: disk.entries[..committed].to_vec() };
         osd.group = Group::filled(term, config.unwrap().me, group.committed_id());
         (osd.term, osd.config, osd.unsynced) = (term, None, Vec::new());
-        for entry in group.prepared() {
-            assert!(osd.group.inherit(entry.clone()));
+        for pieces in group.tail() {
+            assert!(osd.group.inherit(pieces[0].1.clone()));
             self.sight = Some(Sight::RescuedTail);
         }
         osd.unsynced.extend(std::iter::from_fn(|| osd.group.poll()));
@@ -359,7 +375,10 @@ impl World {
                 }
                 Output::Rebuild { term, pieces } => {
                     self.sight = Some(Sight::Rebuild);
-                    self.osds[n].group.handle_rebuilt(*term, |_| pieces[0].1.clone());
+                    let group = &mut self.osds[n].group;
+                    if !(self.is_damaged && group.is_durable() && group.handle_damaged()) {
+                        group.handle_rebuilt(*term, |_| pieces[0].1.clone());
+                    }
                     continue;
                 }
                 Output::Commit(entry) => match self.committed.get(entry.id.index.0 as usize - 1) {
@@ -479,6 +498,7 @@ impl Model for Scenario {
 }
 
 const CALM: Scenario = Scenario {
+    k: 1,
     width: 2,
     min_size: 2,
     spares: 0,
@@ -487,6 +507,7 @@ const CALM: Scenario = Scenario {
     downs: 0,
     fills: 0,
     rots: false,
+    is_damaged: false,
     sights: &[],
 };
 
@@ -526,4 +547,18 @@ fn a_frozen_primary_hands_on_its_tail() {
 #[test]
 fn old_members_serve_no_stale_read_when_only_the_learner_is_left() {
     Scenario { min_size: 1, spares: 1, downs: 1, fills: 1, sights: &[Sight::Swap], ..CALM }.check();
+}
+
+const CODED: Scenario = Scenario { k: 2, width: 3, min_size: 3, ..CALM };
+
+#[test]
+fn k_frozen_members_hand_on_every_write_that_may_be_acknowledged() {
+    let sights = &[Sight::RescuedTail, Sight::Swap];
+    Scenario { spares: 1, downs: 1, writes: 2, fills: 1, sights, ..CODED }.check();
+}
+
+#[test]
+fn dropping_an_entry_that_cannot_be_rebuilt_loses_no_acknowledged_write() {
+    Scenario { writes: 2, restarts: 1, is_damaged: true, sights: &[Sight::Rebuild], ..CODED }
+        .check();
 }
