@@ -6,14 +6,16 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use shoal_erasure::Striping;
 use shoal_io::{Address, Host, Instant};
 use shoal_monitor::{MapWatch, Monitors};
 use shoal_ops::request::{Action, ClientId, KIND, Reply, Request, RequestId};
 use shoal_ops::{Answer, ObjectName, Query, Refusal, SnapshotId, Stat, Transaction};
-use shoal_placement::{ClusterMap, Epoch, NameHash, PgRecord, PoolId, Position};
+use shoal_placement::{ClusterMap, Epoch, NameHash, PgId, PgRecord, PoolId, Position};
 use shoal_wire::{Body, Callers, Endpoint, Service};
 
 use crate::backend::{Backend, Call};
+use crate::direct::{self, Miss};
 use crate::queues::Queues;
 use crate::{Error, Options, ReadFrom};
 
@@ -39,6 +41,9 @@ pub(crate) struct Cluster {
     stamp_lead_ms: Cell<u64>,
     /// The latest epoch that fenced a predecessor. No OSD may serve this client by an older map.
     fence: Cell<Epoch>,
+    /// The groups whose primaries have served a read since then. No write of the predecessor is
+    /// under way in those, so their other members may serve this client again.
+    cleared: RefCell<BTreeSet<PgId>>,
 }
 
 /// One request, through all its attempts.
@@ -76,7 +81,7 @@ impl Cluster {
         let id = ClientId(u128::from(host.random_u64()) << 64 | u128::from(host.random_u64()));
         let (watch, callers) = (monitors.subscribe(), Callers::new(endpoint, Service::Object));
         let monitors = monitors.with_patience(options.timeout);
-        let (sequence, unsettled, stamp_lead_ms, fence) = Default::default();
+        let (sequence, unsettled, stamp_lead_ms, fence, cleared) = Default::default();
         Self {
             host,
             monitors,
@@ -89,6 +94,7 @@ impl Cluster {
             unsettled,
             stamp_lead_ms,
             fence,
+            cleared,
         }
     }
 
@@ -125,7 +131,7 @@ impl Cluster {
         let map = self.map_with(pool).await?;
         let (pg, record) = map.locate(pool, hash).expect("the map has the pool");
         // Only a primary knows of every write that a fenced client still has under way.
-        let has_fenced = self.fence.get() > Epoch(0);
+        let has_fenced = self.fence.get() > Epoch(0) && !self.cleared.borrow().contains(&pg);
         let may_roam = matches!(action, Action::Read(_)) && !has_fenced;
         let anywhere = may_roam && self.options.read_from == ReadFrom::AnyMember;
         let preferred = anywhere
@@ -180,6 +186,10 @@ impl Cluster {
 
     async fn attempt(&self, map: &ClusterMap, errand: &mut Errand) -> Result<Reply, Setback> {
         let (pg, record) = map.locate(errand.pool, errand.hash).expect("the map has the pool");
+        // Only the primary gathers shards.
+        if errand.wants_data() && map.shape(pg).is_some_and(|shape| shape.layout.k > 1) {
+            (errand.preferred, errand.may_roam, errand.damaged) = Default::default();
+        }
         let position = errand.choose(record).unwrap_or(record.primary);
         let osd = record.member(position).expect("a member was chosen");
         let setback =
@@ -216,20 +226,10 @@ impl Cluster {
             errand.in_doubt = true;
             caller.call(KIND, head, body).await
         };
-        let superseded = async {
-            let mut epoch = map.epoch();
-            loop {
-                let newer = self.watch.changed(epoch).await;
-                if newer.record(pg).is_none_or(|newer| newer.term != record.term) {
-                    return;
-                }
-                epoch = newer.epoch();
-            }
-        };
         let message = tokio::select! {
             biased;
             message = exchange => message.map_err(|error| setback(&format_args!("cannot be reached: {error}"))),
-            () = superseded => Err(setback(&"began a new term before it answered")),
+            () = self.superseded(map, pg) => Err(setback(&"began a new term before it answered")),
             () = overdue => Err(setback(&"did not answer in time")),
         };
         errand.deadline = deadline();
@@ -265,6 +265,39 @@ impl Cluster {
         }
     }
 
+    /// Waits until a group of `map` has another term, or is gone.
+    async fn superseded(&self, map: &ClusterMap, pg: PgId) {
+        let term_in = |map: &ClusterMap| map.record(pg).map(|record| record.term);
+        let mut epoch = map.epoch();
+        loop {
+            let newer = self.watch.changed(epoch).await;
+            if term_in(&newer) != term_in(map) {
+                return;
+            }
+            epoch = newer.epoch();
+        }
+    }
+
+    /// Makes one attempt at the shards, if the read is of an erasure-coded object's data.
+    async fn read_directly(&self, errand: &mut Errand) -> Result<Vec<Answer>, Miss> {
+        let (map, request) = (self.watch.current(), &mut errand.request);
+        let shape = map.shape(request.pg).filter(|shape| shape.layout.k > 1);
+        let (shape, record) = shape.zip(map.record(request.pg)).ok_or(Miss::AskPrimary)?;
+        request.epoch = map.epoch().max(self.fence.get());
+        let Action::Read(queries) = &request.action else { return Err(Miss::AskPrimary) };
+        if request.has_fenced {
+            return Err(Miss::AskPrimary);
+        }
+        let striping = Striping::new(shape.layout, shape.stripe_unit_bytes, errand.hash);
+        let read = direct::read(&self.callers, &map, record, striping, request, queries);
+        tokio::select! {
+            biased;
+            answers = Box::pin(read) => answers,
+            () = self.superseded(&map, request.pg) => Err(Miss::AskPrimary),
+            () = self.host.sleep(direct::PATIENCE.min(self.options.timeout / 2)) => Err(Miss::AskPrimary),
+        }
+    }
+
     fn restamp(&self, request: &mut Request, forgotten: u64) {
         let behind_ms = forgotten.saturating_add(1).saturating_sub(self.stamp());
         self.stamp_lead_ms.set(self.stamp_lead_ms.get().saturating_add(behind_ms));
@@ -275,6 +308,11 @@ impl Cluster {
 }
 
 impl Errand {
+    fn wants_data(&self) -> bool {
+        let is_data = |query: &Query| matches!(query, Query::Data { .. });
+        matches!(&self.request.action, Action::Read(queries) if queries.iter().any(is_data))
+    }
+
     fn choose(&self, record: &PgRecord) -> Option<Position> {
         let all = record.osds().map(|(position, _)| position);
         let mut ranked = self.preferred.into_iter().chain([record.primary]).chain(all);
@@ -310,6 +348,7 @@ impl Backend for Cluster {
             let fenced = self.monitors.fence(client.0, lifetime).await;
             let epoch = fenced.map_err(|error| Error::Unavailable(error.to_string()))?;
             self.fence.set(self.fence.get().max(epoch));
+            self.cleared.take();
             Ok(())
         })
     }
@@ -325,14 +364,19 @@ impl Backend for Cluster {
         Box::pin(async move {
             let mut errand =
                 self.errand(pool, object.name_hash(), object, Action::Read(queries)).await?;
+            let fence = self.fence.get();
+            match self.read_directly(&mut errand).await {
+                Ok(answers) => return Ok(answers),
+                Err(Miss::NotFound) => return Err(Refusal::NotFound.into()),
+                Err(Miss::AskPrimary) => {}
+            }
             match (self.run(&mut errand).await?, &errand.request.action) {
                 (Reply::Read(answers), Action::Read(queries))
-                    if answers.len() == queries.len()
-                        && answers
-                            .iter()
-                            .zip(queries)
-                            .all(|(answer, query)| answer.fits(query)) =>
+                    if Answer::all_fit(&answers, queries) =>
                 {
+                    if errand.request.has_fenced && self.fence.get() == fence {
+                        self.cleared.borrow_mut().insert(errand.request.pg);
+                    }
                     Ok(answers)
                 }
                 _ => Err(errand.misanswered()),

@@ -38,6 +38,7 @@ mod backend;
 mod client;
 mod cluster;
 mod config;
+mod direct;
 mod error;
 pub mod model;
 mod namespace;

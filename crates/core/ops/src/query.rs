@@ -51,6 +51,11 @@ pub enum Answer {
 }
 
 impl Answer {
+    /// Whether there is one answer for each query, and it [`fits`](Self::fits).
+    pub fn all_fit(answers: &[Self], queries: &[Query]) -> bool {
+        answers.len() == queries.len() && answers.iter().zip(queries).all(|(it, to)| it.fits(to))
+    }
+
     /// Whether this is the kind of answer that `query` gets.
     pub fn fits(&self, query: &Query) -> bool {
         match (self, query) {

@@ -48,6 +48,8 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     Read(Vec<Query>),
+    /// Like a read, but offsets are within the shard at the request's position.
+    ReadShard(Vec<Query>),
     Write(RequestId, Transaction),
     /// The names in the group and namespace that follow the request's object, in hash order. An
     /// empty name starts the list.
@@ -163,6 +165,9 @@ impl Request {
             Action::Read(queries) => {
                 (head.action, head.operations) = (1, encode_all(queries, pieces))
             }
+            Action::ReadShard(queries) => {
+                (head.action, head.operations) = (4, encode_all(queries, pieces))
+            }
             Action::Write(id, transaction) => {
                 (head.action, head.id) = (2, Some((*id).into()));
                 head.checks = encode_all(&transaction.checks, pieces);
@@ -188,6 +193,7 @@ impl Request {
                 },
             ),
             3 => Action::List { limit: head.limit },
+            4 => Action::ReadShard(decode_all(head.operations, pieces)?),
             kind => return Err(Malformed::unknown("a request", kind)),
         };
         Ok(Self {

@@ -10,10 +10,18 @@ use crate::peers;
 use crate::replica::Replica;
 use crate::service::Service;
 
-/// Where the record has `osd`, or wants it.
-fn position_for(osd: OsdId, record: &PgRecord) -> Option<Position> {
-    let aimed = || record.target.iter().position(|target| *target == Some(osd));
-    record.position_of(osd).or_else(|| Some(Position(aimed()? as u8)))
+/// The record of a group, or of the one that is being converted into it.
+pub(crate) fn governing(map: &ClusterMap, pg: PgId) -> Option<&PgRecord> {
+    let (found, record) = map.locate(pg.pool, pg.start)?;
+    (found == pg || found.heir() == pg && !record.heirs.is_empty()).then_some(record)
+}
+
+/// Where the record that governs `pg` has `osd`, or wants it.
+fn position_for(osd: OsdId, pg: PgId, record: &PgRecord) -> Option<Position> {
+    if pg.generation != record.generation {
+        return record.heirs.iter().position(|it| *it == Some(osd)).map(|at| Position(at as u8));
+    }
+    record.position_of(osd).or_else(|| record.target_position_of(osd))
 }
 
 /// Whether the copy was last used in an epoch that rebuilt monitors lost. They may have forgotten
@@ -25,10 +33,12 @@ fn may_be_forgotten(replica: &Replica, map: &ClusterMap) -> bool {
 /// Whether the map has this very group, and the copy has a place in it. One that is not wanted
 /// stays while the group is short of members: it may be wanted again.
 fn fits(osd: OsdId, replica: &Replica, map: &ClusterMap) -> bool {
-    let Some(record) = map.record(replica.shard.pg) else { return false };
+    let pg = replica.shard.pg;
+    let Some(record) = governing(map, pg) else { return false };
     let mut seats = record.members.iter().zip(&record.target);
-    match position_for(osd, record) {
+    match position_for(osd, pg, record) {
         Some(position) => position == replica.shard.position,
+        None if pg.generation != record.generation => false,
         None => seats.any(|seat| matches!(seat, (None, Some(_)))) || may_be_forgotten(replica, map),
     }
 }
@@ -47,6 +57,15 @@ pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
             }
             // Only monitors that were rebuilt from an old copy can know less than a disk does.
             None if may_be_forgotten(&replica, map) => osd.unplaced.borrow_mut().push(replica),
+            Some((pg, _)) if pg.generation != shard.pg.generation => {
+                let may_have_taken_over = pg.generation < shard.pg.generation
+                    && replica.note.learning.is_none()
+                    && may_be_forgotten(&replica, map);
+                match may_have_taken_over {
+                    true => osd.unplaced.borrow_mut().push(replica),
+                    false => osd.store.remove(shard),
+                }
+            }
             Some((pg, _)) if pg.depth < shard.pg.depth => osd.unplaced.borrow_mut().push(replica),
             Some((pg, _)) if pg.depth > shard.pg.depth && !replica.is_durable() => {
                 tracing::trace!(target: "rare", "a split waits for the disk");
@@ -68,10 +87,11 @@ pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
         }
     }
 
-    for (pg, record) in map.pgs() {
+    let heirs = map.pgs().filter(|(_, record)| !record.heirs.is_empty());
+    for (pg, record) in map.pgs().chain(heirs.map(|(pg, record)| (pg.heir(), record))) {
         let term = osd.inspect(pg, |replica| replica.term);
         if term.is_none() {
-            let Some(position) = position_for(osd.id, record) else { continue };
+            let Some(position) = position_for(osd.id, pg, record) else { continue };
             let overlaps = |other: PgId| {
                 other.pool == pg.pool
                     && (pg.hashes().contains(&other.start) || other.hashes().contains(&pg.start))

@@ -91,7 +91,9 @@ fn answer_bytes(request: &Request) -> usize {
         _ => 0,
     };
     match &request.action {
-        Action::Read(queries) => queries.iter().map(of_query).fold(0, usize::saturating_add),
+        Action::Read(queries) | Action::ReadShard(queries) => {
+            queries.iter().map(of_query).fold(0, usize::saturating_add)
+        }
         Action::Write(..) => 0,
         Action::List { .. } => limits::PAGE_BYTES_MAX,
     }
@@ -109,7 +111,8 @@ async fn handle(service: Rc<Service>, request: Request, client: Responder) {
         Action::Write(id, transaction) => {
             return write::write(&target, object, id, transaction, client).await;
         }
-        Action::Read(queries) => read::read(&target, arrived, &object, &queries).await,
+        Action::Read(queries) => read::read_object(&target, arrived, &object, &queries).await,
+        Action::ReadShard(queries) => read::read_shard(&target, arrived, &object, &queries).await,
         Action::List { limit } => read::list(&target, arrived, &object, limit).await,
     };
     client.reply(reply.unwrap_or_else(|reply| reply));
@@ -194,7 +197,7 @@ fn validate(Request { pg, snapshot, object, action, .. }: &Request) -> Result<()
             return limits::check_namespace(&object.namespace);
         }
         Action::List { .. } => {}
-        Action::Read(queries) => limits::check_queries(queries)?,
+        Action::Read(queries) | Action::ReadShard(queries) => limits::check_queries(queries)?,
         Action::Write(_, transaction) => limits::check_transaction(transaction)?,
     }
     limits::check_name(object)?;

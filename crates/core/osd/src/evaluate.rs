@@ -9,31 +9,38 @@ use shoal_ops::{Answer, Change, Check, Edit, KeyRange, ObjectName, Page, Query, 
 use shoal_ops::{Transaction, limits};
 use shoal_store::{Shard, Store, View};
 
+use crate::shards::Gather;
+use crate::tenure::{Setback, Tenure};
+
 pub(crate) struct Evaluated {
+    /// The object before.
+    pub old: Option<Stat>,
     /// Its version and time are still the old ones.
     pub stat: Option<Stat>,
     pub edits: Vec<Edit>,
 }
 
-/// The caller keeps other transactions off the object until the result is prepared.
+/// The caller keeps other transactions off the object until the result is prepared. `coded` is given
+/// if the data lies on other members too.
 pub(crate) async fn evaluate(
     store: &Store,
     shard: Shard,
     object: &ObjectName,
     transaction: Transaction,
-) -> Result<Evaluated, Refusal> {
-    let mut stored = Stored { store, shard, object, exists: true };
+    coded: Option<&Tenure>,
+) -> Result<Evaluated, Setback> {
+    let mut stored = Stored { store, shard, object, coded, exists: true };
     let stat = match stored.ask(&[Query::Stat]).await {
         Ok(answers) => answers
             .into_iter()
             .find_map(|answer| if let Answer::Stat(stat) = answer { Some(stat) } else { None }),
         Err(Refusal::NotFound) => None,
-        Err(refusal) => return Err(refusal),
+        Err(refusal) => return Err(refusal.into()),
     };
     stored.exists = stat.is_some();
     for (place, check) in transaction.checks.iter().enumerate() {
         if !stored.holds(stat.as_ref(), check).await? {
-            return Err(Refusal::CheckFailed(place as u32));
+            return Err(Refusal::CheckFailed(place as u32).into());
         }
     }
 
@@ -64,7 +71,7 @@ pub(crate) async fn evaluate(
         attribute_bytes,
         limits::ATTRIBUTES_BYTES_MAX,
     )?;
-    Ok(Evaluated { stat: (!deletes).then_some(draft.stat), edits: draft.edits })
+    Ok(Evaluated { old: stat, stat: (!deletes).then_some(draft.stat), edits: draft.edits })
 }
 
 /// The object as the transaction finds it.
@@ -72,6 +79,7 @@ struct Stored<'a> {
     store: &'a Store,
     shard: Shard,
     object: &'a ObjectName,
+    coded: Option<&'a Tenure>,
     exists: bool,
 }
 
@@ -97,7 +105,15 @@ impl Stored<'_> {
         })
     }
 
-    async fn holds(&self, stat: Option<&Stat>, check: &Check) -> Result<bool, Refusal> {
+    async fn data(&self, stat: Option<&Stat>, offset: u64, length: u64) -> Result<Bytes, Setback> {
+        if let Some((tenure, stat)) = self.coded.zip(stat) {
+            return Box::pin(Gather::new(tenure, self.object, *stat)?.read(offset, length)).await;
+        }
+        let answer = self.answer(Query::Data { offset, length }).await?;
+        Ok(if let Some(Answer::Data(data)) = answer { data } else { Bytes::new() })
+    }
+
+    async fn holds(&self, stat: Option<&Stat>, check: &Check) -> Result<bool, Setback> {
         Ok(match check {
             Check::Exists => stat.is_some(),
             Check::Absent => stat.is_none(),
@@ -110,12 +126,7 @@ impl Stored<'_> {
                 self.page(Query::Pairs { range: range.clone(), limit: 1 }).await?.pairs.is_empty()
             }
             Check::Data { offset, data } => {
-                let query = Query::Data { offset: *offset, length: data.len() as u64 };
-                let found = if let Some(Answer::Data(found)) = self.answer(query).await? {
-                    found
-                } else {
-                    Bytes::new()
-                };
+                let found = self.data(stat, *offset, data.len() as u64).await?;
                 let (within, beyond) = data.split_at(found.len());
                 *within == *found && beyond.iter().all(|byte| *byte == 0)
             }

@@ -7,7 +7,7 @@
 //! A write goes `clients` → `write` → `evaluate` → `replica`, out through `peers`, and comes back
 //! as a commit in `replica`. A read goes `clients` → `read`, under `leases`. Each new map goes
 //! through `adopt`. `recovery` fills learners, scrubs and repairs, and `proposals` asks the
-//! monitors for the records that follow.
+//! monitors for the records that follow. Under an erasure code, all of them use `shards`.
 
 mod adopt;
 mod allowance;
@@ -26,6 +26,7 @@ mod recovery;
 mod replica;
 mod report;
 mod service;
+mod shards;
 mod tenure;
 mod write;
 

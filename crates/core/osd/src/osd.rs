@@ -17,6 +17,7 @@ use crate::peers::Space;
 use crate::recovery::{self, Ledger, Suspects};
 use crate::replica::Replica;
 use crate::service::{Disk, Service};
+use crate::shards::{self, Rebuilds};
 use crate::write::Admission;
 
 /// How long a commit index waits for a later write to carry it to the other members.
@@ -36,6 +37,7 @@ pub(crate) struct Osd {
     pub early_fences: RefCell<BTreeMap<PgId, (Sender, Envelope)>>,
     pub ledger: Ledger,
     pub suspects: Suspects,
+    pub rebuilds: Rebuilds,
     pub recovered_bytes: Cell<u64>,
     pub repaired_objects: Cell<u64>,
     /// Groups whose latest commit some member has not been told.
@@ -71,6 +73,7 @@ impl Osd {
             early_fences: RefCell::default(),
             ledger: Ledger::default(),
             suspects: Suspects::default(),
+            rebuilds: Rebuilds::default(),
             recovered_bytes: Cell::new(0),
             repaired_objects: Cell::new(0),
             unannounced: RefCell::default(),
@@ -138,6 +141,7 @@ impl Osd {
     /// Passes the store's progress to the groups, until the store fails.
     pub async fn run(self: &Rc<Self>, service: &Rc<Service>) -> Fatal {
         let _announcer = service.host.spawn(self.clone().announce_commits(service.clone()));
+        let _rebuilder = service.host.spawn(shards::run(service.clone(), self.clone()));
         let _background = recovery::start(service, self);
         let mut durable = Vec::new();
         loop {

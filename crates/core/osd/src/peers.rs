@@ -1,6 +1,6 @@
 //! The connections that carry the protocol between reactors.
 //!
-//! A reactor opens one *link* to each reactor that holds a member or learner of a group that it leads, and
+//! A reactor opens one *link* to each reactor that holds a member, learner or heir of a group that it leads, and
 //! members answer on the same connection. So whichever way a message is lost, the primary's side
 //! sees the break, and asks again when the link is back.
 
@@ -105,7 +105,9 @@ pub(crate) fn relink(service: &Rc<Service>) {
     let mut wanted = BTreeMap::new();
     for osd in service.osds() {
         let led = map.pgs_of(osd.id).filter(|(_, record)| record.primary_osd() == osd.id);
-        let seated = led.flat_map(|(_, record)| record.members.iter().chain(&record.target));
+        let seated = led.flat_map(|(_, record)| {
+            record.members.iter().chain(&record.target).chain(&record.heirs)
+        });
         for member in
             seated.flatten().copied().filter(|member| *member != osd.id && map.is_up(*member))
         {

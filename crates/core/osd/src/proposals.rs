@@ -49,7 +49,7 @@ fn gather(service: &Service) -> Vec<Proposal> {
             term: record.term,
             members,
             primary: wanted.primary.map(|seat| seat.position),
-            hands_over: false,
+            hands_over: wanted.hands_over,
         })
     });
     proposals.collect()

@@ -1,4 +1,4 @@
-//! Serving reads and listings from this member alone.
+//! Serving reads and listings.
 
 use shoal_io::Instant;
 use shoal_ops::request::Reply;
@@ -7,11 +7,45 @@ use shoal_pg::{Receipt, State};
 use shoal_store::View;
 
 use crate::clients::Target;
-use crate::leases;
 use crate::replica::Replica;
 use crate::service::PATIENCE;
+use crate::tenure::{Setback, Tenure};
+use crate::{leases, shards};
 
-pub(crate) async fn read(
+/// Offsets are the object's.
+pub(crate) async fn read_object(
+    target: &Target<'_>,
+    arrived: Instant,
+    object: &ObjectName,
+    queries: &[Query],
+) -> Result<Reply, Reply> {
+    let Target { service, osd, shard, .. } = target;
+    let wants_data = queries.iter().any(|query| matches!(query, Query::Data { .. }));
+    if !wants_data || osd.inspect(shard.pg, Replica::is_coded) != Some(true) {
+        return read_shard(target, arrived, object, queries).await;
+    }
+    be_current(target, arrived, |replica| replica.leads() && is_decided(target, replica, object))
+        .await?;
+    let gather =
+        async { shards::read(&Tenure::new(service, osd, shard.pg)?, object, queries).await };
+    let answers = Box::pin(gather).await;
+    target.check_unmoved()?;
+    match answers {
+        Ok(answers) => Ok(Reply::Read(answers)),
+        Err(Setback::Refused(refusal)) => Err(Reply::Refused(refusal)),
+        Err(setback) => Err(target.retry(format_args!("cannot read its shards: {setback}"))),
+    }
+}
+
+/// Whether the committed state here holds every acknowledged write to the object.
+fn is_decided(target: &Target<'_>, replica: &Replica, object: &ObjectName) -> bool {
+    // Only an active primary knows that a prepared write has not been acknowledged.
+    replica.leads() && replica.group.state() == State::Active
+        || !target.osd.store.has_prepared(target.shard, object)
+}
+
+/// From this member alone. Offsets are its shard's, which for a copy are the object's.
+pub(crate) async fn read_shard(
     target: &Target<'_>,
     arrived: Instant,
     object: &ObjectName,
@@ -19,12 +53,7 @@ pub(crate) async fn read(
 ) -> Result<Reply, Reply> {
     let Target { service, osd, shard, .. } = target;
     let attempt = async || {
-        be_current(target, arrived, |replica| match replica.group.state() {
-            // Only an active primary knows that a prepared write has not been acknowledged.
-            State::Active if replica.leads() => true,
-            _ => !osd.store.has_prepared(*shard, object),
-        })
-        .await?;
+        be_current(target, arrived, |replica| is_decided(target, replica, object)).await?;
         Ok::<_, Reply>(osd.store.read(*shard, object, View::Committed, queries).await)
     };
     let mut answers = attempt().await?;

@@ -8,8 +8,8 @@ use prost::Message as _;
 use shoal_ops::ObjectName;
 use shoal_ops::request::{Reply, RequestId};
 use shoal_pg::{Config, Entry, EntryId, Envelope, Group, Index, Message, Output};
-use shoal_pg::{Receipts, Remark, Seat, State};
-use shoal_placement::{ClusterMap, Epoch, OsdId, PgRecord, Term};
+use shoal_pg::{Receipts, Remark, Seat, State, Update};
+use shoal_placement::{ClusterMap, Epoch, OsdId, PgRecord, Position, Term};
 use shoal_store::{Shard, ShardState, Store, Ticket};
 use shoal_wire::Sender;
 use tokio::sync::Notify;
@@ -22,6 +22,7 @@ use crate::osd::Osd;
 use crate::peers;
 use crate::recovery::{Session, Tap};
 use crate::service::Service;
+use crate::shards::Shares;
 
 /// A member's copy, a learner's, or one that is left over.
 pub(crate) struct Replica {
@@ -30,6 +31,12 @@ pub(crate) struct Replica {
     pub term: Term,
     /// `None` unless that record has this OSD as a member.
     pub config: Option<Config>,
+    /// On a primary whose group is being converted: one for each position of the next layout.
+    pub heirs: Vec<Seat>,
+    /// Whether the record may call for a feed in this term.
+    may_feed: bool,
+    /// While it may: what each undecided write would bring to its learners.
+    shares: VecDeque<(Index, Shares)>,
     pub group: Group,
     pub note: Note,
     pub history: History,
@@ -78,6 +85,9 @@ impl Replica {
             shard,
             term: Term(0),
             config: None,
+            heirs: Vec::new(),
+            may_feed: false,
+            shares: VecDeque::new(),
             history: History::new(group.committed_id()),
             group,
             note: Note { findings: note.findings.within(shard.pg), ..note },
@@ -114,6 +124,7 @@ impl Replica {
         self.interrupt(epoch);
         (self.term, self.config, self.primary, self.tap, self.session) =
             (Term(0), None, None, None, None);
+        (self.heirs, self.shares) = Default::default();
         self.group.leave();
         if self.note.learning.is_some() {
             self.group.set_incomplete();
@@ -142,6 +153,18 @@ impl Replica {
         self.config.as_ref().map_or(&[], |config| &config.members)
     }
 
+    pub fn is_coded(&self) -> bool {
+        self.config.as_ref().is_some_and(|config| config.k > 1)
+    }
+
+    /// Those from which this primary may read the group's objects.
+    pub fn sources(&self) -> Vec<Seat> {
+        match self.group.state() {
+            State::Frozen => self.group.sound_members().to_vec(),
+            _ => self.members().to_vec(),
+        }
+    }
+
     /// The other members, and the learners that have been named.
     pub fn others(&self) -> impl Iterator<Item = OsdId> {
         let others = self.members().iter().filter(|seat| seat.position != self.shard.position);
@@ -164,13 +187,14 @@ impl Replica {
             .collect()
     }
 
-    /// Moves to the term of a new record.
+    /// Moves to the term of a new record: the group's own, or for an heir that of its forebear.
     pub fn enter(&mut self, osd: OsdId, record: &PgRecord, map: &ClusterMap) {
         self.withdraw(map.epoch());
         self.term = record.term;
         let me = Seat { osd, position: self.shard.position };
         let members: Vec<_> = record.osds().map(|(position, osd)| Seat { osd, position }).collect();
-        self.config = members.contains(&me).then(|| {
+        let is_heir = record.generation != self.shard.pg.generation;
+        self.config = (!is_heir && members.contains(&me)).then(|| {
             let shape = map.shape(self.shard.pg).expect("a group has a shape");
             Config {
                 term: record.term,
@@ -185,9 +209,14 @@ impl Replica {
         if let Some(config) = &self.config {
             self.group.handle_record(config);
         }
-        match record.members == record.target {
-            true => self.history.shorten(),
-            false => self.history.lengthen(),
+        if self.leads() {
+            let heirs = (0..).map(Position).zip(record.heirs.iter().flatten());
+            self.heirs = heirs.map(|(position, osd)| Seat { osd: *osd, position }).collect();
+        }
+        self.may_feed = record.members != record.target || !record.heirs.is_empty();
+        match self.may_feed {
+            true => self.history.lengthen(),
+            false => self.history.shorten(),
         }
     }
 
@@ -229,6 +258,26 @@ impl Replica {
             .map(|entry| entry.id.index)
     }
 
+    /// Starts a client's write. `entry` has the edits of the whole object.
+    pub fn propose(&mut self, mut entry: Entry, mut shares: Shares) {
+        let index = entry.id.index;
+        match entry.update.take_if(|_| !shares.members.is_empty()) {
+            None => {
+                let entry = Rc::new(entry);
+                self.group.propose(|_| entry.clone());
+            }
+            Some(update) => self.group.propose(|seat| {
+                let share = &mut shares.members[usize::from(seat.position.0)];
+                let edits = if self.may_feed { share.clone() } else { std::mem::take(share) };
+                let update = Update { object: update.object.clone(), edits, ..update };
+                Rc::new(Entry { update: Some(update), ..entry.clone() })
+            }),
+        }
+        if self.may_feed {
+            self.shares.push_back((index, shares));
+        }
+    }
+
     /// Answers `client` when the entry at `index` commits.
     pub fn reply_at(&mut self, index: Index, client: Responder) {
         let place = self.waiting.partition_point(|(earlier, _)| *earlier <= index);
@@ -253,10 +302,9 @@ impl Replica {
                     self.tickets.push_back(store.truncate(shard, keep));
                 }
                 Output::Commit(entry) => self.commit(osd, entry),
-                // Each copy of an entry is the whole of it.
                 Output::Rebuild { term, pieces } => {
                     tracing::trace!(target: "rare", "an entry is rebuilt on a member");
-                    self.group.handle_rebuilt(term, |_| pieces[0].1.for_another());
+                    osd.rebuilds.add(shard.pg, term, pieces);
                 }
                 Output::Send { to, term, message } => self.send(service, osd.id, to, term, message),
             }
@@ -298,6 +346,7 @@ impl Replica {
             client.reply(receipt.outcome.clone().into());
         }
 
+        let shares = self.shares.pop_front_if(|(index, _)| *index == entry.id.index);
         // A repair changes nothing that another copy must follow.
         let written = entry.update.as_ref().filter(|_| entry.receipt.is_some());
         self.history.push(written.map_or(self.shard.pg.start, |update| update.object.name_hash()));
@@ -306,7 +355,8 @@ impl Replica {
             osd.suspects.add(self.shard.pg.pool, &update.object);
         }
         if let Some(tap) = &mut self.tap {
-            tap.push(entry);
+            let (index, shares) = shares.expect("a feed sees only writes of its own term");
+            tap.push(index, update, shares);
         }
     }
 }

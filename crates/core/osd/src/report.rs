@@ -104,7 +104,9 @@ fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
         if let Some((pg, _)) = map.locate(shard.pg.pool, shard.pg.start) {
             inactive.insert(
                 pg,
-                PgState::Halted("the disk has seen a split that the monitors have lost".into()),
+                PgState::Halted(
+                    "the disk has seen a split or conversion that the monitors have lost".into(),
+                ),
             );
         }
     }

@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use shoal_ops::Refusal;
+use shoal_erasure::Striping;
+use shoal_ops::{ObjectName, Refusal};
 use shoal_pg::{Entry, Remark, Seat, Update};
 use shoal_placement::{PgId, Term};
 use shoal_store::Shard;
@@ -18,6 +19,8 @@ pub(crate) enum Setback {
     Ended,
     #[error("the OSD is busy with other recovery")]
     Crowded,
+    #[error("the object was written while it was read")]
+    Overtaken,
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("{0}")]
@@ -42,6 +45,20 @@ impl Tenure {
 
     pub fn seat(&self) -> Seat {
         Seat { osd: self.osd.id, position: self.shard.position }
+    }
+
+    pub fn striping(&self, object: &ObjectName) -> Result<Striping, Setback> {
+        self.striping_in(self.shard.pg, object)
+    }
+
+    pub fn heirs_striping(&self, object: &ObjectName) -> Result<Striping, Setback> {
+        self.striping_in(self.shard.pg.heir(), object)
+    }
+
+    fn striping_in(&self, pg: PgId, object: &ObjectName) -> Result<Striping, Setback> {
+        let map = self.service.map();
+        let shape = map.shape(pg).ok_or(Setback::Ended)?;
+        Ok(Striping::new(shape.layout, shape.stripe_unit_bytes, object.name_hash()))
     }
 
     pub fn inspect<T>(&self, look: impl FnOnce(&Replica) -> T) -> Result<T, Setback> {

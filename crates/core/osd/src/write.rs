@@ -1,7 +1,6 @@
 //! The primary's handling of a transaction, up to the point where the protocol takes over.
 
 use std::pin::pin;
-use std::rc::Rc;
 use std::time::Duration;
 
 use shoal_ops::request::{Reply, RequestId};
@@ -13,7 +12,8 @@ use tokio::sync::Mutex;
 use crate::clients::{Responder, Target};
 use crate::evaluate::{Evaluated, evaluate};
 use crate::replica::Replica;
-use crate::tenure::Tenure;
+use crate::shards::{Shares, spread};
+use crate::tenure::{Setback, Tenure};
 
 /// How many undecided entries a group may have. A new term must send them all again.
 const PREPARED_ENTRIES_MAX: usize = 1024;
@@ -100,7 +100,13 @@ async fn prepare(
         Some(member) => {
             Err(Refusal::Full(format!("osd.{member} is full; delete data or add disks")))
         }
-        None => evaluate(&osd.store, *shard, &object, transaction).await,
+        None => match work_out(target, &object, transaction).await {
+            Ok(evaluated) => Ok(evaluated),
+            Err(Setback::Refused(refusal)) => Err(refusal),
+            Err(setback) => {
+                return Err(target.retry(format_args!("cannot read its shards: {setback}")));
+            }
+        },
     };
     if let Err(Refusal::Damaged(_)) = evaluated
         && osd.inspect(shard.pg, |replica| replica.is_flawed(&object)) == Some(false)
@@ -117,21 +123,42 @@ async fn prepare(
 
     // A refusal is logged like a change. So it is answered only once all that it rests on is
     // committed, and a late copy of the request cannot succeed after its client was told no.
-    let (outcome, update) = match evaluated {
-        _ if service.map().is_fenced(id.client.0) => (Err(Refusal::Fenced), None),
-        Err(refusal) => (Err(refusal), None),
-        Ok(Evaluated { mut stat, edits }) => {
+    let (outcome, update, shares) = match evaluated {
+        _ if service.map().is_fenced(id.client.0) => {
+            (Err(Refusal::Fenced), None, Shares::default())
+        }
+        Err(refusal) => (Err(refusal), None, Shares::default()),
+        Ok((Evaluated { mut stat, edits, .. }, shares)) => {
             if let Some(stat) = &mut stat {
                 (stat.version, stat.modified_ns) =
                     (Version(entry_id.index.0), now.as_nanos() as u64);
             }
-            (Ok(stat), Some(Update { object, snapshot: SnapshotId::NONE, stat, edits }))
+            (Ok(stat), Some(Update { object, snapshot: SnapshotId::NONE, stat, edits }), shares)
         }
     };
     let receipt = Receipt { request: id, outcome, written_ms: now.as_millis() as u64 };
-    let entry = Rc::new(Entry { id: entry_id, receipt: Some(receipt), update, remark: None });
-    osd.update(service, shard.pg, |replica| replica.group.propose(|_| entry.clone()));
+    let entry = Entry { id: entry_id, receipt: Some(receipt), update, remark: None };
+    osd.update(service, shard.pg, |replica| replica.propose(entry, shares));
     Ok(entry_id.index)
+}
+
+/// What the transaction does to the object, and to each shard where those differ.
+async fn work_out(
+    target: &Target<'_>,
+    object: &ObjectName,
+    transaction: Transaction,
+) -> Result<(Evaluated, Shares), Setback> {
+    let tenure = Tenure::new(target.service, &target.osd, target.shard.pg)?;
+    let (is_coded, has_heirs) =
+        tenure.inspect(|replica| (replica.is_coded(), !replica.heirs.is_empty()))?;
+    let coded = is_coded.then_some(&tenure);
+    let evaluated = evaluate(&target.osd.store, target.shard, object, transaction, coded).await?;
+    let mut shares = Shares::default();
+    if is_coded || has_heirs {
+        let old = evaluated.old.unwrap_or_default();
+        shares = Box::pin(spread(&tenure, object, old, &evaluated.edits)).await?;
+    }
+    Ok((evaluated, shares))
 }
 
 /// Waits until the group's learner, its other members and this disk can all take another write.

@@ -1,4 +1,4 @@
-//! What a learner still lacks, and so which committed writes it must be sent. No I/O.
+//! What a feed's learners still lack, and so which committed writes they must be sent. No I/O.
 //!
 //! A hash is first *unknown*. A survey compares its objects' versions on both sides, and those
 //! that differ are *missing* until they have been copied. From then on every write is forwarded.
@@ -6,15 +6,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
-use std::rc::Rc;
 
 use shoal_ops::{Edit, ObjectName, Stat, Version};
-use shoal_pg::{Entry, Index, Update};
+use shoal_pg::Index;
 use shoal_placement::{NameHash, PgId};
 
 use super::chunk;
 use super::message::{ITEMS_MAX, Place};
 use super::remote::Survey;
+use super::tap::Parcel;
 use crate::note::Progress;
 
 /// One step reads about this much, of at most this many objects.
@@ -29,8 +29,10 @@ pub(super) struct Backlog {
     /// Every hash from here on is unknown.
     cursor: u64,
     missing: BTreeMap<ObjectName, Missing>,
-    /// What the learner is to be sent, in order.
-    pub outbox: Vec<Update>,
+    /// How much is read for a chunk of a large object.
+    chunk_bytes: u64,
+    /// What the learners are to be sent, in order.
+    pub outbox: Vec<Parcel>,
 }
 
 struct Missing {
@@ -43,13 +45,19 @@ struct Missing {
 pub(super) struct Copied {
     /// `None` if the object was absent.
     pub stat: Option<Stat>,
-    pub edits: Vec<Edit>,
+    /// One list for each learner.
+    pub edits: Vec<Vec<Edit>>,
     pub next: Option<Place>,
 }
 
 impl Backlog {
     /// `touched` has the hashes written since the learner's base, if they are known.
-    pub fn new(pg: PgId, cursor: u64, touched: Option<impl Iterator<Item = NameHash>>) -> Self {
+    pub fn new(
+        pg: PgId,
+        cursor: u64,
+        touched: Option<impl Iterator<Item = NameHash>>,
+        chunk_bytes: u64,
+    ) -> Self {
         let (start, end) = (pg.start.0.into(), u64::from(pg.hashes().end().0) + 1);
         let cursor = if touched.is_some() { cursor.clamp(start, end) } else { start };
         let below = |hash: &NameHash| (start..cursor).contains(&hash.0.into());
@@ -60,6 +68,7 @@ impl Backlog {
             dirty,
             cursor,
             missing: BTreeMap::new(),
+            chunk_bytes,
             outbox: Vec::new(),
         }
     }
@@ -100,28 +109,23 @@ impl Backlog {
     }
 
     /// Takes committed writes, in order.
-    pub fn forward(&mut self, entries: impl IntoIterator<Item = Rc<Entry>>) {
-        for entry in entries {
-            let Some(update) = &entry.update else { continue };
-            match self.missing.get(&update.object) {
-                Some(Missing { place: Some(_), .. }) => {
-                    self.outbox.push(unfinished(update.clone()))
-                }
-                None if self.is_known(update.object.name_hash()) => {
-                    self.outbox.push(update.clone())
-                }
+    pub fn forward(&mut self, writes: Vec<(Index, Parcel)>) {
+        for (_, parcel) in writes {
+            match self.missing.get(&parcel.object) {
+                Some(Missing { place: Some(_), .. }) => self.outbox.push(unfinished(parcel)),
+                None if self.is_known(parcel.object.name_hash()) => self.outbox.push(parcel),
                 _ => {}
             }
         }
     }
 
-    /// Takes both sides' surveys of [`unknown`](Self::unknown), and every write since they began.
-    pub fn compare(&mut self, own: Survey, learner: Survey, meanwhile: Vec<Rc<Entry>>) {
-        let (through, scans) = (own.through.min(learner.through), self.dirty.is_empty());
-        let updates = meanwhile.iter().filter_map(|entry| entry.update.as_ref());
-        let unknown = updates.filter(|update| !self.is_known(update.object.name_hash()));
+    /// Takes all sides' surveys of [`unknown`](Self::unknown), and every write since they began.
+    pub fn compare(&mut self, own: Survey, learners: Vec<Survey>, meanwhile: Vec<(Index, Parcel)>) {
+        let through = learners.iter().map(|survey| survey.through).fold(own.through, Ord::min);
+        let (scans, parcels) = (self.dirty.is_empty(), meanwhile.iter().map(|(_, parcel)| parcel));
+        let unknown = parcels.filter(|parcel| !self.is_known(parcel.object.name_hash()));
         let written: Vec<_> = unknown
-            .map(|update| (update.object.clone(), update.stat.unwrap_or_default()))
+            .map(|parcel| (parcel.object.clone(), parcel.stat.unwrap_or_default()))
             .collect();
         self.forward(meanwhile);
         match scans {
@@ -129,56 +133,69 @@ impl Backlog {
             false => self.dirty.retain(|hash| *hash > through),
         }
 
-        let differs =
-            |(object, stat): &(&ObjectName, &Stat)| learner.objects.get(object) != Some(stat);
+        let differs = |(object, stat): &(&ObjectName, &Stat)| {
+            learners.iter().any(|it| it.objects.get(object) != Some(stat))
+        };
         let stale =
             own.objects.iter().filter(differs).map(|(object, stat)| (object.clone(), *stat));
         for (object, stat) in stale.chain(written) {
             if self.is_known(object.name_hash()) {
-                self.missing.insert(object, Missing { weight: chunk::weight(&stat), place: None });
+                self.missing.insert(
+                    object,
+                    Missing { weight: chunk::weight(&stat, self.chunk_bytes), place: None },
+                );
             }
         }
-        for object in learner.objects.into_keys() {
+        let count = learners.len();
+        let held = learners.into_iter().flat_map(|survey| survey.objects.into_keys());
+        for object in held.collect::<BTreeSet<_>>() {
             let is_gone = !own.objects.contains_key(&object) && !self.missing.contains_key(&object);
             if is_gone && self.is_known(object.name_hash()) {
-                self.outbox.push(Update { object, edits: vec![Edit::Delete], ..Update::default() });
+                self.outbox.push(Parcel {
+                    object,
+                    stat: None,
+                    edits: vec![vec![Edit::Delete]; count],
+                });
             }
         }
     }
 
     /// Takes chunks, and every write since their reads began. Each chunk goes to the learner at
     /// the place in the log at which it was read.
-    pub fn absorb(&mut self, chunks: BTreeMap<ObjectName, Copied>, meanwhile: Vec<Rc<Entry>>) {
+    pub fn absorb(
+        &mut self,
+        chunks: BTreeMap<ObjectName, Copied>,
+        meanwhile: Vec<(Index, Parcel)>,
+    ) {
         let mut read_at: BTreeMap<_, _> = chunks
             .iter()
             .map(|(object, chunk)| (object, chunk.stat.map(|stat| Index(stat.version.0))))
             .collect();
         // An object that was found absent is absent after its last deletion too.
-        for entry in meanwhile.iter().rev() {
-            let deletion = entry.update.as_ref().filter(|update| update.stat.is_none());
-            if let Some(index) = deletion.and_then(|update| read_at.get_mut(&update.object)) {
-                index.get_or_insert(entry.id.index);
+        for (index, deletion) in meanwhile.iter().rev().filter(|(_, it)| it.stat.is_none()) {
+            if let Some(read_at) = read_at.get_mut(&deletion.object) {
+                read_at.get_or_insert(*index);
             }
         }
-        let (before, after): (Vec<_>, Vec<_>) = meanwhile.into_iter().partition(|entry| {
-            let index = entry.update.as_ref().and_then(|update| *read_at.get(&update.object)?);
-            Some(entry.id.index) <= index
-        });
+        let (before, after): (Vec<_>, Vec<_>) =
+            meanwhile.into_iter().partition(|(index, parcel)| {
+                Some(*index) <= read_at.get(&parcel.object).copied().flatten()
+            });
         if !before.is_empty() {
             tracing::trace!(target: "rare", "an object is written while it is copied");
         }
         self.forward(before);
         for (object, Copied { stat, edits, next }) in chunks {
-            let update = Update { object: object.clone(), stat, edits, ..Update::default() };
+            let parcel = Parcel { object: object.clone(), stat, edits };
             match (next, self.missing.get_mut(&object)) {
                 (Some(next), Some(missing)) => {
                     tracing::trace!(target: "rare", "an object is copied in several chunks");
                     missing.place = Some(next);
-                    self.outbox.push(unfinished(update));
+                    self.outbox.push(unfinished(parcel));
                 }
                 _ => {
                     self.missing.remove(&object);
-                    self.outbox.push(update);
+                    self.outbox.push(parcel);
                 }
             }
         }
@@ -191,7 +208,7 @@ impl Backlog {
 }
 
 /// No write has index zero, so no later survey takes this for a whole object.
-fn unfinished(mut update: Update) -> Update {
-    update.stat.iter_mut().for_each(|stat| stat.version = Version(0));
-    update
+fn unfinished(mut parcel: Parcel) -> Parcel {
+    parcel.stat.iter_mut().for_each(|stat| stat.version = Version(0));
+    parcel
 }

@@ -1,25 +1,31 @@
 //! An object in bounded pieces: reading one, summing it up, and saving what is left of a damaged one.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
+use shoal_erasure::{Striping, fold};
 use shoal_io::BLOCK_BYTES;
 use shoal_ops::{Answer, Edit, KeyRange, ObjectName, Query, Refusal, Stat, limits};
+use shoal_placement::Position;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::message::{Digest, Place};
 use super::remote::Remote;
 use crate::tenure::Setback;
 
-const DATA_BYTES: u64 = 1 << 20;
+pub(super) const DATA_BYTES: u64 = 1 << 20;
 /// A disk may fail a read and then manage it.
-const READ_ATTEMPTS: u32 = 3;
+pub(crate) const READ_ATTEMPTS: u32 = 3;
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
-/// Some of an object's data and a page of its pairs, all of one version.
+/// Some of one shard's data and a page of its pairs, all of one version.
 pub(super) struct Chunk {
     pub stat: Stat,
-    offset: u64,
+    /// Of the shard.
+    length: u64,
+    /// The same for all shards, so some may end before these do.
+    rows: Range<u64>,
     /// Only the first chunk has them.
     attributes: Vec<(Bytes, Bytes)>,
     pairs: Vec<(Bytes, Bytes)>,
@@ -31,8 +37,8 @@ pub(super) struct Chunk {
 pub(super) type Blocks = BTreeMap<u64, Bytes>;
 
 /// About how much a chunk of such an object holds.
-pub(super) fn weight(stat: &Stat) -> u64 {
-    stat.size.min(DATA_BYTES) + stat.pair_bytes.min(limits::PAGE_BYTES_MAX as u64)
+pub(super) fn weight(stat: &Stat, chunk_bytes: u64) -> u64 {
+    stat.size.min(chunk_bytes) + stat.pair_bytes.min(limits::PAGE_BYTES_MAX as u64)
 }
 
 impl Chunk {
@@ -59,43 +65,66 @@ impl Chunk {
         place: &Place,
         length: u64,
     ) -> Result<Option<Self>, Setback> {
-        let (offset, range) = (place.offset, KeyRange { start: place.key.clone(), end: None });
-        let limit = if place.is_past_pairs { 0 } else { limits::OPERATIONS_MAX as u32 };
-        let queries = [
-            Query::Stat,
-            Query::Data { offset, length },
-            Query::Pairs { range: range.clone(), limit },
-            Query::Attributes,
-        ];
-        let answers = match from.read(object, &queries).await {
+        let answers = match from.read(object, &Self::queries(place, length)).await {
             Err(Setback::Refused(Refusal::NotFound)) => return Ok(None),
-            answers => <[Answer; 4]>::try_from(answers?),
+            answers => answers?,
         };
+        let striping = from.tenure.striping(object)?;
+        let chunk = Self::new(place, answers, DATA_BYTES, |size| striping.span(size));
+        Ok(Some(chunk.for_position(&striping, from.seat.position)))
+    }
+
+    pub fn queries(place: &Place, length: u64) -> [Query; 4] {
+        let range = KeyRange { start: place.key.clone(), end: None };
+        let limit = if place.is_past_pairs { 0 } else { limits::OPERATIONS_MAX as u32 };
+        let data = Query::Data { offset: place.offset, length };
+        [Query::Stat, data, Query::Pairs { range, limit }, Query::Attributes]
+    }
+
+    /// From answers to [`queries`](Self::queries) that are of the object itself, not of a shard.
+    pub fn of_object(place: &Place, answers: Vec<Answer>, length: u64) -> Self {
+        Self::new(place, answers, length, |size| size)
+    }
+
+    fn new(place: &Place, answers: Vec<Answer>, step: u64, span: impl Fn(u64) -> u64) -> Self {
         let Ok(
             [Answer::Stat(stat), Answer::Data(data), Answer::Page(page), Answer::Page(attributes)],
-        ) = answers
+        ) = <[Answer; 4]>::try_from(answers)
         else {
             unreachable!("answers fit their queries")
         };
-        let key = page.pairs.last().filter(|_| page.more).map(|(key, _)| range.after(key).start);
-        let end = offset.saturating_add(DATA_BYTES);
-        let next = (end < stat.size || key.is_some()).then(|| Place {
+        let last = page.pairs.last().filter(|_| page.more);
+        let key = last.map(|(key, _)| KeyRange::default().after(key).start);
+        let (offset, end, length) =
+            (place.offset, place.offset.saturating_add(step), span(stat.size));
+        let next = (end < length || key.is_some()).then(|| Place {
             offset: end,
             is_past_pairs: key.is_none(),
             key: key.unwrap_or_default(),
         });
         let attributes = if offset == 0 { attributes.pairs } else { Vec::new() };
-        Ok(Some(Self { stat, offset, attributes, pairs: page.pairs, data, next }))
+        let rows = offset..end.min(length).max(offset);
+        Self { stat, length, rows, attributes, pairs: page.pairs, data, next }
+    }
+
+    /// With the length of the shard at `position`. The data stays as it is.
+    pub fn for_position(self, striping: &Striping, position: Position) -> Self {
+        Self { length: striping.length(position, self.stat.size), ..self }
+    }
+
+    pub fn rows(&self) -> Range<u64> {
+        self.rows.clone()
     }
 
     /// Edits that add this chunk to those before it. The first one starts the object afresh.
     pub fn into_edits(self) -> Vec<Edit> {
-        let start =
-            [Edit::Delete, Edit::Truncate(self.stat.size)].into_iter().filter(|_| self.offset == 0);
+        let start = [Edit::Delete, Edit::Truncate(self.length)]
+            .into_iter()
+            .filter(|_| self.rows.start == 0);
         let attributes =
             self.attributes.into_iter().map(|(name, value)| Edit::SetAttribute { name, value });
         let pairs = self.pairs.into_iter().map(|(key, value)| Edit::SetPair { key, value });
-        let writes = overwrite(self.offset, &self.data)
+        let writes = overwrite(self.rows.start, &self.data)
             .into_iter()
             .filter(|edit| matches!(edit, Edit::Write { .. }));
         start.chain(attributes).chain(writes).chain(pairs).collect()
@@ -103,13 +132,13 @@ impl Chunk {
 
     /// Edits that put this chunk's data in place of whatever is there.
     pub fn data_edits(&self) -> Vec<Edit> {
-        overwrite(self.offset, &self.data)
+        overwrite(self.rows.start, &self.data)
     }
 
     /// The offset and length of each block that this chunk spans.
     pub fn blocks(&self) -> impl Iterator<Item = (u64, u64)> + use<> {
-        let end = self.stat.size.min(self.offset + DATA_BYTES);
-        (self.offset..end).step_by(BLOCK_BYTES).map(move |offset| (offset, BLOCK.min(end - offset)))
+        let end = self.rows.end;
+        self.rows().step_by(BLOCK_BYTES).map(move |offset| (offset, BLOCK.min(end - offset)))
     }
 
     /// Adds the blocks that `from` can read, and `found` lacks. It halves each range that fails.
@@ -153,7 +182,7 @@ impl Chunk {
 }
 
 /// Writes for the runs of blocks that hold something, and holes for the rest.
-pub(super) fn overwrite(offset: u64, data: &Bytes) -> Vec<Edit> {
+pub(crate) fn overwrite(offset: u64, data: &Bytes) -> Vec<Edit> {
     let blank: Vec<bool> =
         data.chunks(BLOCK_BYTES).map(|block| *block == [0; BLOCK_BYTES][..block.len()]).collect();
     let mut start = 0;
@@ -194,6 +223,7 @@ pub(super) async fn digest(
             metadata.update(bytes);
         }
     }
-    let data = is_whole.then(|| xxh3_64(&chunk.data));
+    let sum = if from.tenure.striping(object)?.is_coded() { fold } else { xxh3_64 };
+    let data = is_whole.then(|| sum(&chunk.data));
     Ok(Digest::new(Some(chunk.stat), metadata.digest(), data, chunk.next))
 }

@@ -1,24 +1,25 @@
-//! A primary's side of filling one learner, from the first call until it may be proposed.
+//! A primary's side of filling one learner, or all of its heirs, until they may be proposed.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use futures_util::try_join;
-use shoal_ops::{Edit, ObjectName, Refusal};
-use shoal_pg::{Entry, Index, Seat, State};
+use shoal_ops::{ObjectName, Refusal};
+use shoal_pg::{Entry, Index, Seat, State, Update};
 use shoal_wire::Body;
 
-use super::backlog::{Backlog, Copied, STEP_BYTES};
-use super::chunk::{Blocks, Chunk, overwrite};
+use super::backlog::{Backlog, STEP_BYTES};
 use super::mend::mend;
 use super::message::{Apply, Ask, Begin, Finish, Place};
 use super::remote::Remote;
-use super::tap::{Tap, weight};
+use super::source::{Losses, Source};
+use super::tap::{Audience, Parcel, Tap, weight};
 use crate::findings::Verdict;
 use crate::note::Progress;
 use crate::replica::Replica;
+use crate::shards::rebuild;
 use crate::tenure::{Setback, Tenure};
 
 /// The longest that a group's writes wait while its learner is brought level.
@@ -26,17 +27,26 @@ const HANDOVER_TIME_MAX: Duration = Duration::from_secs(3);
 /// One call holds no more pieces of data than the wire takes.
 const PIECES_PER_CALL: usize = shoal_wire::PIECES_MAX;
 
-/// One learner for one group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The work of one feed.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Job {
-    pub learner: Seat,
-    /// The group is short of members. Otherwise its data only moves.
-    pub is_urgent: bool,
+    pub purpose: Purpose,
+    /// One, unless they are heirs.
+    pub learners: Vec<Seat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// The group is short of members.
+    Recover,
+    Move,
+    Convert,
 }
 
 struct Feed<'a> {
     tenure: &'a Tenure,
-    learner: Remote<'a>,
+    learners: Vec<Remote<'a>>,
+    source: Source<'a>,
     backlog: Backlog,
     /// The members, or the learner, may have been told that it is about to join.
     is_promised: bool,
@@ -55,40 +65,56 @@ impl Drop for Feed<'_> {
     }
 }
 
-pub(super) async fn fill(tenure: &Tenure, job: Job) -> Result<(), Setback> {
-    let learner = Remote { tenure, seat: job.learner, session: tenure.osd.ledger.next_session() };
+pub(super) async fn fill(tenure: &Tenure, job: &Job) -> Result<(), Setback> {
+    let (pg, audience) = match job.purpose {
+        Purpose::Convert => (tenure.shard.pg.heir(), Audience::Heirs),
+        _ => (tenure.shard.pg, Audience::Learner(job.learners[0].position)),
+    };
+    let (session, source) = (tenure.osd.ledger.next_session(), Source::new(tenure, audience));
+    let learners: Vec<_> =
+        job.learners.iter().map(|seat| Remote { tenure, pg, seat: *seat, session }).collect();
     let known = tenure.inspect(|replica| replica.history.origin().into())?;
-    let begun = learner.ask(Ask::Begin(Begin { known, is_urgent: job.is_urgent })).await?;
+    let begin = || Ask::Begin(Begin { known, is_urgent: job.purpose == Purpose::Recover });
+    let begun = try_join_all(learners.iter().map(|learner| learner.ask(begin()))).await?;
+    let begun: Vec<_> = begun.iter().map(|begun| begun.progress.unwrap_or_default()).collect();
+    let chunk_bytes = source.chunk_bytes()?;
     let (backlog, progress) = tenure.update(|replica| {
-        replica.tap = Some(Tap::default());
-        open_backlog(replica, begun.progress.unwrap_or_default())
+        replica.tap = Some(Tap::new(audience));
+        open_backlog(replica, &begun, chunk_bytes)
     })?;
-    let mut feed = Feed { tenure, learner, backlog, is_promised: false };
-    if begun.progress != Some(progress) {
-        feed.send(Vec::new(), Some(progress)).await?;
+    let mut feed = Feed { tenure, learners, source, backlog, is_promised: false };
+    if begun.iter().any(|begun| *begun != progress) {
+        try_join_all(feed.learners.iter().map(|it| send(it, Vec::new(), Some(progress)))).await?;
     }
     feed.copy_all().await?;
-    let handover = tenure.service.host.timeout(HANDOVER_TIME_MAX, feed.hand_over()).await;
-    handover.map_err(|_| {
-        Setback::Failed(format!("{} cannot keep up with the group's writes", job.learner))
-    })??;
-    feed.send_tail().await?;
-    tenure.update(|replica| replica.group.enlist(job.learner))?;
+    let tail = feed.tail().await?;
+    let handover = tenure.service.host.timeout(HANDOVER_TIME_MAX, feed.level(tail.len())).await;
+    handover.map_err(|_| Setback::Failed("it cannot keep up with the group's writes".into()))??;
+    if !tail.is_empty() {
+        tracing::trace!(target: "rare", "a frozen primary copies its undecided tail");
+        send(&feed.learners[0], tail, None).await?;
+    }
+    tenure.update(|replica| match job.purpose {
+        Purpose::Convert => {
+            tracing::trace!(target: "rare", "a group hands over to its heirs");
+            replica.group.hand_over();
+        }
+        _ => replica.group.enlist(job.learners[0]),
+    })?;
     feed.is_promised = false;
     Ok(())
 }
 
-/// Also returns what the learner must note before any of its objects is changed.
-fn open_backlog(replica: &Replica, learner: Progress) -> (Backlog, Progress) {
+/// Also returns what the learners must note before any of their objects is changed.
+fn open_backlog(replica: &Replica, learners: &[Progress], chunk_bytes: u64) -> (Backlog, Progress) {
     // The learner may have been the primary, and have committed what is still undecided here.
     let (committed, tail) = (replica.group.committed().0, replica.group.prepared());
-    let base = learner.base.min(committed);
-    let touched = replica
-        .history
-        .after(Index(base))
-        .filter(|_| learner.base <= committed + tail.len() as u64);
-    let cursor = if touched.is_some() { learner.cursor } else { 0 };
-    match (&touched, learner.cursor) {
+    let base = learners.iter().map(|learner| learner.base).fold(committed, Ord::min);
+    let is_in_log = learners.iter().all(|learner| learner.base <= replica.group.last().0);
+    let touched = replica.history.after(Index(base)).filter(|_| is_in_log);
+    let cursor = learners.iter().map(|learner| learner.cursor).min();
+    let cursor = cursor.filter(|_| touched.is_some()).unwrap_or(0);
+    match (&touched, cursor) {
         (None, _) => tracing::trace!(target: "rare", "a learner is scanned"),
         (Some(_), 1..0x1_0000_0000) => {
             tracing::trace!(target: "rare", "a scan resumes at its cursor")
@@ -96,13 +122,17 @@ fn open_backlog(replica: &Replica, learner: Progress) -> (Backlog, Progress) {
         (Some(_), _) => tracing::trace!(target: "rare", "a learner catches up from the history"),
     }
     let undecided = tail.filter_map(|entry| Some(entry.update.as_ref()?.object.name_hash()));
-    let backlog =
-        Backlog::new(replica.shard.pg, cursor, touched.map(|touched| touched.chain(undecided)));
+    let backlog = Backlog::new(
+        replica.shard.pg,
+        cursor,
+        touched.map(|touched| touched.chain(undecided)),
+        chunk_bytes,
+    );
     (backlog, Progress { cursor, base })
 }
 
 impl Feed<'_> {
-    fn take_writes(&self) -> Result<Vec<Rc<Entry>>, Setback> {
+    fn take_writes(&self) -> Result<Vec<(Index, Parcel)>, Setback> {
         self.tenure.update(|replica| replica.tap.as_mut().map(Tap::take))?.ok_or(Setback::Ended)
     }
 
@@ -113,9 +143,10 @@ impl Feed<'_> {
             let (began, wanted, unknown) =
                 (host.now(), self.backlog.wanted(), self.backlog.unknown());
             if !wanted.is_empty() {
-                self.copy(&own, wanted).await?;
+                self.copy(wanted).await?;
             } else if !unknown.is_empty() {
-                let (own, theirs) = try_join!(own.survey(&unknown), self.learner.survey(&unknown))?;
+                let theirs = try_join_all(self.learners.iter().map(|it| it.survey(&unknown)));
+                let (own, theirs) = try_join!(own.survey(&unknown), theirs)?;
                 let meanwhile = self.take_writes()?;
                 self.backlog.compare(own, theirs, meanwhile);
             } else {
@@ -139,23 +170,18 @@ impl Feed<'_> {
         }
     }
 
-    async fn copy(
-        &mut self,
-        own: &Remote<'_>,
-        wanted: Vec<(ObjectName, Place)>,
-    ) -> Result<(), Setback> {
-        let reads = wanted.into_iter().map(async |(object, place)| {
-            let copied = match Chunk::read(own, &object, &place).await {
-                Err(Setback::Refused(Refusal::Damaged(_))) => None,
-                chunk => Some(copied(chunk?)),
-            };
-            Ok::<_, Setback>((object, place, copied))
-        });
+    async fn copy(&mut self, wanted: Vec<(ObjectName, Place)>) -> Result<(), Setback> {
+        let reads =
+            wanted.iter().map(|(object, place)| self.source.read(object, place, Losses::Refuse));
+        let reads = join_all(reads).await;
         let (mut chunks, mut damaged) = (BTreeMap::new(), Vec::new());
-        for (object, place, copied) in try_join_all(reads).await? {
-            match copied {
-                Some(copied) => drop(chunks.insert(object, copied)),
-                None => damaged.push((object, place)),
+        for ((object, place), read) in wanted.into_iter().zip(reads) {
+            match read {
+                Ok(copied) => drop(chunks.insert(object, copied)),
+                Err(Setback::Refused(Refusal::Damaged(_))) => damaged.push((object, place)),
+                // The next step reads it again.
+                Err(Setback::Overtaken) => {}
+                Err(setback) => return Err(setback),
             }
         }
         let meanwhile = self.take_writes()?;
@@ -171,13 +197,12 @@ impl Feed<'_> {
                     setback = self.keep_forwarding() => return Err(setback),
                 };
                 match verdict {
-                    // The next step reads it again.
                     Verdict::Sound => continue,
                     Verdict::BadCopy(osd) if osd != tenure.osd.id => continue,
                     Verdict::BadCopy(_) | Verdict::Lost => {}
                 }
             }
-            let copied = read_damaged(own, &object, &place).await?;
+            let copied = self.source.read(&object, &place, Losses::Copy).await?;
             let meanwhile = self.take_writes()?;
             self.backlog.absorb([(object, copied)].into(), meanwhile);
         }
@@ -189,63 +214,63 @@ impl Feed<'_> {
         loop {
             let written = self.tenure.until(|replica| !replica.admits_writes()).await;
             match written.and_then(|()| self.take_writes()) {
-                Ok(entries) => self.backlog.forward(entries),
+                Ok(writes) => self.backlog.forward(writes),
                 Err(setback) => return setback,
             }
-            if self.backlog.outbox.iter().map(weight).sum::<usize>() > 8 * STEP_BYTES as usize {
+            if self.backlog.outbox.iter().map(Parcel::weight).sum::<usize>()
+                > 8 * STEP_BYTES as usize
+            {
                 return Setback::Failed("a damaged object is still being repaired".into());
             }
         }
     }
 
-    /// Sends the learner all that it can take so far, and waits until that is durable.
+    /// Sends the learners all that they can take so far, and waits until that is durable.
     async fn flush(&mut self) -> Result<(), Setback> {
-        let (entries, committed) =
+        let (writes, committed) =
             (self.take_writes()?, self.tenure.inspect(|replica| replica.group.committed())?);
-        self.backlog.forward(entries);
-        let updates = std::mem::take(&mut self.backlog.outbox).into_iter();
-        let entries: Vec<_> = updates
-            .map(|update| Rc::new(Entry { update: Some(update), ..Entry::default() }))
-            .collect();
-        match entries.is_empty() {
-            true => Ok(()),
-            false => self.send(entries, self.backlog.progress(committed)).await,
-        }
-    }
-
-    async fn send(
-        &self,
-        entries: Vec<Rc<Entry>>,
-        progress: Option<Progress>,
-    ) -> Result<(), Setback> {
-        let (mut apply, mut body, mut bytes) = (Apply::default(), Body::new(), 0);
-        for entry in entries {
-            let mut pieces = Body::new();
-            let (encoded, more) =
-                (entry.encode(&mut pieces), entry.update.as_ref().map_or(256, weight));
-            if bytes > 0
-                && (bytes + more > 2 * STEP_BYTES as usize
-                    || body.len() + pieces.len() > PIECES_PER_CALL)
-            {
-                self.learner
-                    .call(Ask::Apply(std::mem::take(&mut apply)), std::mem::take(&mut body))
-                    .await?;
-                bytes = 0;
+        self.backlog.forward(writes);
+        let mut each = vec![Vec::new(); self.learners.len()];
+        for Parcel { object, stat, edits } in std::mem::take(&mut self.backlog.outbox) {
+            assert_eq!(edits.len(), each.len(), "a parcel has something for every learner");
+            for (entries, edits) in each.iter_mut().zip(edits) {
+                let update = Update { object: object.clone(), stat, edits, ..Update::default() };
+                entries.push(Rc::new(Entry { update: Some(update), ..Entry::default() }));
             }
-            apply.entries.push(encoded);
-            body.extend(pieces);
-            bytes += more;
         }
-        self.learner.call(Ask::Apply(Apply { progress, ..apply }), body).await.map(drop)
+        let progress = self.backlog.progress(committed);
+        let sends = self.learners.iter().zip(each).filter(|(_, entries)| !entries.is_empty());
+        try_join_all(sends.map(|(to, entries)| send(to, entries, progress))).await.map(drop)
     }
 
-    /// Holds writes back until the learner has all that is committed.
-    async fn hand_over(&mut self) -> Result<(), Setback> {
-        let (tenure, learner) = (self.tenure, self.learner.seat);
+    /// The learner's share of a frozen primary's undecided entries, which may be acknowledged.
+    async fn tail(&self) -> Result<Vec<Rc<Entry>>, Setback> {
+        let mut tail = Vec::new();
+        for pieces in self.tenure.inspect(|replica| replica.group.tail())? {
+            let wanted = [self.learners[0].seat.position];
+            let (entries, loss) = rebuild(self.tenure, &pieces, &wanted).await?;
+            if let Some((loss, update)) = loss.zip(entries[0].update.as_ref()) {
+                self.source.accept_loss(&update.object, &loss.to_string())?;
+            }
+            tail.extend(entries);
+        }
+        Ok(tail)
+    }
+
+    /// Holds writes back until the learners have all that is committed.
+    async fn level(&mut self, tail_entries: usize) -> Result<(), Setback> {
+        let tenure = self.tenure;
         self.is_promised = true;
         let is_active = tenure.update(|replica| {
             replica.tap.iter_mut().for_each(Tap::shut);
-            replica.group.next_id().map(|_| replica.group.name(learner)).is_some()
+            let is_active = replica.group.next_id().is_some();
+            for Remote { seat, .. } in self.learners.iter().filter(|_| is_active) {
+                // Reads already need the lease of an heir that is also a member.
+                if replica.members().iter().all(|member| member.osd != seat.osd) {
+                    replica.group.name(*seat);
+                }
+            }
+            is_active
         })?;
         tenure.until(|replica| !is_active || replica.group.prepared().len() == 0).await?;
         self.flush().await?;
@@ -253,68 +278,33 @@ impl Feed<'_> {
             committed: replica.group.committed_id().into(),
             receipts: tenure.osd.store.receipts(tenure.shard).encode(),
             findings: replica.note.findings.clone(),
-            last: replica.group.committed().0 + replica.group.prepared().len() as u64,
+            last: replica.group.committed().0 + tail_entries as u64,
         })?;
-        self.learner.ask(Ask::Finish(finish)).await.map(drop)
-    }
-
-    /// Only a frozen primary has one. It may hold acknowledged writes.
-    async fn send_tail(&self) -> Result<(), Setback> {
-        let tail: Vec<_> = self
-            .tenure
-            .inspect(|replica| replica.group.prepared().map(Entry::for_another).collect())?;
-        if tail.is_empty() {
-            return Ok(());
-        }
-        tracing::trace!(target: "rare", "a frozen primary copies its undecided tail");
-        self.send(tail, None).await
+        let finishes = self.learners.iter().map(|learner| learner.ask(Ask::Finish(finish.clone())));
+        try_join_all(finishes).await.map(drop)
     }
 }
 
-fn copied(chunk: Option<Chunk>) -> Copied {
-    match chunk {
-        Some(chunk) => {
-            Copied { stat: Some(chunk.stat), next: chunk.next.clone(), edits: chunk.into_edits() }
+async fn send(
+    learner: &Remote<'_>,
+    entries: Vec<Rc<Entry>>,
+    progress: Option<Progress>,
+) -> Result<(), Setback> {
+    let (mut apply, mut body, mut bytes) = (Apply::default(), Body::new(), 0);
+    for entry in entries {
+        let mut pieces = Body::new();
+        let (encoded, more) =
+            (entry.encode(&mut pieces), entry.update.as_ref().map_or(256, weight));
+        if bytes > 0
+            && (bytes + more > 2 * STEP_BYTES as usize
+                || body.len() + pieces.len() > PIECES_PER_CALL)
+        {
+            learner.call(Ask::Apply(std::mem::take(&mut apply)), std::mem::take(&mut body)).await?;
+            bytes = 0;
         }
-        None => Copied { stat: None, edits: vec![Edit::Delete], next: None },
+        apply.entries.push(encoded);
+        body.extend(pieces);
+        bytes += more;
     }
-}
-
-/// Reads a chunk that was damaged. Blocks that no member holds are copied as lost, so that one
-/// bad block does not keep the rest of the group short of copies.
-async fn read_damaged(
-    own: &Remote<'_>,
-    object: &ObjectName,
-    place: &Place,
-) -> Result<Copied, Setback> {
-    let damage = match Chunk::read(own, object, place).await {
-        Err(Setback::Refused(Refusal::Damaged(damage))) => damage,
-        chunk => return Ok(copied(chunk?)),
-    };
-    let Some(chunk) = Chunk::read_metadata(own, object, place).await? else {
-        return Ok(copied(None));
-    };
-    let (tenure, mut found) = (own.tenure, Blocks::new());
-    chunk.salvage(own, object, &mut found).await?;
-    // A store that has stopped fails every read, and that is no loss.
-    Chunk::read_metadata(own, object, place).await?;
-    let map = tenure.service.map();
-    let may_return = |seat: &&Seat| map.osd(seat.osd).is_some_and(|osd| osd.is_in());
-    let absent = tenure.inspect(|replica| {
-        replica.config.iter().flat_map(|config| &config.absent).find(may_return).copied()
-    })?;
-    if let Some(absent) = absent {
-        return Err(Setback::Failed(format!(
-            "{object} is damaged ({damage}), and {absent} may hold a good copy: start it, or mark it out"
-        )));
-    }
-    tracing::trace!(target: "rare", "lost blocks are copied as lost");
-    let blocks = chunk.blocks().flat_map(|(offset, length)| match found.get(&offset) {
-        Some(data) => overwrite(offset, data),
-        None => vec![Edit::Lose { offset, length }],
-    });
-    let blocks: Vec<_> = blocks.collect();
-    let mut copied = copied(Some(chunk));
-    copied.edits.extend(blocks);
-    Ok(copied)
+    learner.call(Ask::Apply(Apply { progress, ..apply }), body).await.map(drop)
 }

@@ -38,7 +38,9 @@ pub(super) async fn begin(tenure: &Tenure, number: u64, begin: Begin) -> Result<
         (session.last.is_none() && now < session.heard + SILENCE).then_some(())
     };
     let limit = if begin.is_urgent { SESSIONS_MAX } else { MOVES_MAX };
-    if osd.survey(is_other).len() >= limit {
+    // The monitors bound the heirs. Groups that each got some of theirs would wait for one another.
+    let is_heir = service.map().record(shard.pg).is_none();
+    if !is_heir && osd.survey(is_other).len() >= limit {
         tracing::trace!(target: "rare", "a learner is too busy to begin");
         return Err(Setback::Crowded);
     }

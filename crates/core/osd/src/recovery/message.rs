@@ -87,7 +87,7 @@ pub(super) struct Apply {
     pub progress: Option<Progress>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct Finish {
     #[prost(message, required, tag = "1")]
     pub committed: Id,
@@ -132,6 +132,9 @@ pub(super) struct Read {
     pub name: Name,
     #[prost(message, repeated, tag = "2")]
     pub queries: Vec<Operation>,
+    /// The object as this entry leaves it, unless a later one is committed. Otherwise as committed.
+    #[prost(uint64, optional, tag = "3")]
+    pub through: Option<u64>,
 }
 
 #[derive(Clone, Message)]
@@ -200,7 +203,7 @@ pub(super) struct Digest {
     /// Of the attributes and pairs. `None` if they are damaged, and then nothing else is known.
     #[prost(fixed64, optional, tag = "2")]
     pub metadata: Option<u64>,
-    /// `None` if the data is damaged.
+    /// A hash of a copy, or the fold of a shard. `None` if the data is damaged.
     #[prost(fixed64, optional, tag = "3")]
     pub data: Option<u64>,
     #[prost(message, optional, tag = "4")]
@@ -220,10 +223,14 @@ impl Digest {
         self.metadata.is_some() && self.data.is_some()
     }
 
-    /// Whether all that both could read is the same.
-    pub fn agrees_with(&self, other: &Self) -> bool {
+    /// Whether all but the data is the same.
+    pub fn resembles(&self, other: &Self) -> bool {
         (self.stat, self.metadata) == (other.stat, other.metadata)
-            && self.data.zip(other.data).is_none_or(|(own, theirs)| own == theirs)
+    }
+
+    /// Whether all that two copies could read is the same.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.resembles(other) && self.data.zip(other.data).is_none_or(|(own, theirs)| own == theirs)
     }
 }
 

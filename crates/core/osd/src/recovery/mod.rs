@@ -1,10 +1,10 @@
 //! Background work: filling learners, scrubbing, and repairing. The primary drives all of it.
 //!
-//! `schedule` picks the groups that most need a learner. A `feed` works through its `backlog`,
-//! reading `chunk`s and passing on the commits that the `tap` collects, and the `learner` stores
-//! them. `scrub` compares the members, and gives `mend` what differs, as `suspects` does with what
-//! reads found. They reach other OSDs through `remote`, and `server` answers. `pace` makes all of
-//! them yield to clients.
+//! `schedule` picks the groups that most need a learner, or have heirs. A `feed` works through its
+//! `backlog`, reading `chunk`s from its `source` and passing on the commits that the `tap` collects,
+//! and the `learner` stores them. `scrub` compares the members, and gives `mend` what differs, as
+//! `suspects` does with what reads found. They reach other OSDs through `remote`, and `server`
+//! answers. `pace` makes all of them yield to clients.
 
 mod backlog;
 mod chunk;
@@ -17,6 +17,7 @@ mod remote;
 mod schedule;
 mod scrub;
 mod server;
+mod source;
 mod suspects;
 mod tap;
 
@@ -24,8 +25,10 @@ use std::rc::Rc;
 
 use shoal_io::Task;
 
+pub(crate) use chunk::{READ_ATTEMPTS, overwrite};
 pub(crate) use learner::Session;
 pub(crate) use pace::Pace;
+pub(crate) use remote::Remote;
 pub(crate) use schedule::Ledger;
 pub(crate) use server::serve;
 pub(crate) use suspects::Suspects;

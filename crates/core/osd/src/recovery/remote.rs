@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use prost::Message as _;
 use shoal_ops::codec::{Malformed, decode_all, encode_all};
-use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat};
-use shoal_pg::Seat;
-use shoal_placement::NameHash;
+use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat, Version};
+use shoal_pg::{Index, Seat};
+use shoal_placement::{NameHash, PgId};
+use shoal_store::View;
 use shoal_wire::Body;
 
 use super::message::{Ask, Call, Digest, Failure, KIND, Part, Parts, Ranges, Read, Response};
@@ -18,8 +19,10 @@ use crate::tenure::{Setback, Tenure};
 /// No call moves more than a few MiB.
 const CALL_TIME_MAX: Duration = Duration::from_secs(10);
 
-pub(super) struct Remote<'a> {
+pub(crate) struct Remote<'a> {
     pub tenure: &'a Tenure,
+    /// The tenure's, or for an heir the next generation of it.
+    pub pg: PgId,
     pub seat: Seat,
     /// Zero, unless the OSD is being filled.
     pub session: u64,
@@ -40,7 +43,7 @@ impl From<Malformed> for Setback {
 
 impl<'a> Remote<'a> {
     pub fn member(tenure: &'a Tenure, seat: Seat) -> Self {
-        Self { tenure, seat, session: 0 }
+        Self { tenure, pg: tenure.shard.pg, seat, session: 0 }
     }
 
     pub fn members(tenure: &'a Tenure) -> Result<Vec<Self>, Setback> {
@@ -49,10 +52,14 @@ impl<'a> Remote<'a> {
         })
     }
 
-    pub async fn call(&self, ask: Ask, body: Body) -> Result<(Response, Body), Setback> {
-        let Self { tenure, seat, session } = *self;
+    fn is_own(&self) -> bool {
+        self.seat == self.tenure.seat() && self.pg == self.tenure.shard.pg
+    }
+
+    pub(super) async fn call(&self, ask: Ask, body: Body) -> Result<(Response, Body), Setback> {
+        let Self { tenure, pg, seat, session } = *self;
         let call = Call {
-            pg: tenure.shard.pg.into(),
+            pg: pg.into(),
             term: tenure.term.0,
             from_osd: tenure.osd.id.0,
             to_osd: seat.osd.0,
@@ -61,7 +68,7 @@ impl<'a> Remote<'a> {
             committed: tenure.inspect(|replica| replica.group.committed().0)?,
             ask: Some(ask),
         };
-        if seat == tenure.seat() {
+        if self.is_own() {
             return Box::pin(server::answer(tenure, call, body)).await;
         }
         let (service, osd) = (&tenure.service, seat.osd);
@@ -90,12 +97,15 @@ impl<'a> Remote<'a> {
         }
     }
 
-    pub async fn ask(&self, ask: Ask) -> Result<Response, Setback> {
+    pub(super) async fn ask(&self, ask: Ask) -> Result<Response, Setback> {
         Ok(self.call(ask, Body::new()).await?.0)
     }
 
     /// Gets at least as far as the first hash of the first range.
-    pub async fn survey(&self, ranges: &[RangeInclusive<NameHash>]) -> Result<Survey, Setback> {
+    pub(super) async fn survey(
+        &self,
+        ranges: &[RangeInclusive<NameHash>],
+    ) -> Result<Survey, Setback> {
         let bounds = ranges.iter().flat_map(|range| [range.start().0, range.end().0]).collect();
         let surveyed = self.ask(Ask::Survey(Ranges { bounds })).await;
         if let Err(Setback::Refused(Refusal::Damaged(damage))) = &surveyed {
@@ -113,7 +123,7 @@ impl<'a> Remote<'a> {
         Ok(Survey { objects: objects.collect(), through: NameHash(through) })
     }
 
-    pub async fn digests(&self, parts: &[Part]) -> Result<Vec<Digest>, Setback> {
+    pub(super) async fn digests(&self, parts: &[Part]) -> Result<Vec<Digest>, Setback> {
         let digests = self.ask(Ask::Digest(Parts { parts: parts.to_vec() })).await?.digests;
         match digests.len() == parts.len() {
             true => Ok(digests),
@@ -127,19 +137,31 @@ impl<'a> Remote<'a> {
         object: &ObjectName,
         queries: &[Query],
     ) -> Result<Vec<Answer>, Setback> {
-        let Tenure { osd, shard, .. } = self.tenure;
-        if self.seat == self.tenure.seat() {
-            self.tenure.inspect(|_| ())?;
-            return Ok(osd
-                .store
-                .read(*shard, object, shoal_store::View::Committed, queries)
-                .await?);
+        self.read_through(object, None, queries).await
+    }
+
+    /// Sees the undecided entries up to the one that made a version too, once they have arrived.
+    pub async fn read_through(
+        &self,
+        object: &ObjectName,
+        version: Option<Version>,
+        queries: &[Query],
+    ) -> Result<Vec<Answer>, Setback> {
+        let (Tenure { osd, shard, .. }, through) = (self.tenure, version.map(|it| it.0));
+        if self.is_own() {
+            self.tenure.until(|replica| Some(replica.group.last().0) >= through).await?;
+            let view = through.map_or(View::Committed, |index| View::Through(Index(index)));
+            return match osd.store.read(*shard, object, view, queries).await {
+                // It fails every read then, and that is no loss.
+                Err(_) if osd.store.is_stopped() => Err(Setback::Ended),
+                answers => Ok(answers?),
+            };
         }
-        let read = Read { name: object.into(), queries: encode_all(queries, &mut Body::new()) };
+        let read =
+            Read { name: object.into(), queries: encode_all(queries, &mut Body::new()), through };
         let (response, body) = self.call(Ask::Read(read), Body::new()).await?;
         let answers: Vec<Answer> = decode_all(response.answers, &mut body.into_iter())?;
-        let fit = answers.iter().zip(queries).filter(|(answer, query)| answer.fits(query));
-        match fit.count() == queries.len() {
+        match Answer::all_fit(&answers, queries) {
             true => Ok(answers),
             false => Err(Malformed::missing("an answer").into()),
         }

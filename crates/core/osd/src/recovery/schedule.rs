@@ -10,7 +10,7 @@ use shoal_pg::{Seat, State};
 use shoal_placement::{ClusterMap, OsdId, PgId, Position, Term};
 use tokio::sync::Notify;
 
-use super::feed::{Job, fill};
+use super::feed::{Job, Purpose, fill};
 use crate::osd::Osd;
 use crate::replica::Replica;
 use crate::service::Service;
@@ -58,9 +58,10 @@ impl Ledger {
         self.obstacles.borrow().get(&pg).map(|obstacle| obstacle.why.clone())
     }
 
-    fn may_begin(&self, pg: PgId, learner: OsdId) -> Instant {
+    fn may_begin(&self, pg: PgId, job: &Job) -> Instant {
         let group = self.obstacles.borrow().get(&pg).map(|obstacle| obstacle.retry);
-        group.max(self.shunned.borrow().get(&learner).copied()).unwrap_or(Instant::ZERO)
+        let shunned = |seat: &Seat| self.shunned.borrow().get(&seat.osd).copied();
+        job.learners.iter().map(shunned).fold(group, Ord::max).unwrap_or(Instant::ZERO)
     }
 }
 
@@ -83,7 +84,9 @@ pub(super) async fn run(service: Rc<Service>, osd: Rc<Osd>) {
         let is_current =
             |pg: &PgId, term| map.record(*pg).is_some_and(|record| record.term == term);
         running.retain(|pg, feed| {
-            !feed.is_done.get() && is_current(pg, feed.term) && map.is_up(feed.job.learner.osd)
+            !feed.is_done.get()
+                && is_current(pg, feed.term)
+                && feed.job.learners.iter().all(|seat| map.is_up(seat.osd))
         });
         ledger.obstacles.borrow_mut().retain(|pg, obstacle| is_current(pg, obstacle.term));
         ledger.shunned.borrow_mut().retain(|_, until| *until > now);
@@ -100,7 +103,7 @@ pub(super) async fn run(service: Rc<Service>, osd: Rc<Osd>) {
         });
         let mut next_look = Instant::MAX;
         for (rank, pg, job) in wanted {
-            let may_begin = ledger.may_begin(pg, job.learner.osd);
+            let may_begin = ledger.may_begin(pg, &job);
             // A feed that was just stopped has yet to take its tap away.
             if running.contains_key(&pg)
                 || osd.inspect(pg, |replica| replica.tap.is_some()) == Some(true)
@@ -120,7 +123,7 @@ pub(super) async fn run(service: Rc<Service>, osd: Rc<Osd>) {
             }
             if let Ok(tenure) = Tenure::new(&service, &osd, pg) {
                 let (term, is_done) = (tenure.term, Rc::<Cell<bool>>::default());
-                let _task = host.spawn(feed(Ending(tenure, is_done.clone()), job));
+                let _task = host.spawn(feed(Ending(tenure, is_done.clone()), job.clone()));
                 running.insert(pg, Running { rank, term, job, _task, is_done });
             }
         }
@@ -145,6 +148,8 @@ fn jobs(map: &ClusterMap, replica: &Replica) -> Vec<(Rank, Job)> {
     else {
         return Vec::new();
     };
+    let k = replica.config.as_ref().map_or(1, |config| config.k.into());
+    let Some(spare) = sound.len().checked_sub(k) else { return Vec::new() };
     let job = |position: usize| {
         let position = Position(position as u8);
         let holder = sound.iter().find(|seat| seat.position == position);
@@ -152,15 +157,23 @@ fn jobs(map: &ClusterMap, replica: &Replica) -> Vec<(Rank, Job)> {
         // A member that is behind, and cannot leave, is filled where it stands.
         let behind = record.member(position).filter(|osd| holder.is_none() && map.is_up(*osd));
         let learner = Seat { osd: behind.or(target)?, position };
+        let job = |purpose| Job { purpose, learners: vec![learner] };
         match holder {
-            None => Some((sound.len() as Rank, Job { learner, is_urgent: true })),
+            None => Some((spare as Rank, job(Purpose::Recover))),
             Some(holder) if *holder != learner && state == State::Active => {
-                Some((Rank::MAX, Job { learner, is_urgent: false }))
+                Some((Rank::MAX, job(Purpose::Move)))
             }
             Some(_) => None,
         }
     };
-    (0..record.members.len()).filter_map(job).collect()
+    let heirs = &replica.heirs;
+    let converts =
+        state == State::Active && !heirs.is_empty() && heirs.iter().all(|it| map.is_up(it.osd));
+    let conversion = converts.then(|| Job { purpose: Purpose::Convert, learners: heirs.clone() });
+    (0..record.members.len())
+        .filter_map(job)
+        .chain(conversion.map(|job| (Rank::MAX, job)))
+        .collect()
 }
 
 /// Wakes the scheduler however a feed ends.
@@ -175,21 +188,18 @@ impl Drop for Ending {
 
 async fn feed(ending: Ending, job: Job) {
     let Tenure { service, osd, shard, term } = &ending.0;
-    let Err(setback) = fill(&ending.0, job).await else { return };
+    let Err(setback) = fill(&ending.0, &job).await else { return };
     let now = service.host.now();
     if let Setback::Refused(_) | Setback::Failed(_) = setback {
-        tracing::warn!(
-            "osd.{} cannot copy group {} to {}: {setback}",
-            osd.id,
-            shard.pg,
-            job.learner
-        );
+        let learners = job.learners.iter().map(Seat::to_string).collect::<Vec<_>>().join(", ");
+        tracing::warn!("osd.{} cannot copy group {} to {learners}: {setback}", osd.id, shard.pg);
         let obstacle =
             Obstacle { term: *term, why: setback.to_string(), retry: now + FAILURE_DELAY };
         osd.ledger.obstacles.borrow_mut().insert(shard.pg, obstacle);
     }
     // If the term has ended here, the learner is not to blame.
     if ending.0.inspect(|_| ()).is_ok() {
-        osd.ledger.shunned.borrow_mut().insert(job.learner.osd, now + CROWDED_DELAY);
+        let shunned = job.learners.iter().map(|seat| (seat.osd, now + CROWDED_DELAY));
+        osd.ledger.shunned.borrow_mut().extend(shunned);
     }
 }

@@ -5,14 +5,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use shoal_erasure::Striping;
 use shoal_ops::ObjectName;
 use shoal_pg::State;
-use shoal_placement::{ClusterMap, Epoch, NameHash, PgId, Term};
+use shoal_placement::{ClusterMap, Epoch, NameHash, PgId, Position, Term};
 
 use super::backlog::{STEP_BYTES, STEP_OBJECTS};
 use super::chunk;
 use super::mend::{amend, mend};
-use super::message::{Part, Place};
+use super::message::{Digest, Part, Place};
 use super::remote::Remote;
 use crate::osd::Osd;
 use crate::replica::Replica;
@@ -101,9 +102,9 @@ async fn scrub(tenure: &Tenure, bookmark: &mut Bookmark) -> Result<(), Setback> 
         let listed = surveys.into_iter().flat_map(|survey| survey.objects);
         let objects: BTreeMap<_, _> =
             listed.filter(|(object, _)| object.name_hash() <= through).collect();
-        let pending = objects
-            .into_iter()
-            .map(|(object, stat)| (object, Place::default(), chunk::weight(&stat)));
+        let pending = objects.into_iter().map(|(object, stat)| {
+            (object, Place::default(), chunk::weight(&stat, chunk::DATA_BYTES))
+        });
         let (mut pending, mut began): (VecDeque<_>, _) = (pending.collect(), began);
         while !pending.is_empty() {
             compare(tenure, &members, &mut pending).await?;
@@ -137,7 +138,9 @@ async fn compare(
     let digests = try_join_all(members.iter().map(|member| member.digests(&parts))).await?;
     for (at, (object, _, weight)) in batch.into_iter().enumerate() {
         let first = &digests[0][at];
-        if !first.is_sound() || digests.iter().any(|other| other[at] != *first) {
+        let each =
+            members.iter().zip(&digests).map(|(member, all)| (member.seat.position, &all[at]));
+        if !is_in_order(&tenure.striping(&object)?, &each.collect::<Vec<_>>()) {
             // It may only have been written meanwhile. A repair looks again, with writes held off.
             tracing::trace!(target: "rare", "a scrub looks at an object again");
             mend(tenure, &object).await?;
@@ -146,4 +149,18 @@ async fn compare(
         }
     }
     Ok(())
+}
+
+/// Whether every member can read the chunk, and the copies are equal or the parity fits the data.
+fn is_in_order(striping: &Striping, digests: &[(Position, &Digest)]) -> bool {
+    let first = digests[0].1;
+    let sum = |(position, digest): &(Position, &Digest)| {
+        Some((*position, digest.data.filter(|_| digest.is_sound() && digest.resembles(first))?))
+    };
+    digests.iter().map(sum).collect::<Option<Vec<_>>>().is_some_and(|sums| {
+        match striping.is_coded() {
+            true => striping.is_consistent(&sums),
+            false => sums.iter().all(|(_, sum)| *sum == sums[0].1),
+        }
+    })
 }

@@ -7,20 +7,21 @@ use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
 use shoal_ops::codec::{Malformed, decode_all, encode_all};
 use shoal_ops::request::position;
-use shoal_ops::{ObjectName, limits};
+use shoal_ops::{ObjectName, Version, limits};
 use shoal_pg::{Index, Seat};
 use shoal_placement::{Epoch, NameHash, OsdId, PgId};
 use shoal_wire::{Body, Connection, Identity, Message};
 use tokio::sync::Semaphore;
 
-use super::message::{Ask, Call, Failure, ITEMS_MAX, KIND, Listed, Response};
+use super::message::{Ask, Call, Failure, ITEMS_MAX, KIND, Listed, Read, Response};
 use super::remote::Remote;
 use super::{chunk, learner};
+use crate::adopt::governing;
 use crate::service::Service;
 use crate::tenure::{Setback, Tenure};
 
-/// How many calls of one connection are in progress at once.
-const CALLS_MAX: usize = 32;
+/// How many calls of one connection are in progress at once. Clients' partial writes make them too.
+const CALLS_MAX: usize = 128;
 /// A survey ends at about this many objects.
 const SURVEY_OBJECTS: usize = 512;
 
@@ -61,7 +62,7 @@ fn failure(setback: Setback) -> Response {
         Setback::Ended => Failure::Ended(()),
         Setback::Crowded => Failure::Crowded(()),
         Setback::Refused(refusal) => Failure::Refused(refusal.into()),
-        Setback::Failed(why) => Failure::Failed(why),
+        Setback::Overtaken | Setback::Failed(_) => Failure::Failed(setback.to_string()),
     };
     Response { failure: Some(failure), ..Response::default() }
 }
@@ -73,7 +74,7 @@ async fn admit(service: &Rc<Service>, peer: &Identity, call: &Call) -> Result<Te
     let osd =
         service.osd(OsdId(call.to_osd)).ok_or_else(|| Setback::Failed("has stopped".into()))?;
     let (tenure, map) = (Tenure::new(service, &osd, pg)?, service.map());
-    let may_call = map.record(pg).is_some_and(|record| match call.ask {
+    let may_call = governing(&map, pg).is_some_and(|record| match call.ask {
         Some(Ask::Suspect(_)) => record.position_of(from).is_some(),
         _ => record.primary_osd() == from,
     });
@@ -90,7 +91,7 @@ pub(super) async fn answer(
     let (mut response, mut pieces, session) = (Response::default(), Body::new(), call.session);
     let own = Remote::member(tenure, tenure.seat());
     let ask = call.ask.ok_or_else(|| Malformed::missing("what is asked"))?;
-    if session == 0 && !matches!(ask, Ask::Suspect(_)) {
+    if session == 0 && !matches!(ask, Ask::Suspect(_) | Ask::Read(Read { through: Some(_), .. })) {
         tenure.until(|replica| replica.group.committed() >= Index(call.committed)).await?;
     }
     match ask {
@@ -100,7 +101,7 @@ pub(super) async fn answer(
         Ask::Apply(apply) => learner::apply(tenure, session, apply, body).await?,
         Ask::Finish(finish) => {
             let map = tenure.service.map();
-            let record = map.record(tenure.shard.pg).ok_or(Setback::Ended)?;
+            let record = governing(&map, tenure.shard.pg).ok_or(Setback::Ended)?;
             let primary = Seat { osd: record.primary_osd(), position: record.primary };
             learner::finish(tenure, session, primary, finish).await?;
         }
@@ -116,8 +117,9 @@ pub(super) async fn answer(
         Ask::Read(read) => {
             let queries = decode_all(read.queries, &mut body.into_iter())?;
             limits::check_queries(&queries)?;
-            response.answers =
-                encode_all(&own.read(&read.name.into(), &queries).await?, &mut pieces);
+            let answers =
+                own.read_through(&read.name.into(), read.through.map(Version), &queries).await?;
+            response.answers = encode_all(&answers, &mut pieces);
         }
         Ask::Suspect(name) => {
             let object: ObjectName = name.into();

@@ -1,37 +1,69 @@
-//! The committed writes that a learner has yet to be sent.
+//! The committed writes that a feed's learners have yet to be sent.
 
-use std::rc::Rc;
-
-use shoal_ops::Edit;
-use shoal_pg::{Entry, Update};
+use shoal_ops::{Edit, ObjectName, Stat};
+use shoal_pg::{Index, Update};
+use shoal_placement::Position;
 
 use crate::replica::Replica;
+use crate::shards::Shares;
 
-/// Beyond this, the group's writes wait for the learner.
+/// Beyond this, the group's writes wait for the learners.
 const QUEUED_BYTES_MAX: usize = 16 << 20;
 
-#[derive(Default)]
+/// Whom a feed fills.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Audience {
+    Learner(Position),
+    /// One OSD for each position of the group's next layout.
+    Heirs,
+}
+
+/// A change to one object, for all of a feed's learners.
+pub(super) struct Parcel {
+    pub object: ObjectName,
+    pub stat: Option<Stat>,
+    /// One list for each learner.
+    pub edits: Vec<Vec<Edit>>,
+}
+
 pub(crate) struct Tap {
-    entries: Vec<Rc<Entry>>,
+    audience: Audience,
+    writes: Vec<(Index, Parcel)>,
     bytes: usize,
-    /// Writes wait while the learner is brought level with the log.
+    /// Writes wait while the learners are brought level with the log.
     is_shut: bool,
 }
 
+impl Parcel {
+    pub fn weight(&self) -> usize {
+        self.edits.iter().map(|edits| weight_of(&self.object, edits)).sum()
+    }
+}
+
 impl Tap {
-    /// `entry` has an update.
-    pub fn push(&mut self, entry: Rc<Entry>) {
-        self.bytes += entry.update.as_ref().map_or(0, weight);
-        self.entries.push(entry);
+    pub(super) fn new(audience: Audience) -> Self {
+        Self { audience, writes: Vec::new(), bytes: 0, is_shut: false }
+    }
+
+    /// `own` is what the write did to the primary's shard.
+    pub fn push(&mut self, index: Index, own: &Update, mut shares: Shares) {
+        let edits = match self.audience {
+            Audience::Heirs => shares.heirs,
+            Audience::Learner(_) if shares.members.is_empty() => vec![own.edits.clone()],
+            Audience::Learner(position) => vec![shares.members.swap_remove(position.0.into())],
+        };
+        let parcel = Parcel { object: own.object.clone(), stat: own.stat, edits };
+        self.bytes += parcel.weight();
+        self.writes.push((index, parcel));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.writes.is_empty()
     }
 
-    pub fn take(&mut self) -> Vec<Rc<Entry>> {
+    pub(super) fn take(&mut self) -> Vec<(Index, Parcel)> {
         self.bytes = 0;
-        std::mem::take(&mut self.entries)
+        std::mem::take(&mut self.writes)
     }
 
     pub fn shut(&mut self) {
@@ -48,6 +80,10 @@ impl Replica {
 
 /// About how much memory an update takes.
 pub(super) fn weight(update: &Update) -> usize {
+    weight_of(&update.object, &update.edits)
+}
+
+pub(super) fn weight_of(object: &ObjectName, edits: &[Edit]) -> usize {
     let of_edit = |edit: &Edit| match edit {
         Edit::Write { data, .. } => data.len(),
         Edit::SetPair { key, value } | Edit::SetAttribute { name: key, value } => {
@@ -56,6 +92,5 @@ pub(super) fn weight(update: &Update) -> usize {
         Edit::RemovePair(key) | Edit::RemoveAttribute(key) => key.len(),
         _ => 0,
     };
-    256 + update.object.name.len()
-        + update.edits.iter().map(|edit| 64 + of_edit(edit)).sum::<usize>()
+    256 + object.name.len() + edits.iter().map(|edit| 64 + of_edit(edit)).sum::<usize>()
 }

@@ -554,7 +554,7 @@ const CODED: Scenario = Scenario { k: 2, width: 3, min_size: 3, ..CALM };
 #[test]
 fn k_frozen_members_hand_on_every_write_that_may_be_acknowledged() {
     let sights = &[Sight::RescuedTail, Sight::Swap];
-    Scenario { spares: 1, downs: 1, writes: 2, fills: 1, sights, ..CODED }.check();
+    Scenario { spares: 1, downs: 1, fills: 1, sights, ..CODED }.check();
 }
 
 #[test]
