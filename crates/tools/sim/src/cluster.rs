@@ -77,8 +77,8 @@ impl Cluster {
         let founded = Monitor::found_with(&host, &volume, &authority, &founding, policy).await;
         founded.expect("no fault has begun");
 
-        let (operator, addresses) = (world.host("operator"), RefCell::default());
-        let site = Rc::new(Site { world: world.clone(), operator, mode, addresses });
+        let (operator, (addresses, disks_appear)) = (world.host("operator"), Default::default());
+        let site = Rc::new(Site { world: world.clone(), operator, mode, addresses, disks_appear });
         let NodeSpec { name, address, .. } = founding.node;
         let founder = Node::new(&site, name, address, issue(Identity::Node(FOUNDER.0)));
         let client_credential = issue(Identity::Client(ADMIN.into()));

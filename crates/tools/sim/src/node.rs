@@ -27,6 +27,8 @@ pub(crate) struct Site {
     pub operator: Host,
     pub mode: Mode,
     pub addresses: RefCell<Vec<Address>>,
+    /// The true time before which no OSD can open its disk.
+    pub disks_appear: Cell<Duration>,
 }
 
 /// One disk of a node.
@@ -160,7 +162,11 @@ impl Node {
         let mut drives = self.drives.borrow().clone();
         drives.retain(|drive| drive.lane == lane);
         if !drives.is_empty() {
-            self.supervise(run_osds(endpoint, address, monitors, drives));
+            let wait = self.site.disks_appear.get().saturating_sub(self.site.world.elapsed());
+            self.supervise(async move {
+                host.sleep(wait).await;
+                run_osds(endpoint, address, monitors, drives).await
+            });
         }
     }
 

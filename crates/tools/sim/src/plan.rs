@@ -169,9 +169,7 @@ impl Plan {
     fn draw_faults(rng: &mut Rng, scope: &Scope) -> Vec<FaultKind> {
         let percent = pick(rng, &[20, 35, 60]);
         let all = FaultKind::value_variants().iter().copied();
-        let drawn = all
-            .filter(|kind| rng.u16(..if kind.is_long() { 300 } else { 100 }) < percent)
-            .collect();
+        let drawn = all.filter(|kind| rng.u16(..100 * kind.rarity()) < percent).collect();
         let mut faults = scope.faults.clone().unwrap_or(drawn);
         faults.retain(|kind| !scope.without.contains(kind));
         faults

@@ -83,7 +83,7 @@ async fn tell(world: World, plan: Plan, mut rng: Rng, pace: Rc<Pace>) {
     for workload in &workloads {
         workload.verify(&operator).await;
     }
-    nemesis.verify_tails().await;
+    nemesis.verify().await;
     tracing::info!("everything is deleted");
     for workload in &workloads {
         workload.clear(&operator).await;

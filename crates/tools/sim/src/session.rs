@@ -85,7 +85,11 @@ impl Session {
 
     /// One that can be fenced without harm to the other sessions.
     pub fn another_client(&self) -> Client {
-        connect(&self.cluster, &self.host, self.options)
+        self.client_on(&self.host, self.options)
+    }
+
+    pub fn client_on(&self, host: &Host, options: Options) -> Client {
+        connect(&self.cluster, host, options)
     }
 
     pub fn rng(&self) -> Rng {

@@ -1,7 +1,10 @@
 //! Decides when and where things go wrong. Each fault is an episode that ends by mending itself,
 //! and episodes overlap.
 
+mod castaway;
 mod disks;
+mod forfeit;
+mod learners;
 mod membership;
 mod monitors;
 mod network;
@@ -17,7 +20,8 @@ use fastrand::Rng;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use shoal_io::Host;
-use shoal_placement::Uuid;
+use shoal_ops::ObjectName;
+use shoal_placement::{ClusterMap, NameHash, OsdId, Uuid};
 use tokio::sync::Mutex;
 
 use crate::cluster::Cluster;
@@ -38,6 +42,7 @@ pub enum FaultKind {
     ClientCrash,
     Drift,
     WallJump,
+    Skew,
     Partition,
     OneWay,
     Reset,
@@ -50,6 +55,8 @@ pub enum FaultKind {
     Out,
     Reweight,
     Remove,
+    DrainNode,
+    LoseLearner,
     Wipe,
     Split,
     Scrub,
@@ -57,20 +64,36 @@ pub enum FaultKind {
     RotLog,
     Hang,
     Flap,
+    Feud,
+    Maroon,
+    LateDisks,
     Outage,
     WipeMonitor,
     Rebuild,
+    ForceRemove,
 }
 
 impl FaultKind {
-    /// These outlast the storm, and so cost much.
-    pub(crate) fn is_long(self) -> bool {
-        matches!(self, Self::Hang | Self::Flap | Self::Outage)
+    /// How many times less often than the usual kinds a plan has it. What costs much is rare.
+    pub(crate) fn rarity(self) -> u16 {
+        match self {
+            Self::Skew | Self::DrainNode | Self::LoseLearner => 2,
+            Self::Hang | Self::Flap => 3,
+            Self::Outage | Self::Maroon => 6,
+            Self::Feud | Self::LateDisks | Self::ForceRemove => 10,
+            _ => 1,
+        }
+    }
+
+    /// These outlast the storm.
+    fn is_long(self) -> bool {
+        use FaultKind::{Feud, Flap, Hang, LateDisks, Maroon, Outage};
+        matches!(self, Hang | Flap | Feud | Maroon | LateDisks | Outage)
     }
 
     /// These are survived only while no other fault goes on, and so follow the storm.
     fn is_aftershock(self) -> bool {
-        matches!(self, Self::RotLog | Self::Rebuild)
+        matches!(self, Self::RotLog | Self::Rebuild | Self::ForceRemove)
     }
 
     fn strikes_once(self) -> bool {
@@ -92,6 +115,8 @@ pub(crate) struct Nemesis<'a> {
     operator_turn: Mutex<()>,
     /// The acknowledged writes whose record was made to rot on one member.
     tails: RefCell<Vec<(String, Bytes)>>,
+    logbook: castaway::Logbook,
+    remains: RefCell<forfeit::Remains>,
 }
 
 impl<'a> Nemesis<'a> {
@@ -99,8 +124,20 @@ impl<'a> Nemesis<'a> {
         let cluster = &*operator.cluster;
         let end = cluster.world.elapsed() + cluster.plan.storm;
         let end_polls = cluster.world.polls() + STORM_POLLS_MAX;
-        let (doomed, operator_turn, tails) = Default::default();
-        Self { cluster, operator, applications, pace, end, end_polls, doomed, operator_turn, tails }
+        let (doomed, operator_turn, tails, logbook, remains) = Default::default();
+        Self {
+            cluster,
+            operator,
+            applications,
+            pace,
+            end,
+            end_polls,
+            doomed,
+            operator_turn,
+            tails,
+            logbook,
+            remains,
+        }
     }
 
     /// Returns when the storm is over, and everything that it broke has been mended.
@@ -129,6 +166,13 @@ impl<'a> Nemesis<'a> {
         for kind in aftershocks {
             self.strike(kind, self.cluster.nodes().swap_remove(0)).await;
         }
+    }
+
+    /// Once the cluster has healed: reads back what the faults wrote, and deletes it.
+    pub async fn verify(&self) {
+        self.verify_tails().await;
+        self.verify_logbook().await;
+        self.verify_remains().await;
     }
 
     /// Waits for the moment of the next fault, and chooses its node.
@@ -172,6 +216,7 @@ impl<'a> Nemesis<'a> {
             FaultKind::ClientCrash => self.crash_client(),
             FaultKind::Drift => self.drift(&node),
             FaultKind::WallJump => self.jump_wall(&node).await,
+            FaultKind::Skew => self.skew().await,
             FaultKind::Partition => self.partition(&node).await,
             FaultKind::OneWay => self.partition_one_way(&node).await,
             FaultKind::Reset => self.reset(&node),
@@ -184,6 +229,8 @@ impl<'a> Nemesis<'a> {
             FaultKind::Out => self.take_out(&node).await,
             FaultKind::Reweight => self.reweight(&node).await,
             FaultKind::Remove => self.remove(&node).await,
+            FaultKind::DrainNode => self.drain_node().await,
+            FaultKind::LoseLearner => self.lose_learner(&node).await,
             FaultKind::Wipe => self.wipe().await,
             FaultKind::Split => self.split(&node).await,
             FaultKind::Scrub => self.scrub().await,
@@ -191,9 +238,13 @@ impl<'a> Nemesis<'a> {
             FaultKind::RotLog => self.rot_log().await,
             FaultKind::Hang => self.hang(&node).await,
             FaultKind::Flap => self.flap(&node).await,
+            FaultKind::Feud => self.feud(&node).await,
+            FaultKind::Maroon => self.maroon(&node).await,
+            FaultKind::LateDisks => self.delay_disks().await,
             FaultKind::Outage => self.take_away(&node).await,
             FaultKind::WipeMonitor => self.wipe_monitor().await,
             FaultKind::Rebuild => self.rebuild_quorum().await,
+            FaultKind::ForceRemove => self.force_remove().await,
         }
     }
 
@@ -220,6 +271,35 @@ impl<'a> Nemesis<'a> {
         self.pace.rush();
     }
 
+    /// Waits for a map in which `find` finds something.
+    async fn await_map<T>(
+        &self,
+        limit: Duration,
+        find: impl Fn(&ClusterMap) -> Option<T>,
+    ) -> Option<T> {
+        let watch = &self.cluster.watch;
+        let search = async {
+            let mut map = watch.current();
+            loop {
+                match find(&map) {
+                    Some(found) => return found,
+                    None => map = watch.changed(map.epoch()).await,
+                }
+            }
+        };
+        self.cluster.operator().timeout(limit, search).await.ok()
+    }
+
+    /// A new name in the data pool, in a group of which `osd` is a member.
+    fn name_held_by(&self, namespace: &'static str, osd: OsdId) -> Option<String> {
+        let (map, pool, mut rng) =
+            (self.cluster.watch.current(), self.cluster.pool("data"), self.rng());
+        (0..32).map(|_| rng.u64(..).to_string()).find(|name| {
+            let group = map.locate(pool, name_hash(namespace, name));
+            group.is_some_and(|(_, record)| record.position_of(osd).is_some())
+        })
+    }
+
     /// Every host that a fault may touch, with its name.
     fn hosts(&self) -> Vec<(String, Host)> {
         let nodes = self.cluster.nodes().into_iter().map(|node| (node.name.clone(), node.host()));
@@ -232,4 +312,8 @@ impl<'a> Nemesis<'a> {
         let other = rng.choice(self.hosts()).filter(|_| rng.u8(..3) == 0);
         other.unwrap_or_else(|| (node.name.clone(), node.host()))
     }
+}
+
+fn name_hash(namespace: &'static str, name: &str) -> NameHash {
+    ObjectName { namespace: namespace.into(), name: name.to_owned().into() }.name_hash()
 }

@@ -1,15 +1,18 @@
-//! Monitors that are lost for good.
+//! Monitors that move, or are lost for good.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use shoal_monitor::{Monitor, MonitorRole, MonitorStatus};
+use shoal_monitor::{Error, Monitor, MonitorRole, MonitorStatus};
+use shoal_placement::ClusterMap;
 
 use super::Nemesis;
-use crate::node::{MONITOR_PATH, Node};
+use crate::node::{Drive, MONITOR_PATH, Node};
 
 /// A monitor is replaced after 30 s of silence, at the soonest.
 const OUTAGE: Duration = Duration::from_secs(38);
+/// Enough to move a monitor, unless other faults are in the way.
+const MOVE_TIME_MAX: Duration = Duration::from_secs(3);
 /// By then no node's service manager has a restart pending.
 const SETTLING: Duration = Duration::from_millis(1100);
 
@@ -21,6 +24,39 @@ impl Nemesis<'_> {
     fn node_of(&self, monitor: &MonitorStatus) -> Rc<Node> {
         let mut nodes = self.cluster.nodes().into_iter();
         nodes.find(|node| node.name == monitor.name).expect("a monitor is on a node")
+    }
+
+    pub(super) async fn leader(&self) -> Option<Rc<Node>> {
+        let monitors = self.monitors().await;
+        monitors.iter().find(|it| it.role == MonitorRole::Leader).map(|it| self.node_of(it))
+    }
+
+    /// Its monitor is replaced while it runs, and must then retire. Its OSDs come in again.
+    pub(super) async fn drain_node(&self) {
+        let Ok(_turn) = self.operator_turn.try_lock() else { return };
+        let (admin, monitors) = (&self.cluster.admin, self.monitors().await);
+        let Some(node) = self.rng().choice(&monitors).map(|it| self.node_of(it)) else { return };
+        // Only marking an OSD in ends a node's drain, so each must be known, and must stay.
+        let map = self.cluster.watch.current();
+        let settled = |drive: &Rc<Drive>| {
+            drive
+                .osd
+                .get()
+                .filter(|_| drive.replaces.get().is_none_or(|old| map.osd(old).is_none()))
+        };
+        let osds: Option<Vec<_>> = node.drives.borrow().iter().map(settled).collect();
+        let Some(osds) = osds.filter(|it| !it.is_empty()) else { return };
+        match admin.drain_node(&node.name).await {
+            Err(Error::Conflict(why)) => return tracing::info!("{why}"),
+            drained => drained.expect("the node exists"),
+        };
+        tracing::info!("{} is being drained", node.name);
+        let has_moved =
+            |map: &ClusterMap| map.monitors().all(|it| it.name != node.name).then_some(());
+        self.await_map(MOVE_TIME_MAX, has_moved).await;
+        self.endure(self.span() / 4).await;
+        tracing::info!("the OSDs of {} are marked in", node.name);
+        admin.mark_in(&osds).await.expect("the OSDs exist");
     }
 
     /// Only where the others are a quorum.
@@ -48,11 +84,8 @@ impl Nemesis<'_> {
     pub(super) async fn rebuild_quorum(&self) {
         let (cluster, world) = (self.cluster, &self.cluster.world);
         self.endure(SETTLING).await;
-        let monitors = self.monitors().await;
-        let Some(leader) = monitors.iter().find(|it| it.role == MonitorRole::Leader) else {
-            return;
-        };
-        let (survivor, nodes) = (self.node_of(leader), cluster.nodes());
+        let Some(survivor) = self.leader().await else { return };
+        let nodes = cluster.nodes();
         tracing::info!("every node stops, and the quorum is rebuilt from {}", survivor.name);
         for node in &nodes {
             node.kill();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use shoal_io::Host;
 use shoal_io::sim::Latency;
+use shoal_placement::ClusterMap;
 
 use super::Nemesis;
 use crate::node::Node;
@@ -11,6 +12,8 @@ use crate::plan::pick;
 
 /// Longer than the monitors take to mark a silent OSD down.
 const FLAP_TIME_MAX: Duration = Duration::from_secs(8);
+/// Longer than they take if no second witness comes forward.
+const FEUD_TIME_MAX: Duration = Duration::from_secs(12);
 
 impl Nemesis<'_> {
     /// The links between two sides, the first of which has `node`. Some hosts may be on neither.
@@ -64,24 +67,35 @@ impl Nemesis<'_> {
     /// The node is cut off until it is marked down, and again as soon as it is back up.
     pub(super) async fn flap(&self, node: &Node) {
         let Some(osd) = self.any_osd(node) else { return };
-        let (cluster, world) = (self.cluster, &self.cluster.world);
+        let world = &self.cluster.world;
         let until_up_is = |wanted: bool| {
-            cluster.operator().timeout(FLAP_TIME_MAX, async move {
-                let mut map = cluster.watch.current();
-                while map.is_up(osd) != wanted {
-                    map = cluster.watch.changed(map.epoch()).await;
-                }
-            })
+            self.await_map(FLAP_TIME_MAX, move |map| (map.is_up(osd) == wanted).then_some(()))
         };
         for _ in 0..2 {
             tracing::info!("{} flaps", node.name);
             let (host, mut others) = (node.host(), self.hosts());
             others.retain(|(name, _)| *name != node.name);
             others.iter().for_each(|(_, other)| world.partition(&host, other));
-            let _ = until_up_is(false).await;
+            until_up_is(false).await;
             others.iter().for_each(|(_, other)| world.heal(&host, other));
-            let _ = until_up_is(true).await;
+            until_up_is(true).await;
         }
+    }
+
+    /// One link is cut, until the monitors have marked one of its ends down.
+    pub(super) async fn feud(&self, node: &Node) {
+        let (world, mut others) = (&self.cluster.world, self.cluster.nodes());
+        others.retain(|other| other.name != node.name);
+        let other = self.rng().choice(others).expect("there are several nodes");
+        let Some(ends) = self.any_osd(node).zip(self.any_osd(&other)) else { return };
+        let ends = <[_; 2]>::from(ends);
+        tracing::info!("{} and {} cannot reach each other", node.name, other.name);
+        world.partition(&node.host(), &other.host());
+        // An end that merely restarts is not the verdict.
+        world.sleep(FEUD_TIME_MAX / 2).await;
+        let verdict = |map: &ClusterMap| ends.into_iter().find(|osd| !map.is_up(*osd));
+        self.await_map(FEUD_TIME_MAX / 2, verdict).await;
+        world.heal(&node.host(), &other.host());
     }
 
     pub(super) fn reset(&self, node: &Node) {

@@ -11,6 +11,11 @@ use crate::plan::pick;
 
 /// Two clocks then differ by under 4%, which leases allow for.
 const DRIFT_PPM_MAX: i32 = 19_000;
+/// A group keeps a receipt for ten minutes, by its primaries' clocks.
+const SKEW: Duration = Duration::from_secs(11 * 60);
+const SKEW_TIME_MIN: Duration = Duration::from_millis(700);
+/// An OSD that has reached no monitor for 10 s is marked down without witnesses.
+const DISKS_LATE: Duration = Duration::from_secs(13);
 
 impl Nemesis<'_> {
     pub(super) async fn kill(&self, node: &Rc<Node>) {
@@ -44,6 +49,16 @@ impl Nemesis<'_> {
         join_all(nodes.iter().map(come_back)).await;
     }
 
+    /// Every node restarts with its monitor alone, so no OSD is left to witness that others are down.
+    pub(super) async fn delay_disks(&self) {
+        tracing::info!("every node restarts, and finds its OSDs' disks after {DISKS_LATE:?}");
+        let cluster = self.cluster;
+        cluster.site.disks_appear.set(cluster.world.elapsed() + DISKS_LATE);
+        cluster.nodes().iter().for_each(|node| node.kill());
+        cluster.nodes().iter().for_each(Node::start);
+        self.endure(DISKS_LATE).await;
+    }
+
     pub(super) async fn pause(&self, node: &Node) {
         let ((name, host), span) = (self.around(node), self.span());
         tracing::info!("{name} is paused for {span:?}");
@@ -63,6 +78,21 @@ impl Nemesis<'_> {
             (self.around(node), pick(&mut self.rng(), &[-1, 1]) * DRIFT_PPM_MAX);
         tracing::info!("the clock of {name} drifts by {ppm} ppm");
         self.cluster.world.set_drift(&host, ppm);
+    }
+
+    /// Groups drop their receipts at once, and clients stamp new writes like those that were dropped.
+    pub(super) async fn skew(&self) {
+        tracing::info!("every node's time of day jumps ahead by {SKEW:?}, and every client's back");
+        let (world, operator, hosts) = (&self.cluster.world, self.cluster.operator(), self.hosts());
+        for (name, host) in &hosts {
+            let is_client = self.applications.iter().any(|it| it.name() == name);
+            world.set_wall(
+                host,
+                if is_client { operator.wall() - SKEW } else { operator.wall() + SKEW },
+            );
+        }
+        self.endure(self.span().max(SKEW_TIME_MIN)).await;
+        hosts.iter().for_each(|(_, host)| world.set_wall(host, operator.wall()));
     }
 
     /// It is set right in the end: health rightly takes a month-old scrub for overdue.

@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use shoal_io::BLOCK_BYTES;
-use shoal_ops::ObjectName;
 
 use super::Nemesis;
 use crate::node::{Drive, Node};
@@ -19,16 +18,10 @@ impl Nemesis<'_> {
     /// the write is acknowledged.
     async fn write_and_kill(&self, blocks: usize) -> Option<(Rc<Node>, Rc<Drive>, Bytes)> {
         let (node, drive) = self.doomed_drive()?;
-        let (map, objects, mut rng) =
-            (self.cluster.watch.current(), self.operator.data(NAMESPACE), self.rng());
-        let is_held = |name: &String| {
-            let object = ObjectName { namespace: NAMESPACE.into(), name: name.clone().into() };
-            map.locate(objects.pool(), object.name_hash())
-                .is_some_and(|(_, record)| record.osds().any(|it| Some(it.1) == drive.osd.get()))
-        };
-        let name = (0..32).map(|_| rng.u64(..).to_string()).find(is_held)?;
+        let name = self.name_held_by(NAMESPACE, drive.osd.get()?)?;
+        let (map, objects) = (self.cluster.watch.current(), self.operator.data(NAMESPACE));
         let k = usize::from(map.pool(objects.pool())?.shape.layout.k);
-        let data = pattern(rng.u64(..), k * blocks * BLOCK_BYTES);
+        let data = pattern(self.rng().u64(..), k * blocks * BLOCK_BYTES);
         objects.write(&name, 0, data.clone()).await.ok()?;
         self.tails.borrow_mut().push((name, data.clone()));
         // It may have been destroyed meanwhile.
@@ -56,8 +49,7 @@ impl Nemesis<'_> {
         node.start();
     }
 
-    /// Reads back what those faults wrote, and deletes it.
-    pub async fn verify_tails(&self) {
+    pub(super) async fn verify_tails(&self) {
         let (objects, tails) = (self.operator.data(NAMESPACE), self.tails.take());
         for (name, data) in tails {
             let found = objects.read(&name, 0, 1 << 20).await;
