@@ -9,6 +9,8 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use shoal_client::{Error, Refusal};
 use shoal_io::BLOCK_BYTES;
+use shoal_ops::ObjectName;
+use shoal_placement::PgRecord;
 
 use super::{Workload, pattern};
 use crate::session::Session;
@@ -46,19 +48,38 @@ impl Loss {
     }
 }
 
+/// Waits until the object is in its members' data files, and the balancer has no copy on its way.
+async fn settle(session: &Session) -> PgRecord {
+    let cluster = &session.cluster;
+    let hash = ObjectName { namespace: NAMESPACE.into(), name: NAME.into() }.name_hash();
+    let record = async || {
+        let map = cluster.admin.latest_map().await.expect("no fault has begun");
+        map.locate(cluster.pool("data"), hash).expect("the map has the pool").1.clone()
+    };
+    loop {
+        let before = record().await;
+        session.host.sleep(COMMIT_TIME).await;
+        for (_, drive) in cluster.drives() {
+            let store = drive.store.borrow().clone().expect("every OSD runs");
+            store.checkpoint().await.expect("no fault has begun");
+        }
+        if before.members == before.target && record().await == before {
+            return before;
+        }
+    }
+}
+
 impl Workload for Loss {
     fn prepare<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()> {
         Box::pin(async move {
             let (cluster, objects) = (&session.cluster, session.data(NAMESPACE));
             objects.write(NAME, 0, self.contents.clone()).await.expect("no fault has begun");
-            session.host.sleep(COMMIT_TIME).await;
-            let mut rotted = 0;
+            let record = settle(session).await;
             for (node, drive) in cluster.drives() {
-                let store = drive.store.borrow().clone().expect("every OSD runs");
-                store.checkpoint().await.expect("no fault has begun");
-                rotted += node.rot_block(&drive, self.block(self.lost));
+                let rotted = node.rot_block(&drive, self.block(self.lost));
+                let is_member = drive.osd.get().is_some_and(|it| record.position_of(it).is_some());
+                assert!(rotted > 0 || !is_member, "each member has the block");
             }
-            assert_eq!(rotted, cluster.plan.data.layout.width(), "each member has the block once");
         })
     }
 
