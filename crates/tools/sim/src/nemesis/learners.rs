@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use shoal_placement::{ClusterMap, OsdId, PgRecord};
+use shoal_placement::{OsdId, PgId, PgRecord};
 
 use super::Nemesis;
 use crate::node::Node;
@@ -15,18 +15,16 @@ const FILL_TIME: Duration = Duration::from_millis(800);
 
 impl Nemesis<'_> {
     /// Restarts a node, so that its OSDs are learners, and holds back what a primary proposes.
-    pub(super) async fn lose_learner(&self, node: &Rc<Node>) {
+    pub(super) async fn lose_learner(&self) {
         let (world, Some(leader)) = (&self.cluster.world, self.leader().await) else { return };
-        let Some(osd) = self.any_osd(node).filter(|_| node.name != leader.name) else { return };
+        let Some((primary, node, osd)) = self.group_apart(&leader) else { return };
         let until_up_is = |wanted: bool| {
             self.await_map(NEWS_TIME_MAX, move |map| (map.is_up(osd) == wanted).then_some(()))
         };
         tracing::info!("{} is killed, to return as a learner", node.name);
         node.kill();
         until_up_is(false).await;
-        let primary = self.primary_apart(&self.cluster.watch.current(), osd, &leader);
         node.start();
-        let Some(primary) = primary else { return };
         if until_up_is(true).await.is_none() {
             return;
         }
@@ -41,15 +39,24 @@ impl Nemesis<'_> {
         node.start();
     }
 
-    /// The node of a primary that can fill `learner` without a word to the node `leader`.
-    fn primary_apart(&self, map: &ClusterMap, learner: OsdId, leader: &Node) -> Option<Rc<Node>> {
-        let node_of = |osd| self.cluster.drive_of(osd).map(|(node, _)| node);
-        let is_apart = |record: &&PgRecord| {
-            record.learners().any(|(_, osd)| osd == learner)
-                && record
-                    .osds()
-                    .all(|(_, osd)| node_of(osd).is_some_and(|it| it.name != leader.name))
+    /// A group that can fill a learner without a word to the node `leader`: the node of its
+    /// primary, and a member on another node.
+    fn group_apart(&self, leader: &Node) -> Option<(Rc<Node>, Rc<Node>, OsdId)> {
+        let (map, node_of) =
+            (self.cluster.watch.current(), |osd| Some(self.cluster.drive_of(osd)?.0));
+        let cast = |(pg, record): (PgId, &PgRecord)| {
+            let members = record.osds().map(|(_, osd)| Some((node_of(osd)?, osd)));
+            let members: Vec<_> = members.collect::<Option<_>>()?;
+            // A record that may not shrink keeps its member, which then never is a learner.
+            let may_shrink = members.len() > map.pool(pg.pool)?.shape.min_size.into();
+            let is_apart = members.iter().all(|(node, _)| node.name != leader.name);
+            let is_alone = |(node, osd): &&(Rc<Node>, OsdId)| {
+                *osd != record.primary_osd()
+                    && members.iter().filter(|it| it.0.name == node.name).count() == 1
+            };
+            let (node, osd) = members.iter().find(is_alone).filter(|_| may_shrink && is_apart)?;
+            Some((node_of(record.primary_osd())?, node.clone(), *osd))
         };
-        node_of(map.pgs().map(|(_, record)| record).find(is_apart)?.primary_osd())
+        self.rng().choice(Vec::from_iter(map.pgs().filter_map(cast)))
     }
 }

@@ -77,7 +77,7 @@ impl FaultKind {
     /// How many times less often than the usual kinds a plan has it. What costs much is rare.
     pub(crate) fn rarity(self) -> u16 {
         match self {
-            Self::Skew | Self::DrainNode | Self::LoseLearner => 2,
+            Self::Skew | Self::DrainNode => 2,
             Self::Hang | Self::Flap => 3,
             Self::Outage | Self::Maroon => 6,
             Self::Feud | Self::LateDisks | Self::ForceRemove => 10,
@@ -230,7 +230,7 @@ impl<'a> Nemesis<'a> {
             FaultKind::Reweight => self.reweight(&node).await,
             FaultKind::Remove => self.remove(&node).await,
             FaultKind::DrainNode => self.drain_node().await,
-            FaultKind::LoseLearner => self.lose_learner(&node).await,
+            FaultKind::LoseLearner => self.lose_learner().await,
             FaultKind::Wipe => self.wipe().await,
             FaultKind::Split => self.split(&node).await,
             FaultKind::Scrub => self.scrub().await,

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use shoal_sim::FaultKind;
 use shoal_sim::campaign::Campaign;
+use shoal_sim::{FaultKind, WorkloadKind};
 
 fn campaign() -> Campaign {
     Campaign::new(env!("CARGO_BIN_EXE_shoal-sim"))
@@ -16,7 +16,6 @@ fn check(campaign: &Campaign, seeds: impl Iterator<Item = u64> + Clone + Send) {
     assert_eq!(totals.passed, seeds.count() as u64);
 }
 
-/// Among them, 57 once left a stray copy after a rebuilt quorum, and 78 rot on a returning copy.
 #[test]
 fn a_cluster_keeps_its_promises_through_any_faults() {
     check(&campaign(), shoal_io::sim::seeds(120));
@@ -27,6 +26,33 @@ fn a_clock_that_jumps_a_month_leaves_no_scrub_overdue() {
     let mut campaign = campaign();
     campaign.scope.faults = Some(vec![FaultKind::WallJump, FaultKind::Scrub]);
     check(&campaign, 0..3);
+}
+
+/// Seeds draw these too seldom for a short campaign.
+#[test]
+fn each_aimed_fault_reaches_its_path() {
+    for (fault, path) in [
+        (FaultKind::Skew, "a forgotten request starts afresh"),
+        (FaultKind::Feud, "osd down to end a feud"),
+        (FaultKind::LateDisks, "osd down without witnesses"),
+        (FaultKind::DrainNode, "replaced monitor retires"),
+        (FaultKind::LoseLearner, "proposed members refused"),
+        (FaultKind::ForceRemove, "groups given up for lost"),
+    ] {
+        let mut campaign = campaign();
+        campaign.scope.faults = Some(vec![fault]);
+        campaign.scope.workloads = vec![WorkloadKind::Objects];
+        let run = |seed| campaign.run_seed(seed).unwrap_or_else(|failure| panic!("{failure}"));
+        assert!((0..20).any(|seed| run(seed).rare.contains_key(path)), "{fault:?} misses {path:?}");
+    }
+}
+
+#[test]
+fn a_member_that_is_cut_off_serves_no_stale_read() {
+    let mut campaign = campaign();
+    campaign.scope.faults = Some(vec![FaultKind::Maroon]);
+    campaign.scope.workloads = vec![WorkloadKind::Objects];
+    check(&campaign, 0..4);
 }
 
 #[test]
