@@ -99,7 +99,8 @@ impl ClusterMap {
     }
 
     /// The map with which `monitor` carries on alone: of a much later `epoch`, and with a new term
-    /// in every group. No delta leads to it.
+    /// in every group. Heirs stay, since they may have been handed the group in a lost epoch. No
+    /// delta leads to it.
     pub fn leap(&self, epoch: Epoch, monitor: NodeId) -> Self {
         assert!(epoch > self.epoch && self.node(monitor).is_some());
         let mut next =

@@ -92,6 +92,9 @@ impl Rule {
         };
         // Together they weigh so little that what flash there is keeps a shard of every group.
         let total: u64 = disks().map(|osd| u64::from(osd.weight)).sum();
+        // Flash that is only down is waited for, and the disks are there to substitute for it.
+        let only_stand_by = flash().map(domain).collect::<BTreeSet<_>>().len() >= layout.width();
+        let lightest = if only_stand_by { 0 } else { lightest };
         let scaled = |osd: &Osd| {
             let weight =
                 u64::from(osd.weight) * u64::from(lightest) / total / layout.width() as u64;

@@ -17,7 +17,7 @@ use super::node::{DEFAULT_DIRECTORY, NewNode, parse_node_address};
 use crate::node::NodeDirectory;
 use crate::node::create::Charter;
 use crate::session::{Session, reach};
-use crate::terminal::{Consent, announce, parse_duration, shell_word};
+use crate::terminal::{Consent, announce, parse_duration, remark, shell_word};
 
 const FIRST_TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
@@ -112,10 +112,16 @@ async fn rebuild_quorum(session: &Session, dir: &Path, consent: &Consent) -> Res
     consent.require(&format!(
         "make {name} the only monitor, and lose every change of the map that it has not seen"
     ))?;
-    let Rebuilt { node, last_known, epoch, dropped } =
+    let Rebuilt { node, last_known, epoch, dropped, converting } =
         Monitor::rebuild(host, &host.volume(directory.monitor_path()).await?).await?;
-    let data =
-        json!({ "node": node, "last_known": last_known, "epoch": epoch, "dropped": dropped });
+    let data = json!({ "node": node, "last_known": last_known, "epoch": epoch, "dropped": dropped, "converting": converting });
+    for pool in &converting {
+        remark(format_args!(
+            "The pool {pool} was being converted. Groups that were converted after epoch \
+             {last_known} are unknown to this map: keep every disk as it is, and see `shoal health \
+             detail` once the cluster runs."
+        ));
+    }
     session.show(&data, || {
         format!(
             "{name} is now the only monitor, with the map as of epoch {last_known}. Do this to no \

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::Serialize;
-use shoal_monitor::PoolStatus;
+use shoal_monitor::{Liveness, PoolStatus};
 use shoal_placement::DeviceClass;
 
 use crate::session::Session;
@@ -27,7 +27,8 @@ struct Raw {
 pub async fn run(session: &Session) -> Result<()> {
     let status = session.monitors()?.status().await?;
     let mut classes = BTreeMap::<_, Raw>::new();
-    for osd in &status.osds {
+    // As the total does, the classes leave out OSDs that are down and out.
+    for osd in status.osds.iter().filter(|osd| osd.is_in || osd.liveness != Liveness::Down) {
         let class = classes.entry(osd.class).or_default();
         class.raw_used_bytes += osd.used_bytes;
         class.raw_total_bytes += osd.total_bytes;
@@ -47,10 +48,27 @@ impl Report {
             let free = size(total.saturating_sub(used));
             raw.row([&name, &size(total), &size(used), &free, &percent(used, total)]);
         }
-        let mut pools = Table::new(["POOL", "LAYOUT", ">OBJECTS", ">STORED", ">AVAILABLE"]);
+        let mut pools = Table::new([
+            "POOL",
+            "LAYOUT",
+            ">OBJECTS",
+            ">STORED",
+            ">RAW",
+            ">AVAILABLE",
+            "COMPRESSED",
+        ]);
         for pool in &self.pools {
-            let (stored, available) = (size(pool.stored_bytes), size(pool.available_bytes));
-            pools.row([&pool.name, &pool.layout, &pool.objects, &stored, &available]);
+            let [stored, raw, available] =
+                [pool.stored_bytes, pool.raw_bytes, pool.available_bytes].map(size);
+            let layout = match pool.conversion.as_ref().and_then(|it| it.former_layout) {
+                Some(former) => format!("{former} to {}", pool.layout),
+                None => pool.layout.to_string(),
+            };
+            let compressed = match pool.uncompressed_bytes {
+                0 => "-".into(),
+                before => format!("{} to {}", size(before), size(pool.compressed_bytes)),
+            };
+            pools.row([&pool.name, &layout, &pool.objects, &stored, &raw, &available, &compressed]);
         }
         format!("{raw}\n{pools}")
     }

@@ -71,7 +71,10 @@ fn list(pgs: &[PgStatus]) -> String {
         "GROUP", "POOL", "STATE", ">OBJECTS", ">STORED", ">PRIMARY", "MEMBERS", "TARGET",
     ]);
     for pg in pgs {
-        let (members, target) = (seats(&pg.members), seats(&pg.target));
+        let (members, mut target) = (seats(&pg.members), seats(&pg.target));
+        if !pg.heirs.is_empty() {
+            target += &format!(", then {}", seats(&pg.heirs));
+        }
         let stored = size(pg.stored_bytes);
         table.row([
             &pg.pg,
@@ -94,27 +97,32 @@ fn describe(detail: &PgDetail) -> String {
     let mut lines = vec![
         ("group", format!("{} of the pool {}, term {}", pg.pg, pg.pool, pg.term)),
         ("state", state(pg)),
+        ("layout", pg.layout.to_string()),
         ("data", format!("{}, {}", counted(pg.objects, "object"), size(pg.stored_bytes))),
         ("members", format!("{}; writes need {}", seats(&pg.members), detail.min_size)),
         ("target", seats(&pg.target)),
         ("scrubbed", scrubbed.map_or("never".into(), |time| time.to_string())),
     ];
+    lines.extend((!pg.heirs.is_empty()).then(|| ("heirs", seats(&pg.heirs))));
     lines.extend(detail.obstacle.clone().map(|obstacle| ("blocked", obstacle)));
     lines.extend(detail.lost.iter().map(|object| ("lost", object.clone())));
     let damaged = detail.damaged.iter();
     lines.extend(damaged.map(|(osd, object)| ("damaged", format!("on osd.{osd}: {object}"))));
     let line = |(label, text): &(_, String)| format!("{label:<9} {}\n", printable(text.as_bytes()));
 
-    let mut table = Table::new(["OSD", "HOST", "LIVENESS", "ROLE", "SAYS"]);
-    for PgOsd { osd, host, liveness, is_member, is_target, state, .. } in &detail.osds {
+    let mut table = Table::new(["OSD", ">SHARD", "HOST", "LIVENESS", "ROLE", "SAYS"]);
+    for PgOsd { osd, host, liveness, is_member, is_target, is_heir, state, position } in
+        &detail.osds
+    {
         let role = match (is_member, is_target) {
+            _ if *is_heir => "heir",
             (false, _) => "learner",
             (true, true) if *osd == pg.primary => "primary",
             (true, false) if *osd == pg.primary => "primary, leaving",
             (true, true) => "member",
             (true, false) => "member, leaving",
         };
-        table.row([&format!("osd.{osd}"), host, liveness, &role, state]);
+        table.row([&format!("osd.{osd}"), position, host, liveness, &role, state]);
     }
     format!("{}\n{table}", lines.iter().map(line).collect::<String>())
 }

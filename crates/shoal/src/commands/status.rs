@@ -3,6 +3,7 @@
 use anyhow::Result;
 use shoal_monitor::{Liveness, MonitorRole, PgCounts, Status};
 
+use super::pool::describe_progress;
 use crate::session::Session;
 use crate::terminal::{counted, percent, printable, size, span};
 
@@ -40,6 +41,7 @@ fn describe(status: &Status) -> String {
         ("raw", format!("{} of {} used ({})", size(*used), size(*total), percent(*used, *total))),
     ]);
     lines.extend(recovery_lines(status));
+    lines.extend(pools.iter().filter_map(describe_progress).map(|line| ("convert", line)));
     if status.scrub.pending_pgs > 0 {
         lines.push(("scrub", format!("{} to go", counted(status.scrub.pending_pgs, "group"))));
     }
@@ -84,8 +86,10 @@ fn groups(pgs: PgCounts) -> String {
         (unknown, "unknown"),
         (pgs.clean, "clean"),
         (pgs.degraded, "degraded"),
+        (pgs.unreadable, "unreadable"),
         (pgs.misplaced, "misplaced"),
         (pgs.recovering, "recovering"),
+        (pgs.converting, "converting"),
     ];
     let others = others.iter().filter(|(count, _)| *count > 0);
     let others: String = others.map(|(count, state)| format!(", {count} {state}")).collect();

@@ -23,6 +23,11 @@ pub fn groups(verb: &'static str) -> ProgressBar {
     bar(verb, None, "{msg} {wide_bar} {human_pos}/{human_len} groups, {eta} left")
 }
 
+/// Its position is in thousandths.
+pub fn share(verb: &'static str) -> ProgressBar {
+    bar(verb, Some(1000), "{msg} {wide_bar} {percent}%, {eta} left")
+}
+
 fn bar(verb: &'static str, total: Option<u64>, template: &str) -> ProgressBar {
     total
         .map_or_else(ProgressBar::no_length, ProgressBar::new)

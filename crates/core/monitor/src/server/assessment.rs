@@ -25,7 +25,7 @@ pub struct Assessment<'a> {
     /// The latest, however old.
     pub report: Option<&'a GroupReport>,
     pub condition: PgCondition,
-    /// It is not active, but was a moment ago, and all its members run.
+    /// It is not active, but was a moment ago, and none of its members has stopped meanwhile.
     pub is_between_terms: bool,
     pub usage: Usage,
     /// How many positions have no member that runs.
@@ -66,8 +66,12 @@ impl<'a> Assessor<'a> {
         };
         let testimonies = record.osds().map(|(_, osd)| self.testimony(pg, record, osd).0);
         let condition = testimonies.fold(own, Ord::max);
+        let ran_before = |osd: OsdId| {
+            self.liveness(osd) == Liveness::Up
+                && self.map.osd(osd).is_some_and(|osd| osd.booted.0 < record.term.0)
+        };
         let is_between_terms = matches!(condition, PgCondition::Unknown | PgCondition::Peering)
-            && record.osds().all(|(_, osd)| self.liveness(osd) == Liveness::Up)
+            && record.osds().all(|(_, osd)| ran_before(osd))
             && self.census.is_between_terms(pg, record, self.now);
         let is_held = |position| record.member(position).is_some_and(runs);
         Assessment {

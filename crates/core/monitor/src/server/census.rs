@@ -38,8 +38,8 @@ struct Group {
     source: (OsdId, Epoch),
     /// Its bytes when they were last news.
     noted_bytes: u64,
-    /// The term that it had at its last report, and when it was first reported on in that term.
-    term: (Term, Instant),
+    /// The term that it had at its last report, and when that was first seen to follow another.
+    term: (Term, Option<Instant>),
     /// When its primary last said that it, or the group that it came from, serves.
     served: Option<Instant>,
 }
@@ -113,12 +113,13 @@ impl Census {
         from: &OsdReport,
         now: Instant,
     ) {
+        let before = self.group_or_forebear(pg);
         let mut new = Group {
             noted_bytes: report.stored_bytes,
             report,
             source: (from.osd, from.epoch),
-            term: (record.term, now),
-            served: self.group_or_forebear(pg).and_then(|old| old.served),
+            term: (record.term, before.map(|_| now)),
+            served: before.and_then(|old| old.served),
         };
         if new.is_current(record) && !from.inactive.contains_key(&pg) {
             new.served = Some(now);
@@ -178,9 +179,10 @@ impl Census {
 
     /// Whether a group served unharmed until its present term, and that has only just begun.
     pub fn is_between_terms(&self, pg: PgId, record: &PgRecord, now: Instant) -> bool {
+        let is_recent = |time: Option<Instant>| time.is_some_and(|time| now - time <= MOMENT);
         self.group_or_forebear(pg).is_some_and(|group| {
-            group.served.is_some_and(|served| now - served <= MOMENT)
-                && (group.term.0 != record.term || now - group.term.1 <= MOMENT)
+            is_recent(group.served)
+                && (group.term.0 != record.term || is_recent(group.term.1))
                 && group.report.lost.is_empty()
                 && group.report.damaged.is_empty()
         })

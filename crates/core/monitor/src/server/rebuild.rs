@@ -24,6 +24,8 @@ pub struct Rebuilt {
     pub epoch: Epoch,
     /// The nodes of the other monitors.
     pub dropped: Vec<NodeId>,
+    /// The pools that were being converted, some of whose hand-overs may be among what is lost.
+    pub converting: Vec<String>,
 }
 
 impl Monitor {
@@ -47,11 +49,13 @@ impl Monitor {
         }
         store.found(Seat::fresh(host, node), address, &state).await?;
         tracing::trace!(target: "rare", "quorum rebuilt");
+        let converting = old.pools().filter(|pool| pool.former.is_some());
         Ok(Rebuilt {
             node,
             last_known: old.epoch(),
             epoch: state.map.epoch(),
             dropped: old.monitors().map(|it| it.id).filter(|&other| other != node).collect(),
+            converting: converting.map(|pool| pool.name.clone()).collect(),
         })
     }
 }

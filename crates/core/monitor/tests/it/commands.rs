@@ -142,7 +142,29 @@ fn a_pool_that_cannot_be_made_is_refused_with_the_reason() {
         for name in ["", "a/b", "a@b", "-a", "a b", "é", &"a".repeat(65)] {
             refused(create(pool(name, "3x")).await, Error::Invalid, "cannot name a pool");
         }
-        refused(create(pool("a", "4+2")).await, Error::Invalid, "not supported yet");
+        refused(create(pool("a", "6+2")).await, Error::Conflict, "has 6: add 2 more");
+        refused(create(pool("meta", "4+2")).await, Error::Invalid, "need copies");
+        let striped =
+            |layout, bytes| PoolSpec { stripe_unit_bytes: Some(bytes), ..pool("a", layout) };
+        refused(create(striped("3x", 4096)).await, Error::Invalid, "has no stripe unit");
+        for bytes in [0, 2048, 12 << 10, 512 << 10] {
+            refused(create(striped("4+2", bytes)).await, Error::Invalid, "power of two");
+        }
+        let under = |text: &str, failure_domain| PoolSpec {
+            under: Some(text.parse().unwrap()),
+            failure_domain,
+            ..pool("a", "3x")
+        };
+        refused(create(under("rack=none", None)).await, Error::NotFound, "no node is under");
+        let by_host = Some(FailureDomain::Host);
+        refused(create(under("host=node-1", by_host)).await, Error::Invalid, "is one host");
+        refused(
+            create(under("rack=default", by_host)).await,
+            Error::Conflict,
+            "rack=default has 1",
+        );
+        let narrow = PoolSpec { failure_domain: by_host, ..pool("a", "2+1") };
+        refused(create(narrow).await, Error::Conflict, "needs 3 hosts");
         refused(
             create(PoolSpec::new("a", Layout { k: 0, m: 255 })).await,
             Error::Invalid,

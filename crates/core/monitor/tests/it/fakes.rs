@@ -12,7 +12,9 @@ use shoal_monitor::{
     Error, GroupReport, Health, Incarnation, MonitorCount, Monitors, OsdBoot, OsdReport, OsdSpec,
     Proposal, Status, Testimony,
 };
-use shoal_placement::{Candidacy, ClusterMap, DeviceClass, OsdId, PgId, PgRecord, Term, Uuid};
+use shoal_placement::{
+    Candidacy, ClusterMap, DeviceClass, Generation, OsdId, PgId, PgRecord, Position, Term, Uuid,
+};
 use shoal_wire::Identity;
 
 use crate::cluster::{Cluster, GIB};
@@ -31,10 +33,12 @@ pub struct Farm {
     disks: BTreeMap<OsdId, (u32, Uuid)>,
 }
 
+type Shard = (Generation, (Position, OsdId));
+
 #[derive(Default)]
 pub struct Model {
     /// By pool and range: the latest term that began, and who has all the writes.
-    holders: BTreeMap<(u32, u32), (Term, BTreeSet<OsdId>)>,
+    holders: BTreeMap<(u32, u32), (Term, BTreeSet<Shard>)>,
     /// Nothing is copied or scrubbed.
     pub is_frozen: bool,
     /// How many proposals of learners were taken.
@@ -44,9 +48,9 @@ pub struct Model {
 }
 
 impl Model {
-    /// A primary begins a term, in which it fills `learners` and writes.
-    fn serve(&mut self, pg: PgId, record: &PgRecord, learners: &[OsdId]) {
-        let members: BTreeSet<OsdId> = record.osds().map(|(_, osd)| osd).collect();
+    /// A primary begins a term, in which it fills `learners`, which may be heirs, and writes.
+    fn serve(&mut self, pg: PgId, record: &PgRecord, learners: &[Shard]) {
+        let members: BTreeSet<Shard> = record.osds().map(|it| (pg.generation, it)).collect();
         for range in pg.start.0 >> (32 - DEPTH)..=pg.hashes().end().0 >> (32 - DEPTH) {
             let first = (record.term, members.clone());
             let (term, holders) = self.holders.entry((pg.pool.0, range)).or_insert(first);
@@ -237,7 +241,7 @@ fn work(map: &ClusterMap, osd: OsdId, model: &mut Model) -> (OsdReport, Vec<Prop
     let mut proposals = Vec::new();
     for (pg, record) in map.pgs_of(osd) {
         let stored_bytes = (GROUP_BYTES * 64) >> pg.depth;
-        report.used_bytes += stored_bytes;
+        report.used_bytes += stored_bytes / u64::from(map.shape(pg).unwrap().layout.k);
         if record.primary_osd() != osd {
             continue;
         }
@@ -247,17 +251,14 @@ fn work(map: &ClusterMap, osd: OsdId, model: &mut Model) -> (OsdReport, Vec<Prop
         let has_turn = !model.is_frozen && proposals.len() < 3;
         for (position, osd) in record.learners().filter(|it| has_turn && map.is_up(it.1)) {
             members[usize::from(position.0)] = Some(osd);
-            learners.push(osd);
+            learners.push((pg.generation, (position, osd)));
         }
+        let hands_over = has_turn && !record.heirs.is_empty();
+        learners
+            .extend(record.heir_osds().filter(|_| hands_over).map(|it| (pg.heir().generation, it)));
         model.serve(pg, record, &learners);
         if !learners.is_empty() {
-            proposals.push(Proposal {
-                pg,
-                term: record.term,
-                members,
-                primary: None,
-                hands_over: false,
-            });
+            proposals.push(Proposal { pg, term: record.term, members, primary: None, hands_over });
         }
         let scrubbed = if model.is_frozen { Default::default() } else { map.scrub_requested() };
         let usual = GroupReport {

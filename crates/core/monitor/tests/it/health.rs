@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use shoal_io::sim::{self, World};
 use shoal_monitor::{
-    GroupReport, Health, MonitorCount, Monitors, OsdBoot, OsdReport, PgState, Status,
+    GroupReport, Health, Incarnation, MonitorCount, Monitors, OsdBoot, OsdReport, PgState,
+    Proposal, Status, Testimony,
 };
 use shoal_placement::OsdId;
 
@@ -106,6 +107,51 @@ fn reports_from_before_a_boot_do_not_count_for_the_new_term() {
         assert_eq!(healthy.check(Health::Warn, "pg_peering").await.pgs.peering, 32);
         healthy.report(|reports| reports.iter_mut().for_each(|report| report.epoch = epoch)).await;
         healthy.check(Health::Ok, "").await;
+    });
+}
+
+#[test]
+fn a_group_that_begins_a_term_is_healthy_only_for_a_moment() {
+    sim::run(0, async |world| {
+        let healthy = Healthy::new(world.clone()).await;
+        let map = healthy.node.latest_map().await.unwrap();
+        let (pg, record) = map.pgs().next().unwrap();
+        let other = record.osds().find(|it| it.0 != record.primary).unwrap().1;
+        let renew = async || {
+            let term = healthy.node.latest_map().await.unwrap().record(pg).unwrap().term;
+            let members = record.members.clone();
+            let proposal = Proposal { pg, term, members, primary: None, hands_over: false };
+            healthy.node.propose(vec![proposal]).await.unwrap()
+        };
+        // One member never ends its peering; or the primary never does, in term after term.
+        for (laggard, flaps) in [(other, false), (record.primary_osd(), true)] {
+            let mut epoch = renew().await;
+            for (second, health, codes) in
+                [(0, Health::Ok, ""), (3, Health::Ok, ""), (3, Health::Warn, "pg_peering")]
+            {
+                for _ in 0..second {
+                    let running = map.osds().map(Incarnation::of).collect();
+                    healthy
+                        .node
+                        .testify(&Testimony { running, ..Testimony::default() })
+                        .await
+                        .unwrap();
+                    world.sleep(Duration::from_secs(1)).await;
+                }
+                if flaps {
+                    epoch = renew().await;
+                }
+                let peers = |report: &mut OsdReport| {
+                    report.epoch = epoch;
+                    report
+                        .inactive
+                        .extend((report.osd == laggard).then_some((pg, PgState::Peering)));
+                };
+                healthy.report(|reports| reports.iter_mut().for_each(peers)).await;
+                assert_eq!(healthy.check(health, codes).await.pgs.peering, 1);
+            }
+            healthy.report(|reports| reports.iter_mut().for_each(|it| it.epoch = epoch)).await;
+        }
     });
 }
 

@@ -3,7 +3,9 @@
 mod access;
 mod cluster;
 mod commands;
+mod conversion;
 mod detection;
+mod erasure;
 mod fakes;
 mod faults;
 mod fleet;

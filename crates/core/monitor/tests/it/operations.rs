@@ -83,7 +83,7 @@ fn osds_are_ok_to_stop_only_while_every_group_would_serve() {
         denied(admin.ok_to_stop(&[OsdId(1), OsdId(2)]).await, "stop fewer OSDs");
         farm.stop(&[2]).await;
         farm.until(|status| status.pgs.active == 32).await;
-        denied(admin.ok_to_stop(ONE).await, "short of a copy already");
+        denied(admin.ok_to_stop(ONE).await, "short of a member already");
         assert!(admin.ok_to_stop(&[OsdId(2)]).await.unwrap().ok);
         denied(admin.safe_to_destroy(&[OsdId(2)]).await, "shoal osd out");
 
@@ -135,7 +135,7 @@ fn the_last_copy_is_given_up_only_by_force_and_the_refusal_says_what_is_lost() {
         assert_eq!(farm.until_clean().await.health, Health::Ok);
         farm.stop(&[2]).await;
         let last = farm.admin.remove_osds(&[OsdId(2)], Force::AcceptLoss).await;
-        refused(last, Error::Conflict, "no OSD would be left");
+        refused(last, Error::Conflict, "too few OSDs would be left");
     });
 }
 

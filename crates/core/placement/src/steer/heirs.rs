@@ -170,7 +170,7 @@ impl Estate {
         if owed.len() < self.width {
             return Err(Lack::Domains);
         }
-        let has_room = |device: &&Device| rooms.space(device.osd).room_bytes() > group.bytes;
+        let has_room = |device: &&Device| rooms.space(device.osd).heir_room_bytes() > group.bytes;
         let mut queue: Vec<&Device> = open().filter(has_room).collect();
         if queue.iter().map(|device| device.domain).collect::<BTreeSet<_>>().len() < self.width {
             return Err(Lack::Room);

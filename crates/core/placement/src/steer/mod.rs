@@ -54,6 +54,13 @@ impl Space {
     pub fn room_bytes(self) -> u64 {
         if self.full { 0 } else { (self.total_bytes / 10 * 9).saturating_sub(self.used_bytes) }
     }
+
+    /// How much a conversion may put here. A small OSD is full before nine tenths, at the margin
+    /// that its store keeps, and heirs that fill it would be called off and chosen for ever.
+    pub fn heir_room_bytes(self) -> u64 {
+        let margin = (256 << 20).min(self.total_bytes / 4) + self.total_bytes / 50;
+        self.room_bytes().min((self.total_bytes - margin).saturating_sub(self.used_bytes))
+    }
 }
 
 /// It remembers only whether to balance. A new leader begins with a new one.

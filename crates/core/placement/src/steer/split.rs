@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU8;
 
-use super::chart::{Chart, Group, WHOLE};
+use super::chart::{Chart, Device, Group, WHOLE};
 use crate::PgId;
 use crate::spread::groups_wanted;
 
@@ -21,9 +21,9 @@ const SHARDS_PER_OSD_MAX: usize = 2048;
 
 /// Only groups that serve, and that are where they should be.
 pub fn choose(chart: &Chart, per_osd: Option<NonZeroU8>, budget: usize) -> Vec<PgId> {
-    // Hard disks that only stand by for flash have the least share there is.
-    let shares =
-        || chart.devices.iter().filter(|it| it.is_open() && it.share > 1).map(|it| it.share);
+    // Hard disks that only stand by for flash have the least weight there is.
+    let counts = |it: &&Device| it.is_open() && (it.weight > 1 || !chart.shape.rule.prefers_flash);
+    let shares = || chart.devices.iter().filter(counts).map(|it| it.share);
     let Some(least) = shares().min() else { return Vec::new() };
     let (osds, layout) = (shares().count(), chart.shape.layout);
     let depth_wanted = groups_wanted(osds, layout, per_osd).trailing_zeros();

@@ -29,7 +29,7 @@ fn domain_of(map: &ClusterMap, domain: FailureDomain, osd: OsdId) -> String {
 fn placement_matches_its_golden_vectors() {
     let map = fleet(8, &[100, 200, 400]);
     let placed = DOMAINS.map(|domain| {
-        let crush = Crush::new(&map, THREE_COPIES, rule(domain)).unwrap();
+        let crush = Crush::new(&map, THREE_COPIES, &rule(domain)).unwrap();
         pgs(2).map(|pg| ids(&crush.place(pg, &[]))).collect::<Vec<_>>()
     });
     assert_eq!(placed[0], [[23, 8, 2], [6, 17, 13], [23, 22, 20], [5, 9, 0]]);
@@ -42,7 +42,7 @@ fn placement_matches_its_golden_vectors() {
 fn each_osd_gets_its_share_by_weight() {
     let map = fleet(3, &[100, 200, 700]);
     for domain in DOMAINS {
-        let crush = Crush::new(&map, Layout { k: 1, m: 0 }, rule(domain)).unwrap();
+        let crush = Crush::new(&map, Layout { k: 1, m: 0 }, &rule(domain)).unwrap();
         let counts = tally(pgs(14).map(|pg| crush.place(pg, &[])[0].unwrap()));
         for osd in map.osds() {
             let expected = 16384.0 * f64::from(osd.weight) / (3000.0 * 1024.0);
@@ -61,8 +61,8 @@ fn members_never_share_a_failure_domain_or_leave_their_class() {
         disks.map(|osd| Change::SetOsd(Osd { class: DeviceClass::Hdd, ..osd.clone() })),
     );
     for failure_domain in DOMAINS {
-        let rule = Rule { failure_domain, class: Some(DeviceClass::Ssd) };
-        let crush = Crush::new(&map, THREE_COPIES, rule).unwrap();
+        let rule = Rule { class: Some(DeviceClass::Ssd), ..rule(failure_domain) };
+        let crush = Crush::new(&map, THREE_COPIES, &rule).unwrap();
         let pool = crate::fleet::pool(crush.spread(PoolId(1), Generation(0), Term(1)));
         let evened = pool.pgs().map(|(_, record)| record.members.clone());
         for members in pgs(8).map(|pg| crush.place(pg, &[])).chain(evened) {
@@ -76,7 +76,7 @@ fn members_never_share_a_failure_domain_or_leave_their_class() {
 #[test]
 fn a_new_host_takes_its_share_and_nothing_else_moves_or_changes_position() {
     let crush = |hosts| {
-        Crush::new(&fleet(hosts, &[100, 100]), Layout { k: 4, m: 2 }, rule(FailureDomain::Host))
+        Crush::new(&fleet(hosts, &[100, 100]), Layout { k: 4, m: 2 }, &rule(FailureDomain::Host))
     };
     let (nine, ten) = (crush(9).unwrap(), crush(10).unwrap());
     let mut moved = 0;
@@ -100,7 +100,7 @@ fn an_osd_that_goes_out_gives_up_its_own_shards_only() {
         &map,
         [Change::SetOsd(Osd { standing: Standing::Out, ..map.osd(OsdId(4)).unwrap().clone() })],
     );
-    let crush = |map| Crush::new(map, THREE_COPIES, rule(FailureDomain::Osd)).unwrap();
+    let crush = |map| Crush::new(map, THREE_COPIES, &rule(FailureDomain::Osd)).unwrap();
     let (all, rest) = (crush(&map), crush(&out));
     for pg in pgs(9) {
         let before = all.place(pg, &[]);
@@ -131,14 +131,14 @@ fn a_new_pool_is_even_in_members_and_primaries() {
 #[test]
 fn a_layout_that_cannot_be_placed_is_refused_with_what_is_missing() {
     let map = fleet(2, &[100, 100]);
-    let refusal = |rule| Crush::new(&map, THREE_COPIES, rule).unwrap_err().to_string();
+    let refusal = |rule: Rule| Crush::new(&map, THREE_COPIES, &rule).unwrap_err().to_string();
     assert_eq!(
         refusal(rule(FailureDomain::Host)),
         "layout 3x needs 3 hosts with OSDs, and the cluster has 2: \
          add 1 more, or choose a smaller layout or failure domain"
     );
     assert_eq!(
-        refusal(Rule { failure_domain: FailureDomain::Osd, class: Some(DeviceClass::Nvme) }),
+        refusal(Rule { class: Some(DeviceClass::Nvme), ..rule(FailureDomain::Osd) }),
         "layout 3x needs 3 nvme OSDs, and the cluster has 0: add 3 more, or choose a smaller layout"
     );
 }

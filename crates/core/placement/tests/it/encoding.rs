@@ -2,19 +2,24 @@ use std::time::Duration;
 
 use shoal_placement::*;
 
-use crate::fleet::{apply, boot, fleet, pool, record};
+use crate::fleet::{THREE_COPIES, apply, boot, fleet, pool, record};
 
-/// Uses every field of the format.
+/// With `converting`, it uses every field of the format.
 fn sample() -> (ClusterMap, Delta) {
     let short = PgRecord {
         primary: Position(2),
         members: [Some(OsdId(3)), None, Some(OsdId(0))].into(),
         target: [Some(OsdId(3)), Some(OsdId(1)), None].into(),
         term: Term(2),
+        ..record([0, 1, 2])
     };
-    let groups = Groups::new([(1, record([0, 1, 2])), (2, short), (2, record([3, 2, 1]))]).unwrap();
-    let rule = Rule { failure_domain: FailureDomain::Rack, class: Some(DeviceClass::Ssd) };
-    let pool = Change::CreatePool(Pool { rule, generation: Generation(4), ..pool(groups) });
+    let generation = Generation(4);
+    let records = [(1, record([0, 1, 2])), (2, short), (2, record([3, 2, 1]))];
+    let groups =
+        Groups::new(records.map(|(depth, it)| (depth, PgRecord { generation, ..it }))).unwrap();
+    let rule = Rule { class: Some(DeviceClass::Ssd), ..Rule::new(FailureDomain::Rack) };
+    let shape = Shape { generation, ..Shape::new(THREE_COPIES, rule) };
+    let pool = Change::CreatePool(Pool { shape, ..pool(groups) });
     let policy = Change::SetPolicy(Policy {
         noout: true,
         maintenance: ["h1".into()].into(),
@@ -43,7 +48,13 @@ fn sample() -> (ClusterMap, Delta) {
         Change::SetMonitors([NodeId(0), NodeId(2)].into()),
         Change::RemovePool(PoolId(1)),
         pool,
-        Change::SetPool { pool: PoolId(1), name: "new".into(), min_size: 3 },
+        Change::SetPool {
+            pool: PoolId(1),
+            name: "new".into(),
+            min_size: 3,
+            former_min_size: None,
+            compression: Compression::None,
+        },
         boot(0),
         Change::MarkDown(vec![OsdId(1)]),
         Change::Assign(vec![Assignment::of(pg, first), moved]),
@@ -62,12 +73,40 @@ fn sample() -> (ClusterMap, Delta) {
     (map, delta)
 }
 
+/// A pool with a group of each shape and one between them, and the delta that made it so.
+fn converting() -> (ClusterMap, Delta) {
+    let groups = Groups::new([1, 2, 2].map(|depth| (depth, record([0, 1, 2])))).unwrap();
+    let map = apply(&fleet(4, &[1]), (0..4).map(boot).chain([Change::CreatePool(pool(groups))]));
+    let under = Some(Subtree::Rack("r0".into()));
+    let rule = Rule { under, prefers_flash: true, ..Rule::new(FailureDomain::Osd) };
+    let (generation, stripe_unit_bytes) = (Generation(1), 64 << 10);
+    let shape = Shape { generation, stripe_unit_bytes, ..Shape::new(Layout { k: 2, m: 2 }, rule) };
+    let heirs: Members = [3, 1, 0, 2].map(|id| Some(OsdId(id))).into_iter().collect();
+    let bequest = |(pg, record)| Assignment { heirs: heirs.clone(), ..Assignment::of(pg, record) };
+    let changes = vec![
+        Change::SetOsd(Osd { device: Some(Uuid([5; 16])), ..map.osd(OsdId(1)).unwrap().clone() }),
+        Change::Reshape(PoolId(1), shape),
+        Change::SetPool {
+            pool: PoolId(1),
+            name: "new".into(),
+            min_size: 4,
+            former_min_size: Some(1),
+            compression: Compression::Zstd,
+        },
+        Change::Assign(map.pgs().skip(1).map(bequest).collect()),
+        Change::HandOver(vec![(map.pgs().nth(1).unwrap().0, Position(3))]),
+    ];
+    let delta = Delta { epoch: map.next_epoch(), changes };
+    (map.apply(&delta).unwrap(), delta)
+}
+
 #[test]
 fn maps_and_deltas_come_back_as_they_were() {
-    let (map, delta) = sample();
-    map.apply(&delta).unwrap();
-    assert_eq!(ClusterMap::decode(&map.encode()).unwrap(), map);
-    assert_eq!(Delta::decode(&delta.encode()).unwrap(), delta);
+    sample().0.apply(&sample().1).unwrap();
+    for (map, delta) in [sample(), converting()] {
+        assert_eq!(ClusterMap::decode(&map.encode()).unwrap(), map);
+        assert_eq!(Delta::decode(&delta.encode()).unwrap(), delta);
+    }
 }
 
 #[test]
@@ -96,9 +135,12 @@ fn damaged_bytes_give_an_error_or_a_map_that_is_safe_to_use() {
                 map.nodes().filter(|it| map.is_monitor(it.id)).count()
             );
             assert!(map.pgs().all(|(_, record)| map.osd(record.primary_osd()).is_some()));
+            assert!(
+                map.pgs().all(|(pg, it)| map.shape(pg).unwrap().layout.width() == it.members.len())
+            );
         }
     };
-    for original in [map.encode(), delta.encode()] {
+    for original in [map.encode(), delta.encode(), converting().0.encode()] {
         for (at, bit) in (0..original.len()).flat_map(|at| [0, 1, 3, 7].map(|bit| (at, bit))) {
             let mut bytes = original.clone();
             bytes[at] ^= 1 << bit;

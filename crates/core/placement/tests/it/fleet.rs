@@ -5,7 +5,7 @@ use shoal_placement::*;
 pub const THREE_COPIES: Layout = Layout { k: 1, m: 2 };
 
 pub fn rule(failure_domain: FailureDomain) -> Rule {
-    Rule { failure_domain, class: None }
+    Rule::new(failure_domain)
 }
 
 pub fn apply(map: &ClusterMap, changes: impl IntoIterator<Item = Change>) -> ClusterMap {
@@ -44,27 +44,21 @@ pub fn pool(groups: Groups) -> Pool {
     Pool {
         id: PoolId(1),
         name: "data".into(),
-        layout: THREE_COPIES,
-        generation: Generation(0),
-        min_size: 2,
-        rule: rule(FailureDomain::Host),
+        shape: Shape::new(THREE_COPIES, rule(FailureDomain::Host)),
+        former: None,
+        compression: Compression::None,
         groups,
     }
 }
 
 pub fn with_pool(map: &ClusterMap) -> ClusterMap {
-    let crush = Crush::new(map, THREE_COPIES, rule(FailureDomain::Host)).unwrap();
+    let crush = Crush::new(map, THREE_COPIES, &rule(FailureDomain::Host)).unwrap();
     let groups = crush.spread(PoolId(1), Generation(0), Term(map.next_epoch().0));
     apply(map, [Change::CreatePool(pool(groups))])
 }
 
 pub fn record(members: [u32; 3]) -> PgRecord {
-    PgRecord {
-        term: Term(1),
-        primary: Position(0),
-        members: members.map(|id| Some(OsdId(id))).into(),
-        target: members.map(|id| Some(OsdId(id))).into(),
-    }
+    PgRecord::settled(Generation(0), Term(1), Position(0), members.map(|id| Some(OsdId(id))).into())
 }
 
 pub fn boot(osd: u32) -> Change {
@@ -82,4 +76,9 @@ pub fn pgs(depth: u8) -> impl Iterator<Item = PgId> {
         start: start(index),
         depth,
     })
+}
+
+pub fn set_min_size(min_size: u8) -> Change {
+    let (name, compression) = ("data".into(), Compression::None);
+    Change::SetPool { pool: PoolId(1), name, min_size, former_min_size: None, compression }
 }

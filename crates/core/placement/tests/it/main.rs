@@ -1,10 +1,12 @@
 //! The map, its encoding, and CRUSH.
 
 mod balance;
+mod conversion;
 mod crush;
 mod encoding;
 mod fleet;
 mod map;
+mod media;
 mod records;
 mod rig;
 mod spelling;

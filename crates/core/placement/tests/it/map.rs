@@ -1,6 +1,6 @@
 use shoal_placement::*;
 
-use crate::fleet::{apply, boot, fleet, pool, record, with_pool};
+use crate::fleet::{apply, boot, fleet, pool, record, set_min_size, with_pool};
 
 #[test]
 fn every_hash_is_found_in_its_group_whatever_the_depths() {
@@ -65,7 +65,7 @@ fn a_delta_that_would_break_the_map_is_refused() {
         (Change::SetMonitors([NodeId(5)].into()), "no node 5"),
         (Change::RemovePool(PoolId(2)), "no pool 2"),
         (Change::CreatePool(map.pools().next().unwrap().clone()), "id or name of another"),
-        (Change::SetPool { pool: PoolId(1), name: "data".into(), min_size: 4 }, "min_size"),
+        (set_min_size(4), "min_size"),
         (second(record([0, 1, 1])), "twice"),
         (second(record([0, 1, 9])), "no osd.9"),
         (second(PgRecord { primary: Position(3), ..sound() }), "no primary"),

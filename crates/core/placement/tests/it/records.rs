@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use shoal_placement::*;
 
-use crate::fleet::{apply, boot, fleet, with_pool};
+use crate::fleet::{apply, boot, fleet, set_min_size, with_pool};
 use crate::rig::Rig;
 
 #[test]
@@ -48,7 +48,7 @@ fn down_members_stay_until_min_size_are_up() {
     all(&rig, &[0, 1], &[1]);
     rig.down(&[1]);
     all(&rig, &[0, 1], &[0]);
-    rig.change(Change::SetPool { pool: PoolId(1), name: "data".into(), min_size: 1 });
+    rig.change(set_min_size(1));
     all(&rig, &[0], &[0]);
 }
 

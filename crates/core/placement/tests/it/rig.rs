@@ -21,6 +21,8 @@ pub struct Data {
     /// In hash order: each object's hash, and the bytes of all up to and with it.
     objects: Vec<(NameHash, u64)>,
     pub full: BTreeSet<OsdId>,
+    /// Of OSDs that are not full. The others have not reported.
+    pub spaces: BTreeMap<OsdId, Space>,
     pub is_silent: bool,
     pub is_blocked: bool,
 }
@@ -42,7 +44,8 @@ impl Soundings for Data {
     }
 
     fn space(&self, osd: OsdId) -> Option<Space> {
-        self.full.contains(&osd).then_some(Space { total_bytes: 1, used_bytes: 1, full: true })
+        let full = Space { total_bytes: 1, used_bytes: 1, full: true };
+        self.full.contains(&osd).then_some(full).or(self.spaces.get(&osd).copied())
     }
 }
 
@@ -54,9 +57,9 @@ impl Rig {
 
     pub fn with(map: ClusterMap, layout: Layout, rule: Rule) -> Self {
         let map = apply(&map, map.osds().map(|osd| boot(osd.id.0)));
-        let crush = Crush::partial(&map, layout, rule).unwrap();
+        let crush = Crush::partial(&map, layout, &rule).unwrap();
         let groups = crush.spread(PoolId(1), Generation(0), Term(0));
-        let pool = Pool { layout, rule, min_size: layout.default_min_size(), ..pool(groups) };
+        let pool = Pool { shape: Shape::new(layout, rule), ..pool(groups) };
         Self::of(apply(&map, [Change::CreatePool(map.newborn(pool))]))
     }
 
@@ -135,6 +138,26 @@ impl Rig {
         any
     }
 
+    /// Starts a conversion.
+    pub fn convert(&mut self, layout: &str, rule: Rule) {
+        let generation = Generation(self.pool().shape.generation.0 + 1);
+        let shape = Shape { generation, ..Shape::new(layout.parse().unwrap(), rule) };
+        self.change(Change::Reshape(PoolId(1), shape));
+    }
+
+    /// Hands over those of the groups with heirs that are `ready`. False if none has heirs.
+    pub fn hand_over(&mut self, mut ready: impl FnMut() -> bool) -> bool {
+        let converting = || self.map.pgs().filter(|(_, record)| !record.heirs.is_empty());
+        let pgs: Vec<PgId> = converting().filter(|_| ready()).map(|(pg, _)| pg).collect();
+        let any = converting().count() > 0;
+        self.change(Change::HandOver(self.map.crown(&pgs)));
+        any
+    }
+
+    pub fn pool(&self) -> &Pool {
+        self.map.pool(PoolId(1)).unwrap()
+    }
+
     pub fn settle(&mut self) {
         for _ in 0..20 {
             self.steer();
@@ -163,19 +186,25 @@ impl Rig {
         tally
     }
 
+    pub fn check_apart(&self, shape: &Shape, osds: &Members) {
+        let domain = |osd: &Osd| match shape.rule.failure_domain {
+            FailureDomain::Osd => osd.device.ok_or(osd.id.0),
+            _ => Err(osd.node.0),
+        };
+        let osds: Vec<&Osd> = osds.iter().flatten().map(|&id| self.map.osd(id).unwrap()).collect();
+        let domains: BTreeSet<_> = osds.iter().map(|osd| domain(osd)).collect();
+        assert_eq!(domains.len(), osds.len(), "{osds:?}");
+    }
+
     fn check(&self, before: &ClusterMap) {
-        let (mut changed, rule) = (0, self.map.pool(PoolId(1)).unwrap().rule);
+        let mut changed = 0;
         for (pg, record) in self.map.pgs().filter(|(_, it)| it.term.0 == self.map.epoch().0) {
             let (parent, old) = before.locate(pg.pool, pg.start).unwrap();
             changed += usize::from(parent.start == pg.start);
             assert_eq!(record.members, old.members);
             assert!(record.targets().count() >= old.targets().count(), "{pg} was narrowed");
-            let domain = |(_, osd)| match rule.failure_domain {
-                FailureDomain::Osd => osd,
-                _ => OsdId(self.map.osd(osd).unwrap().node.0),
-            };
-            let domains: BTreeSet<_> = record.targets().map(domain).collect();
-            assert_eq!(domains.len(), record.targets().count(), "{pg}: {record:?}");
+            self.check_apart(self.map.shape(pg).unwrap(), &record.target);
+            self.check_apart(&self.pool().shape, &record.heirs);
         }
         assert!(changed <= BATCH_MAX);
     }

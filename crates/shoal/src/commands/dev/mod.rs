@@ -41,7 +41,7 @@ pub struct Dev {
     /// The most that each OSD grows to [default: an equal share of the free space]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     osd_size: Option<u64>,
-    /// The layout of the pool `data` [default: 3x]
+    /// The layout of the pool `data`, such as 4+2. It needs an OSD for each shard [default: 3x]
     #[arg(long, value_name = "LAYOUT")]
     data_layout: Option<Layout>,
     /// Run each node as a process of its own, over TCP

@@ -12,6 +12,7 @@ use shoal_placement::Layout;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::folder::{Access, Folder};
+use crate::commands::pool;
 use crate::session::reach;
 use crate::terminal::shell_word;
 
@@ -34,10 +35,12 @@ pub async fn wait(
     let (endpoint, monitors) = reach(host, &access.admin);
     let client = Client::attach(endpoint, monitors.clone(), Default::default());
     let map = monitors.latest_map().await?;
-    if let (Some(pool), Some(layout)) = (map.pool_by_name("data"), data_layout) {
+    // The flag says how the pool began, so it may be repeated after `shoal pool convert`.
+    let unconverted = map.pool_by_name("data").filter(|pool| pool.shape.generation.0 == 0);
+    if let (Some(pool), Some(layout)) = (unconverted, data_layout) {
         ensure!(
             layout == pool.shape.layout,
-            "the pool data has the layout {}: leave --data-layout out, or use another --dir",
+            "the pool data has the layout {}: leave --data-layout out, and change it with `shoal pool convert`",
             pool.shape.layout
         );
     }
@@ -48,6 +51,7 @@ pub async fn wait(
         await_status(host, folder, &monitors, |status| status.osds.iter().all(is_ready)).await;
         let created = monitors.create_pool(&PoolSpec::new(name, layout)).await;
         created.with_context(|| format!("cannot create the pool {name}"))?;
+        pool::remark_on_risk(name, layout, layout.default_min_size());
     }
     let mut inactive_at = host.now();
     let serves = |status: &Status| {
