@@ -60,3 +60,18 @@ def test_wrong_usage_is_named(line: str, named: str) -> None:
         completed = site.shoal(*line.split())
         assert (completed.returncode, completed.stdout) == (2, "")
         assert named in completed.stderr
+
+
+def test_a_conversion_outlives_its_command_and_a_crash_and_is_followed_again() -> None:
+    with Cluster("--data-layout", "3x") as cluster:
+        (cluster.folder / "file").write_bytes(body := bytes(range(256)) * 1000)
+        ok(cluster.shoal("object", "-p", "data", "put", "kept", "file"))
+        convert = ["pool", "convert", "data", "--layout", "4+2"]
+        assert cluster.json(*convert, "--no-wait")["conversion"]["former_layout"] == "3x"
+        cluster.kill()
+        cluster.start()
+        pool = cluster.json(*convert)
+        assert (pool["layout"], pool["min_size"], pool["conversion"]) == ("4+2", 5, None)
+        assert {pg["layout"] for pg in cluster.json("pg", "ls", "-p", "data")["pgs"]} == {"4+2"}
+        ok(cluster.shoal("object", "-p", "data", "get", "kept", "copy"))
+        assert (cluster.folder / "copy").read_bytes() == body

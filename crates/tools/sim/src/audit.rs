@@ -40,6 +40,9 @@ pub(crate) async fn await_health(cluster: &Cluster, subject: &str) {
         if let Some(message) = status.messages.iter().find(|it| it.severity > Health::Ok) {
             return Err(format!("{}: {}", message.code, message.summary));
         }
+        if status.pgs.active < status.pgs.total {
+            return Err(format!("only {} groups are active", status.pgs.active));
+        }
         if status.epoch != map.epoch() {
             return Err(format!("the map keeps changing, and is at {}", status.epoch));
         }
