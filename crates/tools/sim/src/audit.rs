@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::try_join_all;
+use shoal_erasure::Striping;
 use shoal_monitor::Health;
-use shoal_ops::{KeyRange, ObjectName, Query, limits};
-use shoal_placement::{ClusterMap, OsdId, PgId, PgRecord};
+use shoal_ops::{Answer, KeyRange, ObjectName, Query, limits};
+use shoal_placement::{ClusterMap, OsdId, PgId, PgRecord, Position};
 use shoal_store::{Audit, Shard, Store, View};
 
 use crate::FaultKind;
@@ -76,6 +78,9 @@ fn check_records(cluster: &Cluster, map: &ClusterMap) -> Result<(), String> {
             ));
         }
     }
+    if let Some(pool) = map.pools().find(|pool| pool.former.is_some()) {
+        return Err(format!("pool {} is still being converted", pool.name));
+    }
     for (pg, record) in map.pgs() {
         let width = map.shape(pg).map(|shape| shape.layout.width());
         if record.members != record.target || Some(record.osds().count()) != width {
@@ -111,13 +116,14 @@ pub(crate) async fn scrub(cluster: &Cluster) {
     }
 }
 
-type Contents = BTreeMap<ObjectName, Response>;
+type Contents = BTreeMap<ObjectName, Vec<Answer>>;
 
-/// Every member of every group can read all its objects, and holds just what the others do.
+/// Every member of every group can read all its objects, and they fit those of the others.
 pub(crate) async fn compare_members(cluster: &Cluster) {
     let check = async || {
         let (map, stores) = (cluster.watch.current(), stores(cluster));
-        try_join_all(map.pgs().map(|(pg, record)| compare_group(&stores, pg, record))).await?;
+        try_join_all(map.pgs().map(|(pg, record)| compare_group(&stores, &map, pg, record)))
+            .await?;
         Ok(())
     };
     eventually(cluster, "the members do not come to agree", check).await;
@@ -133,6 +139,7 @@ async fn audit_store(osd: OsdId, store: &Store) -> Audit {
 
 async fn compare_group(
     stores: &BTreeMap<OsdId, Store>,
+    map: &ClusterMap,
     pg: PgId,
     record: &PgRecord,
 ) -> Result<(), String> {
@@ -140,16 +147,52 @@ async fn compare_group(
     for (position, osd) in record.osds() {
         let store = stores.get(&osd).ok_or_else(|| format!("osd.{osd} is not running"))?;
         let contents = read_shard(store, Shard { pg, position }).await;
-        copies.push((osd, contents.map_err(|why| format!("osd.{osd}, group {pg}: {why}"))?));
+        copies.push((position, contents.map_err(|why| format!("osd.{osd}, group {pg}: {why}"))?));
     }
     let names: BTreeSet<_> = copies.iter().flat_map(|(_, contents)| contents.keys()).collect();
+    let shape = map.shape(pg).expect("a group has a shape");
     for name in names {
-        let held: Vec<_> = copies.iter().map(|(osd, contents)| (osd, contents.get(name))).collect();
-        if held.iter().any(|(_, copy)| *copy != held[0].1) {
-            return Err(format!("the copies of {name} in group {pg} differ: {held:?}"));
+        let held: Vec<_> = copies.iter().map(|(at, contents)| (*at, contents.get(name))).collect();
+        let striping = Striping::new(shape.layout, shape.stripe_unit_bytes, name.name_hash());
+        if !do_fit(&striping, &held) {
+            let show = |(at, answers): &(Position, Option<&Vec<Answer>>)| {
+                format!("{at}: {:?}", answers.map(|answers| Response::Read(answers.clone())))
+            };
+            let held: Vec<_> = held.iter().map(show).collect();
+            return Err(format!("the shards of {name} in group {pg} do not fit: {held:?}"));
         }
     }
     Ok(())
+}
+
+/// Whether all have the object, with the same metadata, and the first k give the others' data.
+fn do_fit(striping: &Striping, held: &[(Position, Option<&Vec<Answer>>)]) -> bool {
+    let mut shards = Vec::new();
+    let Some([Answer::Stat(stat), _, metadata @ ..]) = held[0].1.map(Vec::as_slice) else {
+        return false;
+    };
+    for (position, answers) in held {
+        match answers.map(Vec::as_slice) {
+            Some([Answer::Stat(own), Answer::Data(data), rest @ ..])
+                if (own, rest) == (stat, metadata)
+                    && data.len() as u64 == striping.length(*position, stat.size) =>
+            {
+                shards.push((*position, data.clone()));
+            }
+            _ => return false,
+        }
+    }
+    let (given, rest) = shards.split_at(striping.k().min(shards.len()));
+    let (wanted, span) = (Vec::from_iter(rest.iter().map(|it| it.0)), striping.span(stat.size));
+    let expected = match striping.is_coded() && !rest.is_empty() {
+        true => striping.decode(given, &wanted, span as usize),
+        false => vec![given[0].1.clone(); rest.len()],
+    };
+    let is_it = |(expected, (_, data)): (&Bytes, &(Position, Bytes))| {
+        let (within, beyond) = expected.split_at(data.len());
+        *within == **data && beyond.iter().all(|byte| *byte == 0)
+    };
+    expected.iter().zip(rest).all(is_it)
 }
 
 async fn read_shard(store: &Store, shard: Shard) -> Result<Contents, String> {
@@ -167,7 +210,7 @@ async fn read_shard(store: &Store, shard: Shard) -> Result<Contents, String> {
     for (object, _) in scan.map_err(|error| error.to_string())?.objects {
         let answers = store.read(shard, &object, View::Committed, &queries).await;
         let answers = answers.map_err(|error| format!("{object}: {error}"))?;
-        contents.insert(object, Response::Read(answers));
+        contents.insert(object, answers);
     }
     let counted = store.shard_usage(shard).objects;
     if counted != contents.len() as u64 {

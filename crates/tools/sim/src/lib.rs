@@ -8,6 +8,7 @@
 mod audit;
 pub mod campaign;
 mod cluster;
+pub mod costs;
 pub mod history;
 mod nemesis;
 mod node;

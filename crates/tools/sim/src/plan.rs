@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use fastrand::Rng;
 use shoal_io::sim::Latency;
 use shoal_monitor::{MonitorCount, PoolSpec};
-use shoal_placement::{FailureDomain, Layout};
+use shoal_placement::{Compression, FailureDomain, Layout};
 use shoal_wire::Mode;
 
 use crate::{FaultKind, WorkloadKind};
@@ -28,6 +28,9 @@ pub struct Scope {
     /// Run exactly these workloads
     #[arg(long, value_delimiter = ',', value_name = "KINDS")]
     pub workloads: Vec<WorkloadKind>,
+    /// Start the data pool with this layout
+    #[arg(long)]
+    pub layout: Option<Layout>,
 }
 
 impl Scope {
@@ -42,6 +45,7 @@ impl Scope {
         arguments.extend((!self.without.is_empty()).then(|| list("--without", &self.without)));
         arguments
             .extend((!self.workloads.is_empty()).then(|| list("--workloads", &self.workloads)));
+        arguments.extend(self.layout.map(|layout| format!("--layout={layout}")));
         arguments
     }
 }
@@ -50,7 +54,10 @@ impl Scope {
 pub(crate) struct PoolPlan {
     pub name: &'static str,
     pub layout: Layout,
+    pub stripe_unit_bytes: Option<u32>,
+    pub min_size: Option<u8>,
     pub failure_domain: FailureDomain,
+    pub compression: Compression,
 }
 
 impl PoolPlan {
@@ -58,12 +65,26 @@ impl PoolPlan {
     fn draw(rng: &mut Rng, name: &'static str, layout: Layout, hosts: usize) -> Self {
         let is_by_host = rng.bool() && layout.width() <= hosts;
         let failure_domain = if is_by_host { FailureDomain::Host } else { FailureDomain::Osd };
-        Self { name, layout, failure_domain }
+        Self {
+            stripe_unit_bytes: draw_stripe_unit(rng, layout),
+            // A group then freezes with more than k members up.
+            min_size: (layout.k > 1 && layout.m > 1 && rng.u8(..8) == 0).then_some(layout.k + 2),
+            failure_domain,
+            compression: if rng.u8(..5) == 0 { Compression::Zstd } else { Compression::None },
+            ..Self::plain(name, layout)
+        }
+    }
+
+    pub const fn plain(name: &'static str, layout: Layout) -> Self {
+        let (failure_domain, compression) = (FailureDomain::Osd, Compression::None);
+        Self { name, layout, stripe_unit_bytes: None, min_size: None, failure_domain, compression }
     }
 
     pub fn spec(self) -> PoolSpec {
-        let failure_domain = Some(self.failure_domain);
-        PoolSpec { failure_domain, ..PoolSpec::new(self.name, self.layout) }
+        let Self { name, layout, stripe_unit_bytes, min_size, failure_domain, compression } = self;
+        let failure_domain = Some(failure_domain);
+        let usual = PoolSpec::new(name, layout);
+        PoolSpec { stripe_unit_bytes, min_size, failure_domain, compression, ..usual }
     }
 }
 
@@ -77,7 +98,7 @@ pub(crate) struct Plan {
     /// The cluster's default, which witnesses of a failure must not share.
     pub failure_domain: FailureDomain,
     pub data: PoolPlan,
-    /// Always copies.
+    /// It starts as copies.
     pub meta: PoolPlan,
     pub mode: Mode,
     pub latency: Latency,
@@ -99,10 +120,35 @@ fn draw_copies(rng: &mut Rng) -> Layout {
     Layout { k: 1, m: pick(rng, &[1, 2, 2, 2]) }
 }
 
+/// Narrow codes cost less, and meet the same cases.
+pub(crate) fn draw_layout(rng: &mut Rng) -> Layout {
+    let (k, m) = pick(rng, &[(2, 1), (2, 1), (2, 2), (2, 2), (2, 2), (3, 1), (3, 2), (4, 2)]);
+    if rng.u8(..5) < 2 { draw_copies(rng) } else { Layout { k, m } }
+}
+
+pub(crate) fn draw_stripe_unit(rng: &mut Rng, layout: Layout) -> Option<u32> {
+    pick(rng, &[None, None, Some(8 << 10), Some(64 << 10)]).filter(|_| layout.k > 1)
+}
+
 impl Plan {
+    /// No faults, and one OSD on each of as many hosts as the layout is wide.
+    pub fn calm(layout: Layout, rng: &mut Rng) -> Self {
+        Self {
+            nodes: vec![vec![0]; layout.width()],
+            data: PoolPlan::plain("data", layout),
+            meta: PoolPlan::plain("meta", Layout { k: 1, m: 2 }),
+            mode: Mode::Crc,
+            store: shoal_store::Options { log_bytes: 4 * MIB, ..Default::default() },
+            workloads: vec![WorkloadKind::Buckets],
+            faults: Vec::new(),
+            ..Self::draw(rng, &Scope::default())
+        }
+    }
+
     pub fn draw(rng: &mut Rng, scope: &Scope) -> Self {
         let faults = Self::draw_faults(rng, scope);
-        let (data_layout, meta_layout) = (draw_copies(rng), draw_copies(rng));
+        let (data_layout, meta_layout) = (draw_layout(rng), draw_copies(rng));
+        let data_layout = scope.layout.unwrap_or(data_layout);
         let width_max = data_layout.width().max(meta_layout.width());
         // Mostly with an OSD to spare, so that data has somewhere to move.
         let osds = width_max.max(3) + pick(rng, &[0, 0, 0, 1, 1, 1, 1, 1, 1, 2, 2, 3, 4, 5]);

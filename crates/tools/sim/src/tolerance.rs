@@ -1,6 +1,6 @@
 //! How much harm the pools of a map must survive. Every fault that destroys something asks here.
 
-use shoal_placement::{ClusterMap, FailureDomain, Pool};
+use shoal_placement::{ClusterMap, FailureDomain, Pool, Shape};
 
 use crate::cluster::Cluster;
 
@@ -9,13 +9,13 @@ use crate::cluster::Cluster;
 /// That is the smallest m at most. A record may have shrunk to `min_size` members, and k of those
 /// must stay sound.
 pub(crate) fn doomed_disks_max(map: &ClusterMap) -> usize {
-    let spare = |pool: &Pool| pool.shape.layout.m.min(pool.shape.min_size - pool.shape.layout.k);
-    map.pools().map(spare).min().unwrap_or(0).into()
+    let spare = |shape: &Shape| shape.layout.m.min(shape.min_size - shape.layout.k);
+    map.pools().flat_map(Pool::shapes).map(spare).min().unwrap_or(0).into()
 }
 
 /// The most members that any group wants.
 pub(crate) fn width_max(map: &ClusterMap) -> usize {
-    map.pools().map(|pool| pool.shape.layout.width()).max().unwrap_or(0)
+    map.pools().flat_map(Pool::shapes).map(|shape| shape.layout.width()).max().unwrap_or(0)
 }
 
 /// Whether the disks that are plugged in can hold every position of every pool's groups apart.

@@ -29,6 +29,7 @@ pub(super) struct Fabric {
     ports: RefCell<BTreeMap<(IpAddr, u16), Listeners>>,
     pipes: RefCell<Vec<Weak<RefCell<Pipe>>>>,
     blocked: RefCell<BTreeMap<Link, Instant>>,
+    pub(super) bytes_sent: RefCell<BTreeMap<Link, u64>>,
     healed: Notify,
     ports_taken: Cell<usize>,
 }

@@ -193,6 +193,8 @@ impl AsyncWrite for End {
             data.extend_from_slice(&buf[..buf.len().min(len - data.len())]);
         }
         pipe.room_bytes -= len;
+        *self.life.universe.fabric.bytes_sent.borrow_mut().entry(pipe.link).or_default() +=
+            len as u64;
         pipe.send(Instant::now() + self.life.universe.network_delay(), Segment::Data(data.into()));
         Poll::Ready(Ok(len))
     }

@@ -184,6 +184,15 @@ impl World {
         self.universe.latency.set(latency);
     }
 
+    pub fn bytes_sent(&self, from: &Host, to: &Host) -> u64 {
+        let link = (self.ip(from), self.ip(to));
+        self.universe.fabric.bytes_sent.borrow().get(&link).copied().unwrap_or(0)
+    }
+
+    pub fn all_bytes_sent(&self) -> u64 {
+        self.universe.fabric.bytes_sent.borrow().values().sum()
+    }
+
     /// Holds back all traffic between two hosts until it is healed. Connections survive.
     pub fn partition(&self, a: &Host, b: &Host) {
         self.partition_one_way(a, b);

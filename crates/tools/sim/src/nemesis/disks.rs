@@ -22,7 +22,8 @@ impl Nemesis<'_> {
         let mut drives = self.cluster.drives();
         drives.retain(|(_, drive)| drive.osd.get().is_some());
         let mut doomed = self.doomed.borrow_mut();
-        if doomed.len() >= tolerance::doomed_disks_max(&self.cluster.watch.current()) {
+        let most = tolerance::doomed_disks_max(&self.cluster.watch.current());
+        if doomed.len() >= if self.has_converted.get() { most.min(1) } else { most } {
             drives.retain(|(_, drive)| doomed.contains(&drive.uuid));
         }
         let (node, drive) = self.rng().choice(drives)?;

@@ -9,14 +9,13 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use shoal_client::Namespace;
 use shoal_monitor::{Error, Force};
-use shoal_placement::{ClusterMap, FailureDomain, Layout, OsdId, PgId};
+use shoal_placement::{ClusterMap, Layout, OsdId, PgId};
 
 use super::{Nemesis, name_hash};
 use crate::plan::PoolPlan;
 use crate::workload::pattern;
 
-const POOL: PoolPlan =
-    PoolPlan { name: "scratch", layout: Layout { k: 1, m: 0 }, failure_domain: FailureDomain::Osd };
+const POOL: PoolPlan = PoolPlan::plain("scratch", Layout { k: 1, m: 0 });
 const NAMESPACE: &str = "forfeit";
 const OBJECTS: usize = 24;
 const OBJECT_BYTES: usize = 100;

@@ -2,6 +2,7 @@
 //! and episodes overlap.
 
 mod castaway;
+mod conversion;
 mod disks;
 mod forfeit;
 mod learners;
@@ -11,7 +12,7 @@ mod network;
 mod processes;
 mod tails;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -59,6 +60,7 @@ pub enum FaultKind {
     LoseLearner,
     Wipe,
     Split,
+    Convert,
     Scrub,
     RotEntry,
     RotLog,
@@ -111,6 +113,8 @@ pub(crate) struct Nemesis<'a> {
     end_polls: u64,
     /// The disks that may rot or be wiped: so few that every group keeps k sound members.
     doomed: RefCell<Vec<Uuid>>,
+    /// Whether a conversion may be on its way into the map.
+    has_converted: Cell<bool>,
     /// Held through a change of membership, so that each sees the outcome of the last.
     operator_turn: Mutex<()>,
     /// The acknowledged writes whose record was made to rot on one member.
@@ -133,6 +137,7 @@ impl<'a> Nemesis<'a> {
             end,
             end_polls,
             doomed,
+            has_converted: Cell::new(false),
             operator_turn,
             tails,
             logbook,
@@ -233,6 +238,7 @@ impl<'a> Nemesis<'a> {
             FaultKind::LoseLearner => self.lose_learner().await,
             FaultKind::Wipe => self.wipe().await,
             FaultKind::Split => self.split(&node).await,
+            FaultKind::Convert => self.convert().await,
             FaultKind::Scrub => self.scrub().await,
             FaultKind::RotEntry => self.rot_entry().await,
             FaultKind::RotLog => self.rot_log().await,

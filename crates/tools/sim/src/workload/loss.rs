@@ -1,18 +1,21 @@
-//! An object of which one block has rotted on every member before the faults begin.
+//! An object of which one block, or one row of shards, has rotted on every member before the faults begin.
 //!
-//! That block must never be read, the others must, recovery must end all the same, and the object
+//! Those blocks must never be read, the others must, recovery must end all the same, and the object
 //! must be named as lost until it is deleted.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use shoal_client::{Error, Refusal};
+use shoal_erasure::{Reading, Rewrite, Striping};
 use shoal_io::BLOCK_BYTES;
-use shoal_ops::ObjectName;
-use shoal_placement::PgRecord;
+use shoal_ops::{Edit, ObjectName};
+use shoal_placement::{NameHash, PgRecord, Shape};
 
 use super::{Workload, pattern};
+use crate::plan::Plan;
 use crate::session::Session;
 use crate::{FaultKind, audit};
 
@@ -24,12 +27,44 @@ const COMMIT_TIME: Duration = Duration::from_millis(1200);
 
 pub(super) struct Loss {
     contents: Bytes,
+    striping: Striping,
     lost: usize,
 }
 
+fn hash() -> NameHash {
+    ObjectName { namespace: NAMESPACE.into(), name: NAME.into() }.name_hash()
+}
+
 impl Loss {
-    pub fn new(rng: &mut fastrand::Rng) -> Self {
-        Self { contents: pattern(rng.u64(..), BLOCKS * BLOCK_BYTES), lost: rng.usize(..BLOCKS) }
+    pub fn new(plan: &Plan, rng: &mut fastrand::Rng) -> Self {
+        let unit_bytes = plan.data.stripe_unit_bytes.unwrap_or(Shape::STRIPE_UNIT_BYTES_DEFAULT);
+        Self {
+            contents: pattern(rng.u64(..), BLOCKS * BLOCK_BYTES),
+            striping: Striping::new(plan.data.layout, unit_bytes, hash()),
+            lost: rng.usize(..BLOCKS),
+        }
+    }
+
+    /// Where a block lies in its shard.
+    fn row(&self, number: usize) -> usize {
+        let reading = Reading::new(self.striping, (number * BLOCK_BYTES) as u64, 1, |_| true);
+        reading.expect("every shard is present").extents()[0].range.start as usize
+    }
+
+    fn is_lost(&self, number: usize) -> bool {
+        self.row(number) == self.row(self.lost)
+    }
+
+    /// What the members store in the row that is to be lost.
+    fn doomed_blocks(&self) -> BTreeSet<Vec<u8>> {
+        let write = [Edit::Write { offset: 0, data: self.contents.clone() }];
+        let shards = Rewrite::new(self.striping, 0, &write, |_| true).expect("it is small");
+        let block = |edits: Vec<Edit>| {
+            let mut shard = shoal_ops::model::Object::default();
+            edits.iter().for_each(|edit| shard.apply(edit));
+            Some(shard.data.get(self.row(self.lost)..)?.get(..BLOCK_BYTES)?.to_vec())
+        };
+        shards.finish([]).into_iter().filter_map(block).collect()
     }
 
     fn block(&self, number: usize) -> &[u8] {
@@ -40,8 +75,8 @@ impl Loss {
     async fn read(&self, session: &Session, number: usize) -> Result<(), Error> {
         let (objects, length) = (session.data(NAMESPACE), BLOCK_BYTES as u64);
         match objects.read(NAME, number as u64 * length, length).await {
-            Err(Error::Refused(Refusal::Damaged(_))) if number == self.lost => {}
-            Ok(_) if number == self.lost => panic!("a block that no member holds is read"),
+            Err(Error::Refused(Refusal::Damaged(_))) if self.is_lost(number) => {}
+            Ok(_) if self.is_lost(number) => panic!("a block that no member holds is read"),
             data => assert!(data? == self.block(number), "block {number} has other bytes"),
         }
         Ok(())
@@ -51,10 +86,9 @@ impl Loss {
 /// Waits until the object is in its members' data files, and the balancer has no copy on its way.
 async fn settle(session: &Session) -> PgRecord {
     let cluster = &session.cluster;
-    let hash = ObjectName { namespace: NAMESPACE.into(), name: NAME.into() }.name_hash();
     let record = async || {
         let map = cluster.admin.latest_map().await.expect("no fault has begun");
-        map.locate(cluster.pool("data"), hash).expect("the map has the pool").1.clone()
+        map.locate(cluster.pool("data"), hash()).expect("the map has the pool").1.clone()
     };
     loop {
         let before = record().await;
@@ -75,10 +109,12 @@ impl Workload for Loss {
             let (cluster, objects) = (&session.cluster, session.data(NAMESPACE));
             objects.write(NAME, 0, self.contents.clone()).await.expect("no fault has begun");
             let record = settle(session).await;
+            let (blocks, row) = (self.doomed_blocks(), self.row(self.lost) as u64);
+            let has_row = |at| self.striping.length(at, self.contents.len() as u64) > row;
             for (node, drive) in cluster.drives() {
-                let rotted = node.rot_block(&drive, self.block(self.lost));
-                let is_member = drive.osd.get().is_some_and(|it| record.position_of(it).is_some());
-                assert!(rotted > 0 || !is_member, "each member has the block");
+                let rotted: usize = blocks.iter().map(|block| node.rot_block(&drive, block)).sum();
+                let position = drive.osd.get().and_then(|it| record.position_of(it));
+                assert!(rotted > 0 || !position.is_some_and(has_row), "each member has its block");
             }
         })
     }

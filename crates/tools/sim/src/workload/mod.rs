@@ -66,7 +66,7 @@ impl WorkloadKind {
             Self::Filler => Rc::new(filler::Filler::default()),
             Self::Chase => Rc::new(chase::Chase::new(rng)),
             Self::Fencing => Rc::new(fencing::Fencing::default()),
-            Self::Loss => Rc::new(loss::Loss::new(rng)),
+            Self::Loss => Rc::new(loss::Loss::new(plan, rng)),
         }
     }
 }
@@ -75,5 +75,9 @@ impl WorkloadKind {
 pub(crate) fn pattern(tag: u64, length: usize) -> Bytes {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(tag).fill(&mut bytes);
+    if tag.is_multiple_of(4) {
+        // These shrink when they are compressed.
+        bytes.chunks_mut(512).for_each(|it| it.get_mut(128..).unwrap_or_default().fill(7));
+    }
     bytes.into()
 }

@@ -1,3 +1,4 @@
 mod checker;
+mod costs;
 mod rare;
 mod seeds;
