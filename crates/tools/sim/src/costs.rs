@@ -94,7 +94,7 @@ async fn requests(session: &Session) -> Costs {
     let read_of_4_mib = cost_of(cluster, read(0, 4 * MIB)).await;
     let block_read = cost_of(cluster, read(37 * 4096, 4096)).await;
     let write =
-        async { drop(objects.write("large", 8192, pattern(2, 4096)).await.expect("no fault")) };
+        async { _ = objects.write("large", 8192, pattern(2, 4096)).await.expect("no fault") };
     let block_write = cost_of(cluster, write).await;
 
     let buckets = Buckets::open(session.host.clone(), session.client.clone(), Settings::default());
