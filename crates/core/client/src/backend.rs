@@ -1,12 +1,16 @@
 //! What stands behind a [`Client`](crate::Client): a cluster, or the model in tests.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
+use shoal_io::Host;
 use shoal_ops::request::ClientId;
+use shoal_ops::watch;
 use shoal_ops::{Answer, ObjectName, Query, Stat, Transaction};
 use shoal_placement::PoolId;
+use tokio::sync::Semaphore;
 
 use crate::Error;
 
@@ -15,6 +19,17 @@ pub(crate) type Call<'a, T> = LocalBoxFuture<'a, Result<T, Error>>;
 /// Requests reach a backend already checked against the limits.
 pub(crate) trait Backend {
     fn id(&self) -> ClientId;
+
+    fn host(&self) -> &Host;
+
+    fn watch_slots(&self) -> &Arc<Semaphore>;
+
+    fn watch(
+        &self,
+        pool: PoolId,
+        object: ObjectName,
+        call: watch::Call,
+    ) -> Call<'_, watch::Response>;
 
     fn fence(&self, client: ClientId, lifetime: Duration) -> Call<'_, ()>;
 

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -10,13 +11,16 @@ use shoal_erasure::Striping;
 use shoal_io::{Address, Host, Instant};
 use shoal_monitor::{MapWatch, Monitors};
 use shoal_ops::request::{Action, ClientId, KIND, Reply, Request, RequestId};
+use shoal_ops::watch;
 use shoal_ops::{Answer, ObjectName, Query, Refusal, SnapshotId, Stat, Transaction};
 use shoal_placement::{ClusterMap, Epoch, NameHash, PgId, PgRecord, PoolId, Position};
 use shoal_wire::{Body, Callers, Endpoint, Service};
+use tokio::sync::Semaphore;
 
 use crate::backend::{Backend, Call};
 use crate::direct::{self, Miss};
 use crate::queues::Queues;
+use crate::watch::WATCHES_MAX;
 use crate::{Error, Options, ReadFrom};
 
 const BACKOFF_MIN: Duration = Duration::from_millis(5);
@@ -32,6 +36,7 @@ pub(crate) struct Cluster {
     watch: MapWatch,
     callers: Callers,
     queues: Queues,
+    watch_slots: Arc<Semaphore>,
     options: Options,
     id: ClientId,
     sequence: Cell<u64>,
@@ -88,6 +93,7 @@ impl Cluster {
             watch,
             callers,
             queues: Queues::new(options.timeout),
+            watch_slots: Semaphore::new(WATCHES_MAX).into(),
             options,
             id,
             sequence,
@@ -341,6 +347,31 @@ impl Errand {
 impl Backend for Cluster {
     fn id(&self) -> ClientId {
         self.id
+    }
+
+    fn host(&self) -> &Host {
+        &self.host
+    }
+
+    fn watch_slots(&self) -> &Arc<Semaphore> {
+        &self.watch_slots
+    }
+
+    fn watch(
+        &self,
+        pool: PoolId,
+        object: ObjectName,
+        call: watch::Call,
+    ) -> Call<'_, watch::Response> {
+        Box::pin(async move {
+            let (hash, patience) = (object.name_hash(), call.patience());
+            let mut errand = self.errand(pool, hash, object, Action::Watch(call)).await?;
+            errand.deadline += patience;
+            match self.run(&mut errand).await? {
+                Reply::Watched(response) => Ok(response),
+                _ => Err(errand.misanswered()),
+            }
+        })
     }
 
     fn fence(&self, client: ClientId, lifetime: Duration) -> Call<'_, ()> {

@@ -43,6 +43,7 @@ mod error;
 pub mod model;
 mod namespace;
 mod queues;
+mod watch;
 
 pub use client::{Client, Options, ReadFrom};
 pub use config::{Config, ConfigError};
@@ -52,3 +53,4 @@ pub use shoal_ops::request::ClientId;
 pub use shoal_ops::{Answer, Change, Check, Edit, KeyRange, Page, Query, Refusal, Stat};
 pub use shoal_ops::{Transaction, Version, limits};
 pub use shoal_placement::PoolId;
+pub use watch::{Event, Notice, Watch};

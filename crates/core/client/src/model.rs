@@ -5,18 +5,23 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use shoal_io::{Host, Instant};
+use shoal_ops::board::{Board, Progress};
 use shoal_ops::model::Object;
 use shoal_ops::request::ClientId;
+use shoal_ops::watch;
 use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat, Transaction, Version};
-use shoal_placement::{NameHash, PoolId};
-use tokio::sync::oneshot;
+use shoal_placement::{NameHash, PoolId, Term};
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::backend::{Backend, Call};
+use crate::watch::WATCHES_MAX;
 use crate::{Client, Error};
 
 const POOLS: [&str; 2] = ["meta", "data"];
@@ -43,6 +48,11 @@ pub struct Calls {
 
 struct State {
     host: Host,
+    board: RefCell<Board>,
+    /// Rises with some faults, which makes every watch miss notices.
+    term: Cell<u64>,
+    /// All clients share these.
+    watch_slots: Arc<Semaphore>,
     objects: RefCell<BTreeMap<(PoolId, NameHash, ObjectName), Object>>,
     version: Cell<u64>,
     faults_per_1000: Cell<u64>,
@@ -60,6 +70,9 @@ impl Model {
         Self(
             Rc::new(State {
                 host,
+                board: RefCell::default(),
+                term: Cell::new(1),
+                watch_slots: Semaphore::new(WATCHES_MAX).into(),
                 objects,
                 version,
                 faults_per_1000,
@@ -143,6 +156,27 @@ impl Model {
         Err(Error::OutcomeUnknown("an injected fault".into()))
     }
 
+    async fn serve_watch(
+        &self,
+        subject: (PoolId, ObjectName),
+        call: watch::Call,
+    ) -> Result<watch::Response, Error> {
+        let State { host, board, term, .. } = &*self.0;
+        self.reach().await?;
+        term.update(|term| term + u64::from(self.faulty()));
+        let (now, patience) = (host.now() - Instant::ZERO, call.patience());
+        let progress = board.borrow_mut().begin(subject, Term(term.get()), call, now)?;
+        let response = match progress {
+            Progress::Done(response) => response,
+            Progress::Waiting(ticket) => {
+                let ready = poll_fn(|cx| board.borrow_mut().poll(&ticket, cx));
+                let _ = host.timeout(patience, ready).await;
+                board.borrow_mut().finish(ticket)
+            }
+        };
+        self.reach().await.map(|()| response)
+    }
+
     fn apply(
         &self,
         pool: PoolId,
@@ -173,6 +207,28 @@ impl Model {
 impl Backend for Model {
     fn id(&self) -> ClientId {
         self.1
+    }
+
+    fn host(&self) -> &Host {
+        &self.0.host
+    }
+
+    fn watch_slots(&self) -> &Arc<Semaphore> {
+        &self.0.watch_slots
+    }
+
+    fn watch(
+        &self,
+        pool: PoolId,
+        object: ObjectName,
+        call: watch::Call,
+    ) -> Call<'_, watch::Response> {
+        let (model, (reply, answer)) = (self.clone(), oneshot::channel());
+        let serve = async move { drop(reply.send(model.serve_watch((pool, object), call).await)) };
+        self.0.host.spawn(serve).detach();
+        Box::pin(async {
+            answer.await.unwrap_or(Err(Error::Unavailable("the model is gone".into())))
+        })
     }
 
     fn fence(&self, client: ClientId, lifetime: Duration) -> Call<'_, ()> {

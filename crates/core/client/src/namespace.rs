@@ -167,7 +167,7 @@ impl Namespace {
         Ok(stat.expect("`transact` checks that only a deletion leaves no object"))
     }
 
-    fn object(&self, name: &[u8]) -> Result<ObjectName, Refusal> {
+    pub(crate) fn object(&self, name: &[u8]) -> Result<ObjectName, Refusal> {
         let object =
             ObjectName { namespace: self.namespace.clone(), name: Bytes::copy_from_slice(name) };
         limits::check_name(&object)?;

@@ -4,6 +4,7 @@
 //! with [`Query`]s and written with a [`Transaction`]; either is atomic. This crate is the language
 //! that clients, OSDs and the store share. It does no I/O.
 
+pub mod board;
 pub mod canvas;
 pub mod codec;
 pub mod limits;
@@ -13,6 +14,7 @@ mod query;
 mod refusal;
 pub mod request;
 mod transaction;
+pub mod watch;
 
 pub use name::{KeyRange, ObjectName, SnapshotId};
 pub use query::{Answer, Page, Query, Stat, Version};

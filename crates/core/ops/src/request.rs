@@ -6,6 +6,7 @@ use shoal_placement::{Epoch, OsdId, PgId, Position};
 
 use crate::codec::{EncodedPg, EncodedRefusal, EncodedStat, Malformed, Operation};
 use crate::codec::{decode_all, encode_all};
+use crate::watch::{self, EncodedWatch};
 use crate::{Answer, ObjectName, Query, Refusal, SnapshotId, Stat, Transaction};
 
 /// The message kind of both [`Request`] and [`Reply`].
@@ -56,6 +57,7 @@ pub enum Action {
     List {
         limit: u32,
     },
+    Watch(watch::Call),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +68,7 @@ pub enum Reply {
         names: Vec<Bytes>,
         more: bool,
     },
+    Watched(watch::Response),
     Refused(Refusal),
     /// Not served here and now, and nothing was done: ask the primary, by a map of this epoch.
     Retry {
@@ -140,6 +143,8 @@ struct RequestHead {
     frees_space: bool,
     #[prost(bool, tag = "14")]
     has_fenced: bool,
+    #[prost(message, optional, tag = "20")]
+    watch: Option<EncodedWatch>,
 }
 
 /// Reads a shard position from the wire.
@@ -175,6 +180,7 @@ impl Request {
                 head.frees_space = transaction.frees_space;
             }
             Action::List { limit } => (head.action, head.limit) = (3, *limit),
+            Action::Watch(call) => (head.action, head.watch) = (5, Some(call.into())),
         }
         head.encode_to_vec().into()
     }
@@ -194,6 +200,7 @@ impl Request {
             ),
             3 => Action::List { limit: head.limit },
             4 => Action::ReadShard(decode_all(head.operations, pieces)?),
+            5 => Action::Watch(head.watch.try_into()?),
             kind => return Err(Malformed::unknown("a request", kind)),
         };
         Ok(Self {
@@ -225,6 +232,8 @@ struct ReplyHead {
     refusal: Option<EncodedRefusal>,
     #[prost(string, tag = "7")]
     reason: String,
+    #[prost(message, optional, tag = "8")]
+    watch: Option<EncodedWatch>,
 }
 
 impl From<Outcome> for Reply {
@@ -249,6 +258,7 @@ impl Reply {
             }
             Self::Interrupted { epoch } => (head.kind, head.number) = (7, epoch.0),
             Self::Forgotten { stamp } => (head.kind, head.number) = (6, stamp),
+            Self::Watched(response) => (head.kind, head.watch) = (8, Some(response.into())),
         }
         head.encode_to_vec().into()
     }
@@ -265,6 +275,7 @@ impl Reply {
             5 => Self::Retry { epoch: Epoch(head.number), reason: head.reason },
             6 => Self::Forgotten { stamp: head.number },
             7 => Self::Interrupted { epoch: Epoch(head.number) },
+            8 => Self::Watched(head.watch.try_into()?),
             kind => return Err(Malformed::unknown("a reply", kind)),
         })
     }

@@ -50,6 +50,10 @@ impl Allowance {
 }
 
 impl Grant {
+    pub fn release(&mut self) {
+        self.0.iter_mut().for_each(|permit| drop(permit.split(permit.num_permits())));
+    }
+
     /// Gives back all but what an answer of this size takes.
     pub fn shrink_to(&mut self, answer_bytes: usize) {
         for permit in &mut self.0 {

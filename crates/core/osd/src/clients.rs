@@ -14,7 +14,7 @@ use crate::allowance::{Allowance, Grant};
 use crate::osd::Osd;
 use crate::replica::Replica;
 use crate::service::Service;
-use crate::{read, write};
+use crate::{read, watch, write};
 
 /// A client that stops in the middle of a large request loses its connection, and the memory.
 const ARRIVAL_TIME_MAX: Duration = Duration::from_secs(30);
@@ -29,6 +29,16 @@ pub(crate) struct Responder {
 }
 
 impl Responder {
+    /// For a request that waits for long, and holds nothing meanwhile.
+    pub fn release_memory(&mut self) {
+        self.memory.release();
+    }
+
+    /// Waits until the connection has ended.
+    pub async fn gone(&self) {
+        self.sender.closed().await;
+    }
+
     pub fn reply(mut self, reply: Reply) {
         let mut body = Body::new();
         let message = Message { kind: KIND, id: self.id, head: reply.encode(&mut body), body };
@@ -94,14 +104,16 @@ fn answer_bytes(request: &Request) -> usize {
         Action::Read(queries) | Action::ReadShard(queries) => {
             queries.iter().map(of_query).fold(0, usize::saturating_add)
         }
-        Action::Write(..) => 0,
+        Action::Write(..) | Action::Watch(_) => 0,
         Action::List { .. } => limits::PAGE_BYTES_MAX,
     }
 }
 
 async fn handle(service: Rc<Service>, request: Request, client: Responder) {
     let arrived = service.host.now();
-    service.pace.note_client(arrived);
+    if !matches!(request.action, Action::Watch(_)) {
+        service.pace.note_client(arrived);
+    }
     let target = match locate(&service, &request).await {
         Ok(target) => target,
         Err(reply) => return client.reply(reply),
@@ -111,6 +123,7 @@ async fn handle(service: Rc<Service>, request: Request, client: Responder) {
         Action::Write(id, transaction) => {
             return write::write(&target, object, id, transaction, client).await;
         }
+        Action::Watch(call) => return Box::pin(watch::serve(&target, object, call, client)).await,
         Action::Read(queries) => read::read_object(&target, arrived, &object, &queries).await,
         Action::ReadShard(queries) => read::read_shard(&target, arrived, &object, &queries).await,
         Action::List { limit } => read::list(&target, arrived, &object, limit).await,
@@ -197,6 +210,7 @@ fn validate(Request { pg, snapshot, object, action, .. }: &Request) -> Result<()
             return limits::check_namespace(&object.namespace);
         }
         Action::List { .. } => {}
+        Action::Watch(call) => call.check()?,
         Action::Read(queries) | Action::ReadShard(queries) => limits::check_queries(queries)?,
         Action::Write(_, transaction) => limits::check_transaction(transaction)?,
     }

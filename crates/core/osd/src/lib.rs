@@ -28,6 +28,7 @@ mod report;
 mod service;
 mod shards;
 mod tenure;
+mod watch;
 mod write;
 
 pub use service::{Disk, Error, serve};

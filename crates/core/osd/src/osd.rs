@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use shoal_io::{HashMap, Task};
+use shoal_ops::board::Board;
 use shoal_pg::Envelope;
 use shoal_placement::{OsdId, PgId, Uuid};
 use shoal_store::{Fatal, Store};
@@ -35,6 +36,7 @@ pub(crate) struct Osd {
     pub splitting: RefCell<Vec<PgId>>,
     /// What primaries sent to the halves of those meanwhile.
     pub early_fences: RefCell<BTreeMap<PgId, (Sender, Envelope)>>,
+    pub board: RefCell<Board>,
     pub ledger: Ledger,
     pub suspects: Suspects,
     pub rebuilds: Rebuilds,
@@ -71,6 +73,7 @@ impl Osd {
             unplaced: RefCell::new(found),
             splitting: RefCell::default(),
             early_fences: RefCell::default(),
+            board: RefCell::default(),
             ledger: Ledger::default(),
             suspects: Suspects::default(),
             rebuilds: Rebuilds::default(),
