@@ -42,7 +42,8 @@ impl PgPage {
     pub const PGS_MAX: usize = 1000;
 }
 
-/// Whether a placement group serves. From best to worst; it is the worst that any member says.
+/// Whether a placement group serves. From best to worst; it is the worst that any member
+/// says, or halted if any OSD says so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PgCondition {

@@ -99,12 +99,17 @@ impl ClusterMap {
     }
 
     /// The map with which `monitor` carries on alone: of a much later `epoch`, and with a new term
-    /// in every group. Heirs stay, since they may have been handed the group in a lost epoch. No
-    /// delta leads to it.
+    /// in every group. No delta leads to it.
+    ///
+    /// Heirs are called off. They may have been handed the group in a lost epoch, and would then
+    /// hold its only good shards, which must not be filled again from the former members.
     pub fn leap(&self, epoch: Epoch, monitor: NodeId) -> Self {
         assert!(epoch > self.epoch && self.node(monitor).is_some());
         let mut next =
             Self { epoch, leapt_from: self.epoch, monitors: [monitor].into(), ..self.clone() };
+        for pool in next.pools.values_mut().filter(|pool| pool.former.is_some()) {
+            Arc::make_mut(pool).groups.update(|it| !it.heirs.is_empty(), |it| it.heirs.clear());
+        }
         next.renew_groups_of(&self.osds.keys().copied().collect());
         next
     }

@@ -59,6 +59,7 @@ impl<'a> Assessor<'a> {
         let runs = |osd: OsdId| self.liveness(osd) != Liveness::Down;
         let running = record.osds().filter(|&(_, osd)| runs(osd)).count();
         let own = match self.census.is_current(pg, record) {
+            _ if self.census.halt(pg, record).is_some() => PgCondition::Halted,
             _ if running < shape.min_size.into() => PgCondition::Waiting,
             true => PgCondition::Active,
             // Until its primary has spoken, it may have lost objects.

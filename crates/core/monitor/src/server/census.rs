@@ -1,6 +1,6 @@
 //! The latest report of each OSD and placement group, and whether it can still be believed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use shoal_io::Instant;
@@ -10,7 +10,7 @@ use shoal_placement::{
 };
 
 use super::meter::Meter;
-use crate::{GroupReport, Liveness, OsdReport, REPORT_INTERVAL};
+use crate::{GroupReport, Liveness, OsdReport, PgState, REPORT_INTERVAL};
 
 const REPORT_AGE_MAX: Duration = REPORT_INTERVAL.saturating_mul(3);
 /// How long after it was last reported to serve a group may take to begin a term, and be healthy.
@@ -28,6 +28,8 @@ pub struct Census {
     heard: BTreeMap<OsdId, Heard>,
     /// Kept apart, so that what is known of a group outlasts a change of its primary.
     groups: BTreeMap<PgId, Group>,
+    /// Which of `heard` say that which groups are halted.
+    halts: BTreeSet<(PgId, OsdId)>,
     pub recovery: Meter,
     has_news: bool,
 }
@@ -96,6 +98,10 @@ impl Census {
             (it.epoch, it.full, percent, it.inactive.len())
         };
         self.has_news |= old.map(outline) != Some(outline(&report));
+        for pg in old.into_iter().flat_map(halted) {
+            self.halts.remove(&(pg, report.osd));
+        }
+        self.halts.extend(halted(&report).map(|pg| (pg, report.osd)));
         if let Some(old) = old {
             let has_booted = map
                 .osd(report.osd)
@@ -151,6 +157,7 @@ impl Census {
     /// Forgets what the map no longer has, and a recovery that has ended.
     pub fn review(&mut self, map: &ClusterMap) {
         self.heard.retain(|&osd, _| map.osd(osd).is_some());
+        self.halts.retain(|&(_, osd)| map.osd(osd).is_some());
         // A group stands for its halves, or for its next generation, until they have reported.
         let stands_in = |pg: PgId| {
             let has_reported =
@@ -175,6 +182,20 @@ impl Census {
     /// Whether its primary has reported on a group in its current term.
     pub fn is_current(&self, pg: PgId, record: &PgRecord) -> bool {
         self.groups.get(&pg).is_some_and(|group| group.is_current(record))
+    }
+
+    /// An OSD that says that a group is halted in its present term, and why. It need not be a
+    /// member: it may hold what the group became in an epoch which the monitors have lost.
+    pub fn halt(&self, pg: PgId, record: &PgRecord) -> Option<(OsdId, &str)> {
+        self.halts.range((pg, OsdId(0))..=(pg, OsdId(u32::MAX))).find_map(|&(_, osd)| {
+            let heard = self.heard.get(&osd).filter(|heard| heard.channel.is_some())?;
+            match heard.report.inactive.get(&pg)? {
+                PgState::Halted(reason) if heard.report.epoch.0 >= record.term.0 => {
+                    Some((osd, &**reason))
+                }
+                _ => None,
+            }
+        })
     }
 
     /// Whether a group served unharmed until its present term, and that has only just begun.
@@ -236,6 +257,10 @@ impl Census {
     }
 }
 
+fn halted(report: &OsdReport) -> impl Iterator<Item = PgId> {
+    report.inactive.iter().filter(|it| matches!(it.1, PgState::Halted(_))).map(|(&pg, _)| pg)
+}
+
 fn parent(pg: PgId) -> Option<PgId> {
     let depth = pg.depth.checked_sub(1)?;
     Some(PgId { start: NameHash(pg.start.0 & !(u32::MAX >> depth)), depth, ..pg })
@@ -259,9 +284,17 @@ impl Soundings for Census {
         Some(GroupSounding {
             objects: group.report.objects,
             stored_bytes: group.report.packed_bytes(),
-            is_active: is_current && self.report(group.source.0).is_some_and(serves),
+            is_active: is_current
+                && self.report(group.source.0).is_some_and(serves)
+                && self.halt(pg, record).is_none(),
             is_blocked: is_current && group.report.obstacle.is_some(),
         })
+    }
+
+    fn has_spoken(&self, map: &ClusterMap, osd: OsdId) -> bool {
+        let era_began = Epoch(map.epoch().0 / Epoch::ERA * Epoch::ERA);
+        let since = map.osd(osd).map_or(era_began, |osd| osd.booted.max(era_began));
+        self.report(osd).is_some_and(|report| report.epoch >= since)
     }
 
     fn space(&self, osd: OsdId) -> Option<Space> {

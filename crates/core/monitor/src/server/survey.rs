@@ -207,17 +207,14 @@ impl<'a> Survey<'a> {
     fn troubles(&mut self, group: &Assessment) {
         let Assessment { pool, pg, record, .. } = *group;
         for (_, osd) in record.osds().filter(|_| group.condition > PgCondition::Peering) {
-            match self.cluster.testimony(pg, record, osd).1 {
-                Some(&PgState::WaitingFor(other))
-                    if self.cluster.liveness(other) == Liveness::Up =>
-                {
-                    self.causes.unreachable.insert(other);
-                }
-                Some(PgState::Halted(reason)) => {
-                    self.causes.halted.get_or_insert_with(|| (pg, osd, reason.clone()));
-                }
-                _ => {}
+            if let Some(&PgState::WaitingFor(other)) = self.cluster.testimony(pg, record, osd).1
+                && self.cluster.liveness(other) == Liveness::Up
+            {
+                self.causes.unreachable.insert(other);
             }
+        }
+        if let Some((osd, reason)) = self.cluster.census.halt(pg, record) {
+            self.causes.halted.get_or_insert_with(|| (pg, osd, reason.into()));
         }
         if group.is_between_terms {
             count(&mut self.causes.between_terms, group);

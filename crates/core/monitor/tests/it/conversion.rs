@@ -2,10 +2,10 @@
 
 use shoal_io::sim::{self, World};
 use shoal_monitor::{
-    Error, Force, GroupReport, Health, Monitor, MonitorCount, PgFilter, PoolChange, PoolConversion,
-    PoolSpec, Proposal, Setting, Status,
+    ConversionStatus, Error, Force, GroupReport, Health, Monitor, MonitorCount, PgFilter,
+    PoolChange, PoolConversion, PoolSpec, Proposal, Setting, Status,
 };
-use shoal_placement::{ClusterMap, DeviceClass, Epoch, OsdId, PgId, PgRecord, PoolId, Term};
+use shoal_placement::{ClusterMap, DeviceClass, OsdId, PgId, PgRecord, PoolId, Term};
 
 use crate::cluster::{VOLUME, pool};
 use crate::commands::refused;
@@ -191,17 +191,25 @@ fn a_conversion_says_which_osd_it_waits_for() {
 }
 
 #[test]
-fn a_rebuilt_quorum_keeps_the_heirs_and_ends_the_conversion() {
+fn after_a_rebuild_of_the_quorum_no_group_is_converted_over_what_an_heir_may_have_been_handed() {
     sim::run(0, async |world| {
         let (farm, pg, record) = held(world.clone()).await;
+        let heir = record.heir_osds().find(|it| record.position_of(it.1).is_none()).unwrap().1;
         world.crash(&farm.cluster.host(1));
         let host = farm.cluster.host(1);
         let rebuilt = Monitor::rebuild(&host, &host.volume(VOLUME).await.unwrap()).await.unwrap();
         assert_eq!(rebuilt.converting, ["data"]);
-        farm.cluster.start(1);
-        let kept = farm.map().await.record(pg).unwrap().clone();
-        assert!(kept.heirs == record.heirs && kept.term.0 >= Epoch::ERA);
+        farm.model.borrow_mut().halts.insert(heir, pg);
         farm.model.borrow_mut().is_frozen = false;
+        farm.cluster.start(1);
+
+        let is_last = |it: &ConversionStatus| it.remaining_pgs == 1;
+        farm.until(|status| status.pools[0].conversion.as_ref().is_some_and(is_last)).await;
+        world.sleep(10 * SECOND).await;
+        assert!(farm.map().await.record(pg).unwrap().heirs.is_empty());
+        let status = farm.admin.status().await.unwrap();
+        assert_eq!((status.health, codes(&status).as_str()), (Health::Error, "pg_halted"));
+        farm.model.borrow_mut().halts.clear();
         farm.until(is_done).await;
     });
 }

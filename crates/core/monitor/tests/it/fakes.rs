@@ -10,7 +10,7 @@ use shoal_io::sim::World;
 use shoal_io::{Address, Host};
 use shoal_monitor::{
     Error, GroupReport, Health, Incarnation, MonitorCount, Monitors, OsdBoot, OsdReport, OsdSpec,
-    Proposal, Status, Testimony,
+    PgState, Proposal, Status, Testimony,
 };
 use shoal_placement::{
     Candidacy, ClusterMap, DeviceClass, Generation, OsdId, PgId, PgRecord, Position, Term, Uuid,
@@ -45,6 +45,8 @@ pub struct Model {
     pub swaps: u64,
     /// What primaries say of these groups, in place of the usual.
     pub stories: BTreeMap<PgId, GroupReport>,
+    /// What these OSDs say is halted.
+    pub halts: BTreeMap<OsdId, PgId>,
 }
 
 impl Model {
@@ -238,6 +240,7 @@ async fn fake(host: Host, monitors: Monitors, boot: OsdBoot, model: Rc<RefCell<M
 fn work(map: &ClusterMap, osd: OsdId, model: &mut Model) -> (OsdReport, Vec<Proposal>) {
     let mut report =
         OsdReport { osd, epoch: map.epoch(), total_bytes: GIB, ..OsdReport::default() };
+    report.inactive.extend(model.halts.get(&osd).map(|&pg| (pg, PgState::Halted("lost".into()))));
     let mut proposals = Vec::new();
     for (pg, record) in map.pgs_of(osd) {
         let stored_bytes = (GROUP_BYTES * 64) >> pg.depth;

@@ -79,6 +79,10 @@ fn appoint(
 ) {
     let groups = chart::groups(pool, &pool.shape, soundings);
     let mut estate = Estate::new(map, pool, &groups);
+    // It may hold a group that it was handed in an epoch which the monitors have lost.
+    if estate.devices.iter().any(|it| it.is_open() && !soundings.has_spoken(map, it.osd)) {
+        return;
+    }
     let is_ready = |group: &&Group| {
         let record = group.record;
         record.generation != pool.shape.generation

@@ -29,6 +29,11 @@ pub const BATCH_MAX: usize = 4096;
 pub trait Soundings {
     fn group(&self, pg: PgId, record: &PgRecord) -> Option<GroupSounding>;
     fn space(&self, osd: OsdId) -> Option<Space>;
+
+    /// Whether `osd` has said what it holds, since it booted and since the quorum was rebuilt.
+    fn has_spoken(&self, _map: &ClusterMap, _osd: OsdId) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
