@@ -16,6 +16,7 @@ mod real;
 mod region;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod slice;
 mod task;
 mod traffic;
 mod tree;

@@ -1,11 +1,13 @@
 //! A locked directory: small files, disks, trees and ledgers.
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
+use crate::slice::Slice;
 use crate::{Completion, Disk, Ledger, Open, Tree, done};
 
 /// How long a lock is waited for. A killed process holds its locks until its last I/O ends.
@@ -30,6 +32,8 @@ pub(crate) trait Directory {
     fn remove(&self, name: &str) -> Completion<()>;
     fn space(&self) -> Completion<Space>;
     fn open_disk(&self, name: &str, open: Open) -> Completion<Disk>;
+    /// The whole disk, with only a range of it locked.
+    fn open_shared(&self, path: &str, range: Range<u64>) -> Completion<Disk>;
     fn open_tree(&self, name: &str, cache_bytes: u64) -> Completion<Tree>;
     fn open_ledger(&self, name: &str) -> Completion<Ledger>;
 }
@@ -86,6 +90,16 @@ impl Volume {
             return self.0.open_disk(name, open);
         }
         self.named(name, || self.0.open_disk(name, open))
+    }
+
+    /// Opens a range of the file or block device at an absolute path, as a device of its own. Others
+    /// may have ranges that do not overlap it, and nobody the whole.
+    pub fn open_slice(&self, path: &str, range: Range<u64>) -> Completion<Disk> {
+        if let Err(error) = Slice::check(path, &range) {
+            return done(Err(error));
+        }
+        let whole = self.0.open_shared(path, range.clone());
+        Box::pin(async move { Slice::of(whole.await?, range) })
     }
 
     /// Opens a metadata tree, creating it if the name is missing.

@@ -1,6 +1,7 @@
 //! What a store's tasks share: its disks, its state, and the signals by which they wake each other.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Bound;
 use std::time::Duration;
@@ -37,6 +38,9 @@ pub(crate) struct Signals {
 pub(crate) struct Engine {
     pub host: Host,
     pub volume: Volume,
+    /// Holds the tree. It is `volume`, or an annex.
+    pub metadata: Volume,
+    pub media: RefCell<BTreeMap<String, String>>,
     pub log: Disk,
     pub data: Disk,
     pub tree: Tree,

@@ -27,6 +27,14 @@ pub enum OpenError {
     Newer { path: PathBuf, version: u8 },
     #[error("{path} is damaged: {found}; replace this OSD")]
     Damaged { path: PathBuf, found: String },
+    #[error(
+        "{0} does not hold this store's log and metadata; mount that disk, or replace this OSD"
+    )]
+    NoMetadata(PathBuf),
+    #[error(
+        "{path} has {free_bytes} bytes free, and the log and metadata need {needed_bytes}; make room, or choose another place"
+    )]
+    NoRoom { path: PathBuf, free_bytes: u64, needed_bytes: u64 },
     #[error("invalid store options: {0}")]
     Invalid(String),
     #[error(transparent)]

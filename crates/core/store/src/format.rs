@@ -1,13 +1,16 @@
 //! Makes a new store. An interrupted attempt leaves nothing that the next one cannot replace.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use shoal_io::{BLOCK_BYTES, Batch, Buffer, Disk, DiskKind, Durability, Host, Open, Volume};
 
+use crate::annex::Site;
 use crate::bitmap::{Bit, Bitmap};
 use crate::checkpoint::Summary;
 use crate::chunk::Run;
 use crate::journal::Position;
-use crate::label::{Role, SUPERBLOCK_NAME, Stage, StoreId, Superblock, TREE_NAME};
+use crate::label::{Role, SUPERBLOCK_NAME, Stage, StoreId, Superblock, TREE_NAME, open_disk};
 use crate::{BLOCK, OpenError, Options, keys, options};
 
 /// Partition tables, file systems and arrays all leave their marks this near to an end.
@@ -34,10 +37,13 @@ pub(crate) async fn format(
         data_name: name(&options.data_path, Role::Data),
         log_name: name(&options.log_path, Role::Log),
         identity,
+        data_slice: options.data_slice.clone(),
+        site: Site::new(host, options.metadata_path.as_deref()),
+        spare: None,
     };
-    // Nothing is written until both have been found fit.
-    let data = claim(volume, options.data_path.as_deref(), id).await?;
-    let log = claim(volume, options.log_path.as_deref(), id).await?;
+    // Nothing is written until all have been found fit.
+    let data = claim(volume, options.data_path.as_deref(), options.data_slice.clone(), id).await?;
+    let log = claim(volume, options.log_path.as_deref(), None, id).await?;
     if let Some(device) = data.as_ref().filter(|disk| disk.kind() == DiskKind::Device) {
         superblock.capacity_bytes = device.size() / BLOCK * BLOCK;
         options::check_capacity(superblock.capacity_bytes)?;
@@ -45,12 +51,15 @@ pub(crate) async fn format(
     if let Some(device) = log.as_ref().filter(|disk| disk.kind() == DiskKind::Device) {
         options::at_least("the log's device", device.size(), superblock.log_bytes)?;
     }
+    let metadata = superblock.site.inspect(host, volume, id).await?;
     superblock.write(volume).await?;
+    superblock.site.occupy(&metadata, &superblock).await?;
 
     let data = or_create(volume, data, Role::Data).await?;
-    data.allocate(0, BLOCK).await?;
+    // A slice counts as a device, which never runs out of room, and may be part of a sparse file.
+    data.allocate(0, if options.data_slice.is_some() { data.size() } else { BLOCK }).await?;
     data.write(0, vec![Role::Data.label(id)], Durability::Synced).await?;
-    let log = or_create(volume, log, Role::Log).await?;
+    let log = or_create(&metadata, log, Role::Log).await?;
     prepare_log(&log, &superblock).await?;
 
     let data_blocks = if data.kind() == DiskKind::Device { data.size() / BLOCK } else { 1 };
@@ -59,9 +68,15 @@ pub(crate) async fn format(
     batch.put(keys::CHECKPOINT, summary.encode());
     bitmap.set(Run { start: 0, len: 1 }, Bit::Used)?;
     bitmap.write_to(0, &mut batch);
-    volume.open_tree(TREE_NAME, 0).await?.commit(batch).await?;
+    metadata.open_tree(TREE_NAME, 0).await?.commit(batch).await?;
     superblock.stage = Stage::Ready;
     Ok(superblock.write(volume).await?)
+}
+
+/// Whether a new store could have the device that the options name for data. It writes nothing.
+pub(crate) async fn check_blank(volume: &Volume, options: &Options) -> Result<(), OpenError> {
+    let (path, nobody) = (options.data_path.as_deref(), StoreId([0; _]));
+    claim(volume, path, options.data_slice.clone(), nobody).await.map(drop)
 }
 
 /// Clears away an interrupted attempt, and keeps its id, by which its disks are known again.
@@ -90,10 +105,11 @@ async fn choose_id(host: &Host, volume: &Volume) -> Result<StoreId, OpenError> {
 async fn claim(
     volume: &Volume,
     path: Option<&str>,
+    slice: Option<Range<u64>>,
     id: StoreId,
 ) -> Result<Option<Disk>, OpenError> {
     let Some(path) = path else { return Ok(None) };
-    let disk = volume.open_disk(path, Open::Existing).await?;
+    let disk = open_disk(volume, path, slice.clone()).await?;
     let foreign = |found: String| Err(OpenError::Foreign { path: path.into(), found });
     let size = disk.size() / BLOCK * BLOCK;
     if disk.kind() == DiskKind::File && size != disk.size() {
@@ -109,7 +125,10 @@ async fn claim(
             }
             return foreign(match block[1..].starts_with(b"shoal ") {
                 true => "part of another store".into(),
-                false => format!("the block at byte {offset} is not zero"),
+                false => {
+                    let offset = offset + slice.map_or(0, |slice| slice.start);
+                    format!("the block at byte {offset} is not zero")
+                }
             });
         }
     }
@@ -123,7 +142,7 @@ async fn or_create(volume: &Volume, claimed: Option<Disk>, role: Role) -> std::i
     }
 }
 
-async fn prepare_log(log: &Disk, superblock: &Superblock) -> std::io::Result<()> {
+pub(crate) async fn prepare_log(log: &Disk, superblock: &Superblock) -> std::io::Result<()> {
     log.allocate(0, superblock.log_bytes).await?;
     if log.kind() == DiskKind::File {
         let zeros = Buffer::zeroed(ZEROS_BYTES as usize).freeze();

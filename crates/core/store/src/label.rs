@@ -1,11 +1,13 @@
 //! What marks a directory and its disks as one store's.
 
 use std::io;
+use std::ops::Range;
 
 use bytes::Bytes;
-use shoal_io::{BLOCK_BYTES, Buffer, Disk, Volume, crc32c};
+use shoal_io::{BLOCK_BYTES, Buffer, Disk, Open, Volume, crc32c};
 
 use crate::OpenError;
+use crate::annex::Site;
 use crate::codec::{Put, Reader, damaged};
 
 /// Covers every format of the store, the tree's keys and values included.
@@ -34,6 +36,11 @@ pub(crate) struct Superblock {
     pub data_name: String,
     pub log_name: String,
     pub identity: Bytes,
+    pub data_slice: Option<Range<u64>>,
+    /// Where the tree is, and the log unless it has a path of its own.
+    pub site: Site,
+    /// A copy of them that does not count, and is to be removed.
+    pub spare: Option<Site>,
 }
 
 impl Superblock {
@@ -76,7 +83,14 @@ impl Superblock {
             data_name: text(reader.blob()?),
             log_name: text(reader.blob()?),
             identity: reader.owned()?,
+            data_slice: Some(reader.number()?..reader.number()?).filter(|slice| !slice.is_empty()),
+            site: decode_site(&mut reader)?,
+            spare: reader.list::<_, Vec<_>>(decode_site)?.pop(),
         })
+    }
+
+    pub fn has_log_beside_tree(&self) -> bool {
+        !self.log_name.starts_with('/')
     }
 
     pub async fn write(&self, volume: &Volume) -> io::Result<()> {
@@ -88,9 +102,51 @@ impl Superblock {
         out.blob(self.data_name.as_bytes());
         out.blob(self.log_name.as_bytes());
         out.blob(&self.identity);
+        let slice = self.data_slice.clone().unwrap_or_default();
+        out.number(slice.start);
+        out.number(slice.end);
+        encode_site(&self.site, &mut out);
+        out.count(self.spare.iter().len());
+        self.spare.iter().for_each(|spare| encode_site(spare, &mut out));
         out.word(crc32c(&out));
         volume.replace(SUPERBLOCK_NAME, out).await
     }
+}
+
+fn encode_site(site: &Site, out: &mut Vec<u8>) {
+    match site {
+        Site::Home => out.optional(None),
+        Site::Annex { path, token } => {
+            out.optional(Some(path.as_bytes()));
+            out.number(*token);
+        }
+    }
+}
+
+fn decode_site(reader: &mut Reader) -> io::Result<Site> {
+    let Some(path) = reader.optional()? else { return Ok(Site::Home) };
+    Ok(Site::Annex { path: String::from_utf8_lossy(path).into_owned(), token: reader.number()? })
+}
+
+/// Opens a disk that exists, or a slice of it.
+pub(crate) async fn open_disk(
+    volume: &Volume,
+    name: &str,
+    slice: Option<Range<u64>>,
+) -> io::Result<Disk> {
+    match slice {
+        Some(slice) => volume.open_slice(name, slice).await,
+        None => volume.open_disk(name, Open::Existing).await,
+    }
+}
+
+/// Only its first sector is not zero, so it cannot be torn.
+pub(crate) fn label_block(kind: &str, contents: &[u8]) -> Bytes {
+    let mut text = [&[VERSION][..], b"shoal ", kind.as_bytes(), b"\n", contents].concat();
+    text.word(crc32c(&text));
+    let mut block = Buffer::zeroed(BLOCK_BYTES);
+    block[..text.len()].copy_from_slice(&text);
+    block.freeze()
 }
 
 /// What a disk is to its store.
@@ -109,13 +165,9 @@ impl Role {
         }
     }
 
-    /// The disk's first block. Only its first sector is not zero, so it cannot be torn.
+    /// The disk's first block.
     pub fn label(self, id: StoreId) -> Bytes {
-        let mut text = [&[VERSION][..], b"shoal ", self.name().as_bytes(), b"\n", &id.0].concat();
-        text.word(crc32c(&text));
-        let mut block = Buffer::zeroed(BLOCK_BYTES);
-        block[..text.len()].copy_from_slice(&text);
-        block.freeze()
+        label_block(self.name(), &id.0)
     }
 
     pub async fn verify(self, disk: &Disk, id: StoreId) -> Result<(), OpenError> {

@@ -11,6 +11,7 @@
 //! Reads see the layers and the tree through a `snapshot`. `docs/formats/store.md` describes the
 //! bytes, and argues through each crash.
 
+mod annex;
 mod audit;
 mod batch;
 mod bitmap;
@@ -27,6 +28,7 @@ mod journal;
 mod keys;
 mod label;
 mod list;
+mod media;
 mod open;
 mod options;
 mod pack;
@@ -35,6 +37,7 @@ mod pipeline;
 mod plan;
 mod read;
 mod record;
+mod relocate;
 mod replay;
 mod shard;
 mod snapshot;
@@ -49,6 +52,7 @@ mod traffic;
 pub use audit::Audit;
 pub use error::{Fatal, OpenError};
 pub use healing::Scan;
+pub use media::Paths;
 pub use options::Options;
 pub use shard::{Shard, ShardState, ShardUsage, Ticket};
 pub use store::{Store, View};

@@ -4,15 +4,15 @@ use std::cell::RefCell;
 use std::io;
 use std::path::Path;
 
-use bytes::Bytes;
 use shoal_io::{Disk, Host, Open, Tree, Volume};
 
+use crate::annex::Site;
 use crate::bitmap::by_region;
 use crate::checkpoint::{self, Summary};
 use crate::codec::{Reader, damaged};
 use crate::engine::{Engine, Walk};
 use crate::journal::{Journal, Position};
-use crate::label::{Role, Stage, Superblock, TREE_NAME};
+use crate::label::{Role, Stage, Superblock, TREE_NAME, open_disk};
 use crate::options::Budget;
 use crate::shard::ShardLog;
 use crate::space::Space;
@@ -30,22 +30,27 @@ fn blame(path: &Path) -> impl Fn(io::Error) -> OpenError {
     }
 }
 
-/// Returns the store's identity too.
 pub(crate) async fn open(
     host: &Host,
     volume: Volume,
     options: &Options,
-) -> Result<(Engine, Bytes), OpenError> {
+) -> Result<(Engine, Superblock), OpenError> {
     options.check_for_opening()?;
     let recorded = Superblock::read(&volume).await?.filter(|found| found.stage == Stage::Ready);
     let recorded = recorded.ok_or_else(|| OpenError::NotFormatted(volume.path().into()))?;
-    let superblock = Superblock {
+    let mut superblock = Superblock {
         data_name: options.data_path.clone().unwrap_or(recorded.data_name.clone()),
         log_name: options.log_path.clone().unwrap_or(recorded.log_name.clone()),
+        site: recorded.site.follow(&volume, recorded.id, options.metadata_path.as_deref()).await,
         ..recorded.clone()
     };
-    let data = volume.open_disk(&superblock.data_name, Open::Existing).await?;
-    let log = volume.open_disk(&superblock.log_name, Open::Existing).await?;
+    let metadata = superblock.site.open(host, &volume, superblock.id).await?;
+    let metadata = metadata.ok_or_else(|| match &superblock.site {
+        Site::Annex { path, .. } => OpenError::NoMetadata(path.into()),
+        Site::Home => OpenError::NoMetadata(volume.path().into()),
+    })?;
+    let data = open_disk(&volume, &superblock.data_name, superblock.data_slice.clone()).await?;
+    let log = metadata.open_disk(&superblock.log_name, Open::Existing).await?;
     Role::Data.verify(&data, superblock.id).await?;
     Role::Log.verify(&log, superblock.id).await?;
     check_length(&log, superblock.log_bytes)?;
@@ -55,8 +60,9 @@ pub(crate) async fn open(
     // A killed process may have left a last batch that can be read, and is not yet durable.
     log.sync().await?;
 
-    let (budget, tree_path) = (Budget::new(options.memory_bytes), volume.path().join(TREE_NAME));
-    let tree = volume.open_tree(TREE_NAME, budget.cache_bytes).await.map_err(blame(&tree_path))?;
+    let (budget, tree_path) = (Budget::new(options.memory_bytes), metadata.path().join(TREE_NAME));
+    let tree =
+        metadata.open_tree(TREE_NAME, budget.cache_bytes).await.map_err(blame(&tree_path))?;
     let summary = load_summary(&tree, &superblock).await.map_err(blame(&tree_path))?;
     check_length(&data, summary.data_blocks * BLOCK)?;
     let (capacity_blocks, ring_bytes) =
@@ -64,7 +70,8 @@ pub(crate) async fn open(
     let blocks = capacity_blocks.min(data.size() / BLOCK);
     let home = match superblock.data_name.starts_with('/') {
         true => DataHome::Elsewhere,
-        false => DataHome::Directory,
+        false if superblock.site == Site::Home => DataHome::Directory,
+        false => DataHome::DirectoryAlone,
     };
     let mut state = State::new(
         Journal::new(superblock.id, ring_bytes, summary.replay_from),
@@ -81,6 +88,8 @@ pub(crate) async fn open(
     let engine = Engine {
         host: host.clone(),
         volume,
+        metadata,
+        media: Default::default(),
         log,
         data,
         tree,
@@ -95,8 +104,15 @@ pub(crate) async fn open(
     claim_replayed(&engine).await.map_err(blame(engine.volume.path()))?;
     // The new generation is durable before any batch carries it.
     checkpoint::run(&engine).await?;
+    // Only now, since the copy that counts has proved sound.
+    if let Some(spare) = superblock.spare.take() {
+        match spare.vacate(host, &engine.volume, &superblock).await {
+            Ok(()) => superblock.write(&engine.volume).await?,
+            Err(error) => tracing::warn!("a spare copy of the metadata stays: {error}"),
+        }
+    }
     engine.measure().await?;
-    Ok((engine, superblock.identity))
+    Ok((engine, superblock))
 }
 
 fn check_length(disk: &Disk, bytes: u64) -> Result<(), OpenError> {

@@ -1,5 +1,7 @@
 //! What an operator chooses for a store.
 
+use std::ops::Range;
+
 use crate::OpenError;
 
 /// Sizes on disk are fixed by formatting; opening ignores them.
@@ -10,8 +12,13 @@ pub struct Options {
     /// The absolute path of an existing device or file for data, in place of a file in the
     /// directory. Formatting records it; give it again only if the device has been renamed.
     pub data_path: Option<String>,
-    /// The same for the log.
+    /// The bytes of `data_path` that the store has, if it shares that with others.
+    pub data_slice: Option<Range<u64>>,
+    /// The same as `data_path`, for the log.
     pub log_path: Option<String>,
+    /// The absolute path of an empty or missing directory for the log and the tree. Formatting
+    /// records it; opening looks here first, in case that disk has been mounted elsewhere.
+    pub metadata_path: Option<String>,
     pub log_bytes: u64,
     /// Covers dirty metadata and blocks, writes in flight, and all caches.
     pub memory_bytes: u64,
@@ -22,7 +29,9 @@ impl Default for Options {
         Self {
             capacity_bytes: 1 << 40,
             data_path: None,
+            data_slice: None,
             log_path: None,
+            metadata_path: None,
             log_bytes: 64 << 20,
             memory_bytes: 256 << 20,
         }
@@ -42,7 +51,7 @@ pub(crate) fn at_least(what: &str, bytes: u64, least: u64) -> Result<(), OpenErr
 
 impl Options {
     pub(crate) fn check_for_opening(&self) -> Result<(), OpenError> {
-        let mut paths = self.data_path.iter().chain(&self.log_path);
+        let mut paths = self.data_path.iter().chain(&self.log_path).chain(&self.metadata_path);
         if let Some(path) = paths.find(|path| !path.starts_with('/')) {
             return Err(OpenError::Invalid(format!("{path:?} is not an absolute path")));
         }
@@ -54,6 +63,9 @@ impl Options {
 
     pub(crate) fn check_for_formatting(&self) -> Result<(), OpenError> {
         self.check_for_opening()?;
+        if self.data_slice.is_some() && self.data_path.is_none() {
+            return Err(OpenError::Invalid("a slice needs the path of its device".into()));
+        }
         at_least("the log", self.log_bytes, LOG_BYTES_MIN)?;
         check_capacity(self.capacity_bytes)
     }

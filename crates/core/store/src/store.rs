@@ -77,7 +77,8 @@ impl Store {
 
     /// Recovers from however the store last ended.
     pub async fn open(host: &Host, volume: Volume, options: &Options) -> Result<Self, OpenError> {
-        let (engine, identity) = Box::pin(crate::open::open(host, volume, options)).await?;
+        let (engine, Superblock { identity, .. }) =
+            Box::pin(crate::open::open(host, volume, options)).await?;
         let engine = Rc::new(engine);
         let _tasks = [
             spawn(&engine, write_forever),
@@ -87,6 +88,12 @@ impl Store {
         ];
         let was_full = Cell::new(engine.usage().full);
         Ok(Self(Rc::new(Running { engine, identity, was_full, _tasks })))
+    }
+
+    /// Fails as formatting would if the options' data device is in use or holds anything. Any
+    /// volume will do, and nothing is written.
+    pub async fn check_blank(volume: &Volume, options: &Options) -> Result<(), OpenError> {
+        crate::format::check_blank(volume, options).await
     }
 
     /// The identity of the store in a directory; `None` if it is yet to be formatted.

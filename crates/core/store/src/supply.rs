@@ -4,7 +4,7 @@
 use std::io;
 use std::time::Duration;
 
-use shoal_io::Instant;
+use shoal_io::{Instant, Space};
 
 use crate::bitmap::Bitmap;
 use crate::chunk::Runs;
@@ -31,7 +31,14 @@ pub struct Usage {
 pub(crate) enum DataHome {
     /// It competes with the tree for room.
     Directory,
+    /// The tree is in an annex.
+    DirectoryAlone,
     Elsewhere,
+}
+
+/// For checkpoints, and for compaction, which writes before it frees.
+pub(crate) fn reserve_bytes(room: Space) -> u64 {
+    (room.total_bytes / 16).min(1 << 30)
 }
 
 pub(crate) struct Growth {
@@ -168,13 +175,17 @@ impl Engine {
     }
 
     pub async fn measure(&self) -> io::Result<()> {
-        let room = self.volume.space().await?;
-        let tree_bytes = self.tree.disk_bytes();
-        // For checkpoints, and for compaction, which writes before it frees.
-        let reserve_bytes = (room.total_bytes / 16).min(1 << 30);
+        let tree_room = self.metadata.space().await?;
+        let home = self.state.borrow().growth.home;
+        let room = match home {
+            DataHome::DirectoryAlone => self.volume.space().await?,
+            DataHome::Directory | DataHome::Elsewhere => tree_room,
+        };
+        let (tree_bytes, reserved) = (self.tree.disk_bytes(), reserve_bytes(room));
         let State { growth, space, .. } = &mut *self.state.borrow_mut();
-        let leaving = |bytes: u64| match growth.home {
-            DataHome::Directory => {
+        let leaving = |bytes: u64| match home {
+            // An annex may be on the same file system, and its tree may be moved back.
+            DataHome::Directory | DataHome::DirectoryAlone => {
                 let spare_blocks = room.free_bytes.saturating_sub(bytes + tree_bytes) / BLOCK;
                 growth.capacity_blocks.min(space.blocks() + spare_blocks)
             }
@@ -182,8 +193,9 @@ impl Engine {
         };
         // The file never shrinks, so it must never be what cramps the tree.
         (growth.limit_blocks, growth.last_resort_blocks) =
-            (leaving(reserve_bytes), leaving(reserve_bytes / 4 * 3));
-        growth.is_tree_cramped = room.free_bytes < reserve_bytes / 2 + tree_bytes / 4;
+            (leaving(reserved), leaving(reserved / 4 * 3));
+        growth.is_tree_cramped =
+            tree_room.free_bytes < reserve_bytes(tree_room) / 2 + tree_bytes / 4;
         (growth.measured, growth.is_measurement_wanted) = (self.host.now(), false);
         growth.is_exhausted = false;
         self.signals.durable.notify_waiters();

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::Path;
@@ -15,12 +16,18 @@ use rustix::io::{Errno, ReadWriteFlags, pwritev2};
 
 use super::ring::{LazyRing, Ring};
 use super::volume::{VolumeLock, patiently, sync_parent, try_lock};
-use super::workers;
+use super::{share, workers};
 use crate::disk::Medium;
 use crate::{BLOCK_BYTES, Buffer, Completion, DiskKind, Durability, Open, ReadPart, lock};
 
 /// `IOV_MAX`: the most pieces that one system call takes.
 pub(super) const PIECES_MAX: usize = 1024;
+
+/// How much of a disk is locked.
+pub(super) enum Hold {
+    Whole(Open),
+    Range(Range<u64>),
+}
 
 /// Every operation holds this, so the disk stays locked until the last one ends.
 pub(super) struct Opened {
@@ -30,11 +37,12 @@ pub(super) struct Opened {
     is_direct: bool,
     size: AtomicU64,
     resizing: Mutex<()>,
+    _claim: Option<Arc<File>>,
     _volume: VolumeLock,
 }
 
 impl Opened {
-    pub(super) fn new(path: Arc<Path>, open: Open, volume: VolumeLock) -> io::Result<Self> {
+    pub(super) fn new(path: Arc<Path>, hold: &Hold, volume: VolumeLock) -> io::Result<Self> {
         let kind = match path.metadata().map(|metadata| metadata.file_type()) {
             Ok(found) if found.is_block_device() => DiskKind::Device,
             Ok(found) if !found.is_file() => {
@@ -47,13 +55,26 @@ impl Opened {
         };
         let mut options = File::options();
         options.read(true).write(true);
-        match kind {
+        match (hold, kind) {
+            (Hold::Range(_), _) => &mut options,
             // Also refuses a device that is mounted, or part of an array.
-            DiskKind::Device => options.custom_flags(libc::O_EXCL),
-            DiskKind::File => options.create(open == Open::OrCreate).mode(0o600),
+            (Hold::Whole(_), DiskKind::Device) => options.custom_flags(libc::O_EXCL),
+            (Hold::Whole(open), DiskKind::File) => {
+                options.create(*open == Open::OrCreate).mode(0o600)
+            }
         };
-        let mut file =
-            patiently(|| options.open(&path).and_then(|file| try_lock(&file).map(|()| file)))?;
+        let (mut file, _claim) = patiently(|| {
+            let file = options.open(&path)?;
+            let claim = match hold {
+                Hold::Whole(_) => try_lock(&file).map(|()| None)?,
+                Hold::Range(range) => {
+                    share::lock_range(&file, range)?;
+                    let is_device = kind == DiskKind::Device;
+                    is_device.then(|| share::claim_device(&path, &file)).transpose()?.flatten()
+                }
+            };
+            Ok((file, claim))
+        })?;
         // What a killed process wrote and did not sync is about to be read and relied on.
         file.sync_all()?;
         if kind == DiskKind::File {
@@ -64,7 +85,16 @@ impl Opened {
             tracing::info!(path = %path.display(), "O_DIRECT is refused; using the page cache and threads");
         }
         let size = AtomicU64::new(file.seek(SeekFrom::End(0))?);
-        Ok(Self { path, file, kind, is_direct, size, resizing: Mutex::new(()), _volume: volume })
+        Ok(Self {
+            path,
+            file,
+            kind,
+            is_direct,
+            size,
+            resizing: Mutex::new(()),
+            _claim,
+            _volume: volume,
+        })
     }
 
     fn write(&self, mut offset: u64, pieces: &[Bytes], durability: Durability) -> io::Result<()> {

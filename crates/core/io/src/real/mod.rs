@@ -11,6 +11,7 @@ mod port;
 mod reactor;
 mod resident;
 mod ring;
+mod share;
 mod tree;
 mod volume;
 mod workers;

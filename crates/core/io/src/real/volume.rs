@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::disk::{Opened, RealDisk};
+use super::disk::{Hold, Opened, RealDisk};
 use super::ledger::{Database, RealLedger};
 use super::lsm::Lsm;
 use super::ring::LazyRing;
@@ -130,6 +131,13 @@ impl RealVolume {
         let (path, lock) = (Arc::<Path>::from(self.path.join(name)), self.lock.clone());
         self.changes.run(verb, &path.clone(), move || work(path, &lock))
     }
+
+    fn disk(&self, name: &str, hold: Hold) -> Completion<Disk> {
+        let opened =
+            self.in_turn("open", name, move |path, lock| Opened::new(path, &hold, lock.clone()));
+        let ring = self.ring.clone();
+        Box::pin(async move { Ok(Disk::new(RealDisk::new(opened.await?, &ring))) })
+    }
 }
 
 impl Directory for RealVolume {
@@ -198,10 +206,11 @@ impl Directory for RealVolume {
     }
 
     fn open_disk(&self, name: &str, open: Open) -> Completion<Disk> {
-        let opened =
-            self.in_turn("open", name, move |path, lock| Opened::new(path, open, lock.clone()));
-        let ring = self.ring.clone();
-        Box::pin(async move { Ok(Disk::new(RealDisk::new(opened.await?, &ring))) })
+        self.disk(name, Hold::Whole(open))
+    }
+
+    fn open_shared(&self, path: &str, range: Range<u64>) -> Completion<Disk> {
+        self.disk(path, Hold::Range(range))
     }
 
     fn open_tree(&self, name: &str, cache_bytes: u64) -> Completion<Tree> {

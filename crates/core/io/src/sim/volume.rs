@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -141,6 +142,11 @@ impl Directory for SimVolume {
             Node::File(platter) => Ok(Disk::new(SimDisk { lock, platter })),
             _ => Err(Errno::ISDIR.into()),
         })
+    }
+
+    /// The simulator locks only whole disks, so it has one slice of each open at a time.
+    fn open_shared(&self, path: &str, _range: Range<u64>) -> Completion<Disk> {
+        self.open_disk(path, Open::Existing)
     }
 
     fn open_tree(&self, name: &str, _cache_bytes: u64) -> Completion<Tree> {

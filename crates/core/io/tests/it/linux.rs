@@ -203,6 +203,33 @@ impl Drop for LoopDevice {
 }
 
 #[test]
+fn slices_of_a_file_keep_the_contract_and_their_ranges_to_themselves() {
+    const MIB: u64 = 1 << 20;
+    on_real_host(|host, path| async move {
+        let volume = host.volume(&path).await.unwrap();
+        volume.replace("shared", vec![0; 3 << 20]).await.unwrap();
+        let file = path.join("shared").display().to_string();
+        let before = volume.open_slice(&file, 0..MIB).await.unwrap();
+        let slice = volume.open_slice(&file, MIB..2 * MIB).await.unwrap();
+        let after = volume.open_slice(&file, 2 * MIB..3 * MIB).await.unwrap();
+        assert_eq!((slice.kind(), slice.size()), (DiskKind::Device, MIB));
+        crate::disk::follow_model(&slice).await;
+        assert_eq!(slice.allocate(MIB, 4096).await.unwrap_err().kind(), ErrorKind::StorageFull);
+        for neighbour in [before, after] {
+            assert!(neighbour.read(0, 1 << 20).await.unwrap().iter().all(|byte| *byte == 0));
+        }
+        for (refused, kind) in [
+            (volume.open_slice(&file, 4096..MIB + 4096), ErrorKind::ResourceBusy),
+            (volume.open_disk(&file, Open::Existing), ErrorKind::ResourceBusy),
+            (volume.open_slice(&file, 2 * MIB..4 * MIB), ErrorKind::UnexpectedEof),
+            (volume.open_slice(&file, 1..MIB), ErrorKind::InvalidInput),
+        ] {
+            assert_eq!(refused.await.unwrap_err().kind(), kind);
+        }
+    });
+}
+
+#[test]
 fn a_block_device_keeps_the_contract() {
     on_real_host(|host, path| async move {
         let volume = host.volume(&path).await.unwrap();

@@ -1,5 +1,6 @@
 //! The store against a plain model under power cuts, and against each kind of bad disk.
 
+mod annex;
 mod compression;
 mod crash;
 mod damage;
