@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use shoal_placement::{ClusterMap, Epoch, OsdId, PgId, PgRecord, Position};
+use shoal_placement::{ClusterMap, Compression, Epoch, OsdId, PgId, PgRecord, Position};
 use shoal_store::{Shard, ShardState};
 
 use crate::osd::Osd;
@@ -44,6 +44,8 @@ fn fits(osd: OsdId, replica: &Replica, map: &ClusterMap) -> bool {
 }
 
 pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
+    let compressed = map.pools().filter(|pool| pool.compression != Compression::None);
+    osd.store.compress_pools(compressed.map(|pool| pool.id));
     let mut unsettled = osd.unplaced.take();
     for (pg, ()) in osd.survey(|replica| (!fits(osd.id, replica, map)).then_some(())) {
         unsettled.extend(osd.retire(service, pg));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use shoal_monitor::{GroupReport, OsdReport, PgState, REPORT_INTERVAL};
 use shoal_pg::{Index, State};
-use shoal_placement::{Epoch, OsdId, PgId, Term};
+use shoal_placement::{ClusterMap, Epoch, OsdId, PgId, Term};
 
 use crate::findings::Verdict;
 use crate::osd::Osd;
@@ -118,21 +118,25 @@ fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
         used_bytes: usage.used_bytes,
         full: usage.full,
         groups: osd
-            .survey(|replica| replica.leads().then(|| group_report(osd, replica)))
+            .survey(|replica| replica.leads().then(|| group_report(osd, replica, &map)))
             .into_iter()
             .collect(),
         inactive,
         recovered_bytes: osd.recovered_bytes.get(),
         repaired_objects: osd.repaired_objects.get(),
-        media: BTreeMap::new(),
+        media: osd.store.media(),
     }
 }
 
-fn group_report(osd: &Osd, replica: &Replica) -> GroupReport {
+fn group_report(osd: &Osd, replica: &Replica, map: &ClusterMap) -> GroupReport {
+    // Under an erasure code, the primary's shard stands for each of those that hold data.
+    let shares = map.shape(replica.shard.pg).map_or(1, |shape| u64::from(shape.layout.k));
     let (usage, findings) = (osd.store.shard_usage(replica.shard), &replica.note.findings);
     let mut report = GroupReport {
         objects: usage.objects,
         stored_bytes: usage.bytes,
+        compressed_bytes: usage.compressed_bytes.saturating_mul(shares),
+        uncompressed_bytes: usage.uncompressed_bytes.saturating_mul(shares),
         copied_permille: osd.ledger.permille(replica.shard.pg),
         obstacle: osd.ledger.obstacle(replica.shard.pg),
         scrubbed: Epoch(findings.scrubbed_epoch),
