@@ -26,11 +26,13 @@ impl Store {
     /// with `None` into the store's own. A log with a device of its own stays there.
     ///
     /// However it ends, the store opens with exactly one of the copies. Repeating it is harmless.
+    /// `progress` is told of each amount of bytes that is copied or verified.
     pub async fn move_metadata(
         host: &Host,
         volume: Volume,
         options: &Options,
         to: Option<&str>,
+        progress: impl Fn(u64),
     ) -> Result<(), OpenError> {
         Options { metadata_path: to.map(Into::into), ..options.clone() }.check_for_opening()?;
         // Opening ends with a checkpoint, after which the log holds nothing that is needed.
@@ -47,7 +49,7 @@ impl Store {
         check_room(&engine, &old, &target).await?;
 
         Superblock { spare: Some(site.clone()), ..old.clone() }.write(&volume).await?;
-        if let Err(error) = copy(&engine, &old, &site, &target).await {
+        if let Err(error) = copy(&engine, &old, &site, &target, &progress).await {
             if site.remove_from(&target, &old).await.is_ok() {
                 old.write(&volume).await?;
             }
@@ -75,14 +77,20 @@ async fn check_room(engine: &Engine, of: &Superblock, target: &Volume) -> Result
     Ok(())
 }
 
-async fn copy(engine: &Engine, of: &Superblock, site: &Site, target: &Volume) -> io::Result<()> {
+async fn copy(
+    engine: &Engine,
+    of: &Superblock,
+    site: &Site,
+    target: &Volume,
+    progress: &dyn Fn(u64),
+) -> io::Result<()> {
     site.occupy(target, of).await?;
     if of.has_log_beside_tree() {
         let log = target.open_disk(Role::Log.name(), Open::OrCreate).await?;
         prepare_log(&log, of).await?;
         Role::Log.verify(&log, of.id).await.map_err(|_| unlike(target))?;
     }
-    copy_tree(&engine.tree, target.open_tree(TREE_NAME, 0).await?).await?;
+    copy_tree(&engine.tree, target.open_tree(TREE_NAME, 0).await?, progress).await?;
 
     let copy = reopen_tree(target).await?;
     let [mut old, mut new] = [&engine.tree, &copy].map(|tree| Walk::new(tree, KeyRange::ALL));
@@ -90,7 +98,7 @@ async fn copy(engine: &Engine, of: &Superblock, site: &Site, target: &Volume) ->
         match (old.next().await?, new.next().await?) {
             (None, None) => return Ok(()),
             (old, new) if old != new => return Err(unlike(target)),
-            _ => {}
+            (pair, _) => progress(pair.map_or(0, |(key, value)| key.len() + value.len()) as u64),
         }
     }
 }
@@ -99,10 +107,11 @@ fn unlike(target: &Volume) -> io::Error {
     damaged(format!("{} does not give back what was written to it", target.path().display()))
 }
 
-async fn copy_tree(from: &Tree, to: Tree) -> io::Result<()> {
+async fn copy_tree(from: &Tree, to: Tree, progress: &dyn Fn(u64)) -> io::Result<()> {
     let (mut walk, mut batch, mut bytes) = (Walk::new(from, KeyRange::ALL), Batch::new(), 0);
     while let Some((key, value)) = walk.next().await? {
         bytes += key.len() + value.len();
+        progress((key.len() + value.len()) as u64);
         batch.put(key, value);
         if bytes >= BATCH_BYTES || batch.len() >= BATCH_KEYS {
             to.commit(std::mem::take(&mut batch)).await?;

@@ -76,7 +76,8 @@ pub struct NewNode {
     /// The node's directory, for its settings, keys and monitor
     #[arg(long, default_value = DEFAULT_DIRECTORY)]
     pub dir: PathBuf,
-    /// An OSD; repeat it for each disk. Options: size, class, data, log, memory
+    /// An OSD; repeat it for each disk. Options: size, class, metadata, slices, data, log,
+    /// memory
     #[arg(long = "osd", value_name = "DIR[,OPTION=VALUE...]")]
     osds: Vec<DiskRequest>,
     /// Let an OSD lie on the boot disk, or in memory

@@ -14,8 +14,10 @@ use shoal_monitor::{ADMIN, FOUNDER, Founding, Monitor, MonitorCount, Monitors};
 use shoal_placement::{FailureDomain, Uuid};
 use shoal_wire::{Authority, Identity, Mode, Validity};
 
+use super::addition::is_same;
 use super::disk::Disk;
 use super::hardware::{Footing, usable_bytes};
+use super::slices::{check_blank, check_unshared, device_uuid};
 use super::{DiskRequest, NodeDirectory, Settings, port, random_uuid};
 use crate::session::reach;
 use crate::toml_file::Format;
@@ -25,6 +27,18 @@ use crate::toml_file::Format;
 pub enum Siting {
     OwnDisk,
     Anywhere,
+}
+
+impl Siting {
+    pub(super) fn check(self, path: &Path) -> Result<()> {
+        match Footing::of(path)?.objection().filter(|_| self == Self::OwnDisk) {
+            Some(place) => bail!(
+                "{} is {place}: mount the OSD's own disk there, or add --allow-boot-disk",
+                path.display()
+            ),
+            None => Ok(()),
+        }
+    }
 }
 
 /// What is chosen once for a whole cluster.
@@ -73,7 +87,9 @@ impl Draft {
         }
         directory.set_settings(&settings).await?;
 
-        let planned = plan_disks(&directory, requests, siting).await?;
+        let requests = requests.iter().cloned().map(DiskRequest::into_osds);
+        let requests = requests.collect::<Result<Vec<_>>>()?.concat();
+        let planned = plan_disks(&directory, &requests, siting).await?;
         Ok(Self { directory, settings, planned })
     }
 
@@ -169,16 +185,25 @@ async fn plan_disks(
 ) -> Result<Vec<(Disk, u64)>> {
     let (host, node) = (directory.host(), directory.path());
     let mut known = directory.records().all().await?.into_iter().collect::<Result<Vec<_>>>()?;
-    let mut planned = Vec::new();
+    check_blank(&directory.records(), requests).await?;
+    let (mut planned, mut named) = (Vec::<(Disk, u64)>::new(), Vec::new());
     for (index, request) in requests.iter().enumerate() {
         let path = node.join(&request.path);
         check_apart(node, &path, requests[..index].iter().map(|other| &*other.path))?;
+        if let Some(metadata) = &request.metadata {
+            check_metadata_place(node, metadata, requests.iter().map(|other| &*other.path))?;
+        }
+        let drawn = planned.iter().map(|(disk, _)| disk);
+        let device = device_uuid(host, node, request, drawn.chain(&named).chain(&known));
         let earlier = known.extract_if(.., |disk| node.join(&disk.path) == path).next();
         if earlier.as_ref().is_some_and(|disk| disk.id.is_some()) {
+            named.extend(earlier);
             continue;
         }
         let uuid = earlier.map_or_else(|| random_uuid(host), |disk| disk.uuid);
-        let disk = draw_up(node, request, uuid, siting)?;
+        let disk = Disk { device, ..draw_up(node, request, uuid)? };
+        check_siting(node, &disk, siting)?;
+        check_unshared(&disk, planned.iter().map(|(disk, _)| disk).chain(&named))?;
         disk.is_formatted(host, node).await?;
         let size_bytes = request.size_bytes.map_or_else(|| share(node, request, requests), Ok)?;
         planned.push((disk, size_bytes));
@@ -199,34 +224,58 @@ async fn plan_disks(
 }
 
 /// The record of a disk that is yet to be formatted.
-pub(super) fn draw_up(
-    node: &Path,
-    request: &DiskRequest,
-    uuid: Uuid,
-    siting: Siting,
-) -> Result<Disk> {
-    let path = node.join(&request.path);
-    let footing = Footing::of(&path)?;
-    if let Some(place) = footing.objection().filter(|_| siting == Siting::OwnDisk) {
-        bail!(
-            "{} is {place}: mount the OSD's own disk there, or add --allow-boot-disk",
-            path.display()
-        );
-    }
-    let data = request.data.as_ref().map(|data| Footing::of(data.as_ref())).transpose()?;
+pub(super) fn draw_up(node: &Path, request: &DiskRequest, uuid: Uuid) -> Result<Disk> {
+    let footing = Footing::of(&node.join(request.data.as_ref().map_or(&*request.path, Path::new)))?;
+    let slice = request.slice.as_ref().and_then(|slice| slice.bytes.as_ref());
     Ok(Disk {
         format: Format,
         uuid,
         id: None,
         path: request.path.clone(),
-        class: request.class.unwrap_or_else(|| data.as_ref().unwrap_or(&footing).class()),
+        class: request.class.unwrap_or_else(|| footing.class()),
+        device: None,
         data: request.data.clone(),
+        slice: slice.map(|bytes| [bytes.start, bytes.end]),
+        metadata: request.metadata.clone(),
         log: request.log.clone(),
         memory_bytes: request.memory_bytes,
         replaces: None,
         capacity_bytes: None,
         removed: false,
     })
+}
+
+/// A directory that holds neither data nor metadata, but only the superblock, may lie anywhere.
+pub(super) fn check_siting(node: &Path, disk: &Disk, siting: Siting) -> Result<()> {
+    let home = node.join(&disk.path);
+    match (&disk.metadata, &disk.data) {
+        (None, Some(data)) if home.starts_with(node) => siting
+            .check(&home)
+            .with_context(|| format!("without --metadata, {data} has no place for its metadata"))?,
+        (None, _) => siting.check(&home)?,
+        (Some(metadata), None) => siting.check(metadata).and(siting.check(&home))?,
+        (Some(metadata), Some(_)) => siting.check(metadata)?,
+    }
+    let file = disk.data.as_ref().map(Path::new).filter(|data| data.is_file());
+    file.map_or(Ok(()), |file| siting.check(file))
+}
+
+pub(super) fn check_metadata_place<'a>(
+    node: &Path,
+    metadata: &Path,
+    mut homes: impl Iterator<Item = &'a Path>,
+) -> Result<()> {
+    let shown = metadata.display();
+    ensure!(metadata.to_str().is_some(), "{shown} is not UTF-8: choose another directory");
+    ensure!(
+        !metadata.exists() || metadata.is_dir(),
+        "{shown} is not a directory: metadata needs a file system, so mount one and name that"
+    );
+    ensure!(
+        !homes.any(|home| metadata.ancestors().any(|it| is_same(it, &node.join(home)))),
+        "{shown} is in the directory of an OSD: keep metadata beside it, or elsewhere"
+    );
+    Ok(())
 }
 
 pub(super) fn check_apart<'a>(

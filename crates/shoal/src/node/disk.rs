@@ -3,6 +3,7 @@
 //! Only a record without an id is ever formatted, and only one with an id is ever served. So an
 //! OSD that has held data cannot come back empty under its old name.
 
+use std::ops::Range;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -14,13 +15,16 @@ use shoal_io::Host;
 use shoal_placement::{ClusterMap, DeviceClass, OsdId, Standing, Uuid};
 use shoal_store::{Options, Store};
 
+use super::hardware::describe_media;
+use super::slices::{Slice, parse_slices};
 use crate::terminal::{parse_size, shell_word};
 use crate::toml_file::{self, Format};
 
 const IDENTITY_VERSION: u8 = 1;
 const SUPERBLOCK: &str = "store";
 
-/// `DIR[,size=SIZE][,class=CLASS][,data=DEVICE][,log=DEVICE][,memory=SIZE]`.
+/// `DIR[,size=SIZE][,class=CLASS][,metadata=DIR][,slices=N][,data=DEVICE][,log=DEVICE]
+/// [,memory=SIZE]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DiskRequest {
     pub path: PathBuf,
@@ -28,21 +32,31 @@ pub struct DiskRequest {
     pub class: Option<DeviceClass>,
     pub data: Option<String>,
     pub log: Option<String>,
+    pub metadata: Option<PathBuf>,
     pub memory_bytes: Option<u64>,
+    /// How many OSDs are asked for. Each then gets a request of its own, with `slice`.
+    pub slices: Option<u8>,
+    pub slice: Option<Slice>,
 }
 
 impl DiskRequest {
-    /// A bare block device gets a directory within the node's, for its log and its metadata.
+    /// A bare block device or file gets a directory within the node's.
     pub fn housed(self) -> Self {
-        let is_device = self.path.metadata().is_ok_and(|it| it.file_type().is_block_device());
-        match self.path.file_name().filter(|_| is_device && self.data.is_none()) {
-            Some(name) => Self {
+        let found = self.path.metadata().ok().filter(|_| self.path.is_absolute());
+        let found = found.filter(|it| it.is_file() || it.file_type().is_block_device());
+        match self.path.file_name().zip(found).filter(|_| self.data.is_none()) {
+            Some((name, found)) => Self {
                 path: format!("osd-{}", name.display()).into(),
                 data: Some(self.path.display().to_string()),
+                size_bytes: self.size_bytes.or(Some(found.len()).filter(|bytes| *bytes > 0)),
                 ..self
             },
             None => self,
         }
+    }
+
+    pub fn has_store(&self, node: &Path) -> Result<bool> {
+        has_store(&node.join(&self.path))
     }
 }
 
@@ -65,12 +79,14 @@ impl FromStr for DiskRequest {
                 Some(("class", class)) => {
                     request.class = Some(class.parse().map_err(|error| format!("{error}"))?);
                 }
+                Some(("metadata", path)) => request.metadata = Some(absolute(path)?),
+                Some(("slices", count)) => request.slices = Some(parse_slices(count)?),
                 Some(("data", path)) => request.data = device(path)?,
                 Some(("log", path)) => request.log = device(path)?,
                 _ => {
                     return Err(format!(
-                        "{part:?} is none of size=, class=, data=, log= and memory=; \
-                         give each OSD by itself"
+                        "{part:?} is none of size=, class=, metadata=, slices=, data=, log= and \
+                         memory=; give each OSD by itself"
                     ));
                 }
             }
@@ -90,8 +106,15 @@ pub struct Disk {
     /// A relative one is within the node's directory.
     pub path: PathBuf,
     pub class: DeviceClass,
+    /// What the slices of one device share.
+    #[serde(default, with = "optional_uuid", skip_serializing_if = "Option::is_none")]
+    pub device: Option<Uuid>,
     pub data: Option<String>,
+    /// Where its part of `data` starts and ends, if it has only a part.
+    pub slice: Option<[u64; 2]>,
     pub log: Option<String>,
+    /// The directory that holds its annex. After a crash in a move, only the store knows better.
+    pub metadata: Option<PathBuf>,
     pub memory_bytes: Option<u64>,
     /// The OSD whose emptied directory it took.
     pub replaces: Option<OsdId>,
@@ -105,9 +128,16 @@ pub struct Disk {
 impl Disk {
     /// Whether there is any store in its directory. It takes no lock.
     pub fn has_store(&self, node: &Path) -> Result<bool> {
-        let path = node.join(&self.path);
-        let found = path.join(SUPERBLOCK).try_exists();
-        found.with_context(|| format!("cannot open {}", path.display()))
+        has_store(&node.join(&self.path))
+    }
+
+    pub fn slice_bytes(&self) -> Option<Range<u64>> {
+        self.slice.map(|[start, end]| start..end)
+    }
+
+    /// The directory of its log and metadata, if they lie apart.
+    pub fn annex(&self, node: &Path) -> Option<PathBuf> {
+        Some(node.join(self.metadata.as_ref()?).join(format!("osd-{}", self.uuid)))
     }
 
     /// The map must be no older than the record.
@@ -134,7 +164,7 @@ impl Disk {
         assert!(self.id.is_none(), "an OSD that may have served is never formatted");
         let is_formatted = self.is_formatted(host, node).await?;
         let volume = host.volume(node.join(&self.path)).await?;
-        let options = Options { capacity_bytes: size_bytes, ..self.options() };
+        let options = Options { capacity_bytes: size_bytes, ..self.options(node) };
         let store = match is_formatted {
             true => Store::open(host, volume, &options).await?,
             false => Store::format(host, volume, self.identity(), &options).await?,
@@ -157,24 +187,60 @@ impl Disk {
                 shell_word(path.display()),
                 shell_word(node.display())
             );
-            Ok(Store::open(host, host.volume(&path).await?, &self.options()).await?)
+            Ok(Store::open(host, host.volume(&path).await?, &self.options(node)).await?)
         };
         let store = open.await.with_context(|| format!("osd.{id} stays down"))?;
+        store.describe_media(describe_media(&store.paths(), self.slice_bytes()));
         Ok(shoal_osd::Disk { id, uuid: self.uuid, store })
+    }
+
+    /// Puts the log and the metadata where `moved` has them. The store must not be running.
+    pub async fn move_metadata(
+        &self,
+        host: &Host,
+        node: &Path,
+        moved: &Self,
+        progress: impl Fn(u64),
+    ) -> Result<()> {
+        let path = node.join(&self.path);
+        ensure!(self.is_formatted(host, node).await?, "{} holds no store", path.display());
+        let (volume, to) = (host.volume(path).await?, moved.options(node).metadata_path);
+        Ok(Store::move_metadata(host, volume, &self.options(node), to.as_deref(), progress).await?)
     }
 
     fn identity(&self) -> Bytes {
         [&[IDENTITY_VERSION][..], &self.uuid.0].concat().into()
     }
 
-    fn options(&self) -> Options {
+    fn options(&self, node: &Path) -> Options {
         let defaults = Options::default();
         Options {
             data_path: self.data.clone(),
+            data_slice: self.slice_bytes(),
             log_path: self.log.clone(),
+            metadata_path: self.annex(node).map(|path| path.display().to_string()),
             memory_bytes: self.memory_bytes.unwrap_or(defaults.memory_bytes),
             ..defaults
         }
+    }
+}
+
+fn has_store(path: &Path) -> Result<bool> {
+    let found = path.join(SUPERBLOCK).try_exists();
+    found.with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// For `#[serde(with)]`, on a key that is left out when it is `None`.
+mod optional_uuid {
+    use serde::{Deserializer, Serialize, Serializer};
+    use shoal_placement::Uuid;
+
+    pub fn serialize<S: Serializer>(uuid: &Option<Uuid>, serializer: S) -> Result<S::Ok, S::Error> {
+        uuid.map(|uuid| uuid.to_string()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Uuid>, D::Error> {
+        crate::toml_file::uuid::deserialize(from).map(Some)
     }
 }
 
@@ -196,7 +262,7 @@ mod tests {
 
     #[test]
     fn a_list_of_directories_is_not_taken_for_one() {
-        for text in ["/mnt/a,/mnt/b", "", "/mnt/a,sise=1G", "/mnt/a,data="] {
+        for text in ["/mnt/a,/mnt/b", "", "/mnt/a,sise=1G", "/mnt/a,data=", "/a,slices=0"] {
             assert!(text.parse::<DiskRequest>().is_err(), "{text}");
         }
     }

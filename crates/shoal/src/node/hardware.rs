@@ -1,13 +1,15 @@
 //! What lies beneath a directory: which disks, of which kind, and with how much room.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{major, minor, statvfs};
 use shoal_placement::DeviceClass;
+use shoal_store::Paths;
 
 /// Leaves room for the log, the tree and the file system's own needs.
 const USABLE_PERCENT: u64 = 90;
@@ -62,6 +64,26 @@ impl Footing {
     }
 }
 
+/// For `shoal osd metadata`: the path of each part of a store, and the disks beneath it.
+pub fn describe_media(paths: &Paths, slice: Option<Range<u64>>) -> BTreeMap<String, String> {
+    let mut media = BTreeMap::new();
+    for (part, path) in [("data", &paths.data), ("log", &paths.log), ("metadata", &paths.tree)] {
+        media.insert(part.into(), path.display().to_string());
+        let Some(footing) = Footing::of(path).ok().filter(|it| !it.disks.is_empty()) else {
+            continue;
+        };
+        let names = footing.disks.iter().filter_map(|disk| disk.file_name());
+        let devices: Vec<_> = names.map(|name| format!("/dev/{}", name.display())).collect();
+        media.insert(format!("{part}_devices"), devices.join(" "));
+        media.insert(format!("{part}_class"), footing.class().to_string());
+    }
+    if let Some(Range { start, end }) = slice {
+        media.insert("data_start".into(), start.to_string());
+        media.insert("data_end".into(), end.to_string());
+    }
+    media
+}
+
 /// How much OSDs may take, together, of the file system at `path`.
 pub fn usable_bytes(path: &Path) -> Result<u64> {
     let room =
@@ -113,6 +135,35 @@ mod tests {
         let kind = |path: &str| mount_of(mounts, path.as_ref()).unwrap().0;
         assert_eq!(kind("/mnt/a b/osd"), "tmpfs");
         assert_eq!(kind("/mnt/a bc"), "ext4");
+    }
+
+    #[test]
+    fn a_class_is_that_of_the_slowest_disk_beneath_partitions_and_volumes() {
+        let sysfs = tempfile::tempdir().unwrap();
+        let put = |path: &str, text: &str| {
+            let path = sysfs.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap()
+        };
+        for (disk, rotational) in [("sda", 1), ("sdb", 0), ("nvme0n1", 0), ("dm-0", 0), ("md0", 0)]
+        {
+            put(&format!("{disk}/queue/rotational"), &format!("{rotational}\n"));
+        }
+        put("sda/sda1/partition", "1");
+        put("nvme0n1/nvme0n1p2/partition", "2");
+        for (volume, member) in
+            [("dm-0", "nvme0n1/nvme0n1p2"), ("md0", "dm-0"), ("md0", "sda/sda1")]
+        {
+            let members = sysfs.path().join(volume).join("slaves");
+            fs::create_dir_all(&members).unwrap();
+            let link = members.join(member.replace('/', "-"));
+            std::os::unix::fs::symlink(sysfs.path().join(member), link).unwrap();
+        }
+        let class = |name| {
+            let disks = disks_beneath(&sysfs.path().join(name));
+            Footing { device: 0, kind: String::new(), disks }.class().to_string()
+        };
+        let found = ["sda", "sda/sda1", "sdb", "nvme0n1/nvme0n1p2", "dm-0", "md0"].map(class);
+        assert_eq!(found, ["hdd", "hdd", "ssd", "nvme", "nvme", "hdd"]);
     }
 
     #[test]

@@ -13,8 +13,10 @@ mod lock;
 mod part;
 pub mod port;
 mod records;
+pub mod relocation;
 mod running;
 mod settings;
+mod slices;
 mod steward;
 mod warden;
 
@@ -26,6 +28,7 @@ pub use part::Reactors;
 pub use records::Records;
 pub use running::{Node, STOP_PATIENCE};
 pub use settings::Settings;
+pub use slices::parse_slices;
 
 /// What the gateways call their region.
 pub fn region() -> String {

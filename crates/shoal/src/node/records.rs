@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use shoal_io::{Host, Volume};
@@ -17,6 +17,13 @@ use super::lock::Lock;
 use crate::toml_file;
 
 const ADDING: &str = "adding.lock";
+const LOAN_SUFFIX: &str = ".lent";
+
+/// How long a running node gets to stop an OSD that was emptied or is borrowed.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(30);
+/// A running node takes the lock on changes for a moment, to look at a loan.
+const CHANGING_PATIENCE: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Records {
@@ -76,6 +83,7 @@ impl Records {
     pub async fn forget(&self, disk: &Disk) -> Result<()> {
         let volume = self.open().await?;
         volume.remove(&record_name(disk)).await?;
+        volume.remove(&loan_name(disk)).await?;
         Ok(volume.remove(&lock_name(disk)).await?)
     }
 
@@ -89,6 +97,60 @@ impl Records {
         Lock::try_take(&self.open().await?.path().join(ADDING))
     }
 
+    pub async fn begin_changing(&self) -> Result<Lock> {
+        let path = self.open().await?.path().join(ADDING);
+        self.await_lock(&path, CHANGING_PATIENCE).await?.context(
+            "another disk is being added to this node, or moved: wait for that, and try again",
+        )
+    }
+
+    /// Waits until the node no longer serves the disk.
+    pub async fn await_release(&self, disk: &Disk) -> Result<Lock> {
+        let path = self.node.join(DISKS).join(lock_name(disk));
+        self.await_lock(&path, RELEASE_PATIENCE).await?.with_context(|| {
+            let path = self.node.join(&disk.path);
+            format!("the node has not let go of {}: stop it, and try again", path.display())
+        })
+    }
+
+    async fn await_lock(&self, path: &Path, patience: Duration) -> Result<Option<Lock>> {
+        let deadline = self.host.now() + patience;
+        loop {
+            match Lock::try_take(path)? {
+                None if self.host.now() < deadline => self.host.sleep(POLL_INTERVAL).await,
+                outcome => return Ok(outcome),
+            }
+        }
+    }
+
+    /// Has the node stop the disk, and start it again once the caller's
+    /// [`begin_changing`](Self::begin_changing) is over, however that ends.
+    pub async fn borrow(&self, disk: &Disk) -> Result<()> {
+        Ok(self.open().await?.replace(&loan_name(disk), "").await?)
+    }
+
+    pub fn is_lent(&self, disk: &Disk) -> bool {
+        self.node.join(DISKS).join(loan_name(disk)).exists()
+    }
+
+    /// Ends the loans whose borrower is gone, and gives their disks. Cheap while there is none.
+    pub async fn end_loans(&self) -> Result<Vec<Disk>> {
+        let mut entries = std::fs::read_dir(self.node.join(DISKS)).into_iter().flatten().flatten();
+        let mut returned = Vec::new();
+        if entries.any(|entry| entry.file_name().to_string_lossy().ends_with(LOAN_SUFFIX))
+            && let Some(_changing) = self.try_begin_adding().await?
+        {
+            for disk in self.all().await?.into_iter().flatten().filter(|disk| self.is_lent(disk)) {
+                // One that still runs is about to be stopped, and its loan must outlast that.
+                if self.try_hold(&disk)?.is_some() {
+                    self.open().await?.remove(&loan_name(&disk)).await?;
+                    returned.push(disk);
+                }
+            }
+        }
+        Ok(returned)
+    }
+
     /// Has the monitors name a formatted disk. From then on the node serves it.
     pub async fn enrol(
         &self,
@@ -96,7 +158,8 @@ impl Records {
         disk: Disk,
         capacity_bytes: u64,
     ) -> Result<OsdId> {
-        let spec = OsdSpec { uuid: disk.uuid, class: disk.class, device: None, capacity_bytes };
+        let spec =
+            OsdSpec { uuid: disk.uuid, class: disk.class, device: disk.device, capacity_bytes };
         let id = match disk.replaces {
             Some(old) => monitors.replace_osd(&spec, old).await,
             None => monitors.register_osd(&spec).await,
@@ -112,13 +175,17 @@ impl Records {
     }
 
     /// Its lock is held only for a moment.
-    async fn open(&self) -> Result<Volume> {
+    pub(super) async fn open(&self) -> Result<Volume> {
         Ok(self.host.volume(self.node.join(DISKS)).await?)
     }
 }
 
 fn record_name(disk: &Disk) -> String {
     format!("{}.toml", disk.uuid)
+}
+
+fn loan_name(disk: &Disk) -> String {
+    format!("{}{LOAN_SUFFIX}", disk.uuid)
 }
 
 fn lock_name(disk: &Disk) -> String {

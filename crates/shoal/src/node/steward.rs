@@ -22,7 +22,7 @@ use crate::session::reach;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Notices records that are new, or have been written again.
+/// Notices records that are new, or have been written again, and disks that are given back.
 pub struct Arrivals {
     records: Records,
     seen: BTreeSet<Stamp>,
@@ -39,6 +39,7 @@ pub struct Steward {
 impl Arrivals {
     /// Gives what the node has now, too.
     pub async fn begin(records: Records) -> Result<(Self, Vec<(Disk, Lock)>)> {
+        records.end_loans().await?;
         let arrivals = Self { seen: records.stamps(), records };
         let all = arrivals.records.all().await?.into_iter();
         let disks = all.filter_map(|disk| arrivals.take(disk)).collect();
@@ -53,12 +54,18 @@ impl Arrivals {
             );
         }
         self.seen = stamps;
+        match self.records.end_loans().await {
+            Ok(returned) => disks.extend(returned.into_iter().filter_map(|it| self.take(Ok(it)))),
+            Err(error) => tracing::warn!("cannot take back an OSD: {}", one_line(&error)),
+        }
         disks
     }
 
     /// The disk and its lock, if it is to be served, and is not yet.
     fn take(&self, disk: Result<Disk>) -> Option<(Disk, Lock)> {
-        let taken = disk.and_then(|disk| match disk.id.is_some() && !disk.removed {
+        let is_due =
+            |disk: &Disk| disk.id.is_some() && !disk.removed && !self.records.is_lent(disk);
+        let taken = disk.and_then(|disk| match is_due(&disk) {
             true => Ok(self.records.try_hold(&disk)?.map(|lock| (disk, lock))),
             false => Ok(None),
         });

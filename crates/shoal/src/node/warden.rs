@@ -30,6 +30,7 @@ pub async fn watch(records: &Records, maps: &MapWatch, stores: &Stores) -> Infal
     loop {
         records.host.sleep(ROUND).await;
         dismiss_removed(records, &maps.current(), stores).await;
+        dismiss_lent(records, stores);
         dismiss_emptied(records, stores).await;
         stores.borrow_mut().retain(|_, served| !served.store.is_stopped());
     }
@@ -51,16 +52,24 @@ pub async fn note_removal(records: &Records, disk: &Disk) {
     }
 }
 
+fn dismiss_lent(records: &Records, stores: &Stores) {
+    for (id, _) in disks(stores).into_iter().filter(|(_, disk)| records.is_lent(disk)) {
+        dismiss(stores, id, "its metadata is being moved, and then it starts again");
+    }
+}
+
 /// A store goes on in files that have been deleted, and would acknowledge writes that no restart
 /// finds.
 async fn dismiss_emptied(records: &Records, stores: &Stores) {
-    let (node, mut emptied) = (records.node.clone(), disks(stores));
+    let mut emptied: Vec<_> = (stores.borrow().iter())
+        .map(|(id, served)| (*id, served.disk.clone(), served.store.paths().labels))
+        .collect();
     // A failing disk may take its time, which the reactor does not have.
     let search = tokio::task::spawn_blocking(move || {
-        emptied.retain(|(_, disk)| matches!(disk.has_store(&node), Ok(false)));
+        emptied.retain(|(.., labels)| labels.iter().any(|it| matches!(it.try_exists(), Ok(false))));
         emptied
     });
-    for (id, disk) in search.await.unwrap_or_default() {
+    for (id, disk, _) in search.await.unwrap_or_default() {
         let path = shell_word(records.node.join(&disk.path).display());
         let node = shell_word(records.node.display());
         let cause =

@@ -16,7 +16,7 @@ fn in_annex(path: &str) -> Options {
 }
 
 async fn relocate(host: Host, to: Option<&str>) -> Result<(), OpenError> {
-    Store::move_metadata(&host, host.volume(DIRECTORY).await?, &small(), to).await
+    Store::move_metadata(&host, host.volume(DIRECTORY).await?, &small(), to, drop).await
 }
 
 async fn names(host: &Host, path: &str) -> Vec<String> {

@@ -60,10 +60,17 @@ impl Growth {
         self.shape.osd_size_bytes
     }
 
-    /// The node that has, or had, an OSD in the directory that is asked for.
-    pub async fn owner(&self, request: Option<&DiskRequest>) -> Result<Option<PathBuf>> {
-        let Some(request) = request else { return Ok(None) };
-        for node in numbers_in(&self.path).into_iter().map(|number| node_path(&self.path, number)) {
+    pub fn nodes(&self) -> Vec<PathBuf> {
+        numbers_in(&self.path).into_iter().map(|number| node_path(&self.path, number)).collect()
+    }
+
+    /// The node that has, or had, an OSD in the directory that is asked for, if one is.
+    pub async fn owner(&self, request: &DiskRequest) -> Result<Option<PathBuf>> {
+        if request.path.as_os_str().is_empty() {
+            return Ok(None);
+        }
+        let request = &request.clone().into_osds()?[0];
+        for node in self.nodes() {
             if has_disk_at(&Records::of(&self.host, &node), &node.join(&request.path)).await? {
                 return Ok(Some(node));
             }
@@ -71,12 +78,12 @@ impl Growth {
         Ok(None)
     }
 
-    /// Gives the new node's directory, and its OSD.
+    /// Gives the new node's directory, and its OSDs. A request without a path is put within it.
     pub async fn add_node(
         &self,
         session: &Session,
-        request: Option<DiskRequest>,
-    ) -> Result<(PathBuf, OsdId)> {
+        mut request: DiskRequest,
+    ) -> Result<(PathBuf, Vec<OsdId>)> {
         let admin = Config::load(self.path.join(CLIENT))?;
         let monitors = session.reach(&admin).1;
         let map =
@@ -96,8 +103,9 @@ impl Growth {
             }
         };
         let home = self.path.join(&settings.name);
-        let mut request =
-            request.unwrap_or(DiskRequest { path: home.join("osd"), ..Default::default() });
+        if request.path.as_os_str().is_empty() {
+            request.path = home.join("osd");
+        }
         ensure!(
             request.path != home,
             "{} is for the new node itself: leave it out",
@@ -106,6 +114,7 @@ impl Growth {
         if let Ok(within) = request.path.strip_prefix(&home) {
             request.path = within.into();
         }
+        let mut request = request.housed();
         request.size_bytes.get_or_insert(self.shape.osd_size_bytes);
 
         let draft = Draft::prepare(directory, settings, &[request], Siting::Anywhere).await?;
@@ -113,10 +122,11 @@ impl Growth {
         draft.join(&monitors, admin.wire).await?;
         draft.register(disks).await?;
         let disks = draft.directory.records().all().await?;
-        let id = disks.into_iter().flatten().filter_map(|disk| disk.id).max();
+        let ids: BTreeSet<_> = disks.into_iter().flatten().filter_map(|disk| disk.id).collect();
+        ensure!(!ids.is_empty(), "the new node has no OSD");
         let rename = std::fs::rename(draft.directory.path(), &home);
         (rename.and_then(|()| std::fs::File::open(&self.path)?.sync_all()))
             .with_context(|| format!("cannot make {}", home.display()))?;
-        Ok((home, id.context("the new node has no OSD")?))
+        Ok((home, ids.into_iter().collect()))
     }
 }

@@ -8,14 +8,15 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
 use shoal_monitor::{Liveness, Monitors};
-use shoal_placement::OsdId;
+use shoal_placement::{DeviceClass, Epoch, OsdId};
 
+use super::names;
 use crate::commands::dev::Growth;
 use crate::commands::node::DEFAULT_DIRECTORY;
 use crate::failure::Usage;
 use crate::node::addition::{Added, Addition};
 use crate::node::create::Siting;
-use crate::node::{DiskRequest, Lock, NodeDirectory, Records};
+use crate::node::{DiskRequest, Lock, NodeDirectory, Records, parse_slices};
 use crate::session::Session;
 use crate::terminal::shell_word;
 
@@ -24,10 +25,26 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Args)]
 pub struct Add {
-    /// An empty directory or a zeroed device; only under `dev` may it be left out. Options: size,
-    /// class, data, log, memory
+    /// An empty directory, or a zeroed device or file; only under `dev` may it be left out.
+    /// Options: size, class, metadata, slices, data, log, memory
     #[arg(value_name = "DIR[,OPTION=VALUE...]")]
     disk: Option<DiskRequest>,
+    /// The kind of device [default: what the kernel says of it]
+    #[arg(long, value_name = "hdd|ssd|nvme")]
+    class: Option<DeviceClass>,
+    /// Keep the log and the metadata in this directory, on a faster device. OSDs may share it
+    #[arg(long, value_name = "DIR")]
+    metadata: Option<PathBuf>,
+    /// Split the device into this many OSDs, which never hold two parts of one object
+    #[arg(long, value_name = "COUNT", value_parser = parse_slices)]
+    slices: Option<u8>,
+    #[command(flatten)]
+    place: NodePlace,
+}
+
+/// Where a command finds this host's node, and where it may put an OSD's files.
+#[derive(Args)]
+pub struct NodePlace {
     /// The node's directory, or the folder of `shoal dev` [default: the one that holds the client
     /// file, or /var/lib/shoal]
     #[arg(long)]
@@ -37,36 +54,57 @@ pub struct Add {
     allow_boot_disk: bool,
 }
 
+impl NodePlace {
+    pub fn resolve(&self, session: &Session) -> Result<PathBuf> {
+        let node = std::path::absolute(self.dir.clone().unwrap_or_else(|| usual_place(session)))?;
+        check_owner(&node)?;
+        Ok(node)
+    }
+
+    pub fn siting(&self) -> Siting {
+        if self.allow_boot_disk { Siting::Anywhere } else { Siting::OwnDisk }
+    }
+}
+
 impl Add {
     pub async fn run(self, session: &Session) -> Result<()> {
-        let host = &session.host;
-        let mut node = std::path::absolute(self.dir.unwrap_or_else(|| usual_place(session)))?;
-        check_owner(&node)?;
-        let disk = self.disk.map(DiskRequest::housed);
+        let (host, mut node) = (&session.host, self.place.resolve(session)?);
+        let request = self.request()?;
         if let Some(dev) = Growth::of(host, &node)? {
-            match dev.owner(disk.as_ref()).await? {
+            match dev.owner(&request).await? {
                 Some(owner) => node = owner,
                 None => {
-                    let (node, id) = dev.add_node(session, disk).await?;
-                    let added = Added { id: Some(id), replaces: None };
-                    return conclude(session, &node, dev.path(), added).await;
+                    let (node, ids) = dev.add_node(session, request).await?;
+                    let added = ids.into_iter().map(|id| Added { id: Some(id), replaces: None });
+                    return conclude(session, &node, dev.path(), added.collect()).await;
                 }
             }
         }
         let member = NodeDirectory::member_at(&node)?;
-        let usage = || Usage("name the disk's directory, as in `shoal osd add /mnt/c`".into());
-        let mut request = disk.ok_or_else(usage)?;
-        request.path = node.join(&request.path);
+        if self.disk.is_none() {
+            let usage = "name the disk's directory, as in `shoal osd add /mnt/c`";
+            return Err(Usage(usage.into()).into());
+        }
         let dev = node.parent().map(|folder| Growth::of(host, folder)).transpose()?.flatten();
-        let is_free = self.allow_boot_disk || dev.is_some();
         let addition = Addition {
             records: &Records::of(host, &node),
             monitors: &session.reach(&member).1,
-            request: &request,
-            siting: if is_free { Siting::Anywhere } else { Siting::OwnDisk },
+            siting: if dev.is_some() { Siting::Anywhere } else { self.place.siting() },
             usual_bytes: dev.map(|dev| dev.osd_size_bytes()),
         };
-        conclude(session, &node, &node, addition.run().await?).await
+        conclude(session, &node, &node, addition.run(request).await?).await
+    }
+
+    /// Its path is empty if no disk is named.
+    fn request(&self) -> Result<DiskRequest> {
+        let disk = self.disk.clone().unwrap_or_default();
+        let metadata = self.metadata.as_ref().map(std::path::absolute).transpose()?;
+        Ok(DiskRequest {
+            class: self.class.or(disk.class),
+            metadata: metadata.or(disk.metadata),
+            slices: self.slices.or(disk.slices),
+            ..disk
+        })
     }
 }
 
@@ -89,42 +127,62 @@ fn usual_place(session: &Session) -> PathBuf {
     place.filter(is_ours).unwrap_or_else(|| DEFAULT_DIRECTORY.into())
 }
 
-/// Waits for the OSD, if a process holds `runner` and so will start it.
-async fn conclude(session: &Session, node: &Path, runner: &Path, added: Added) -> Result<()> {
-    let Added { id, replaces } = added;
-    let mut is_up = false;
-    if let Some(id) = id
-        && Lock::is_held(runner)?
-    {
-        let member = NodeDirectory::member_at(node)?;
-        await_up(session, &session.reach(&member).1, id).await?;
-        is_up = true;
+/// Waits for the OSDs, if a process holds `runner` and so will start them.
+async fn conclude(session: &Session, node: &Path, runner: &Path, added: Vec<Added>) -> Result<()> {
+    let ids: Vec<_> = added.iter().filter_map(|added| added.id).collect();
+    let replaced: Vec<_> = added.iter().filter_map(|added| added.replaces).collect();
+    let is_named = ids.len() == added.len();
+    let is_up = is_named && Lock::is_held(runner)?;
+    if is_up {
+        let monitors = session.reach(&NodeDirectory::member_at(node)?).1;
+        for id in &ids {
+            await_up(session, &monitors, *id, Epoch(0)).await?;
+        }
     }
-    session.show(&json!({ "id": id, "replaces": replaces, "up": is_up, "dir": node }), || {
-        let osd = id.map_or("The new OSD".into(), |id| format!("osd.{id}"));
-        let place = replaces.map(|old| format!(", in the place of osd.{old}")).unwrap_or_default();
+    let Added { id, replaces } = added[0];
+    let report = json!({ "id": id, "ids": ids, "replaces": replaces, "up": is_up, "dir": node });
+    session.show(&report, || {
+        let (new, is, it) = match added.len() {
+            1 => ("The new OSD", "is", "it"),
+            _ => ("The new OSDs", "are", "them"),
+        };
+        let osds = if is_named { names(&ids) } else { new.into() };
+        let place = match &replaced[..] {
+            [] => String::new(),
+            old => format!(", in the place of {}", names(old)),
+        };
         match is_up {
             true => {
-                format!("{osd} is up{place}. `shoal status` shows the data that moves to it.\n")
+                format!(
+                    "{osds} {is} up{place}. `shoal status` shows the data that moves to {it}.\n"
+                )
             }
             false => format!(
-                "{osd} is ready{place}. It starts with its node: shoal node run --dir {}\n",
+                "{osds} {is} ready{place}. The node starts {it}: shoal node run --dir {}\n",
                 shell_word(node.display())
             ),
         }
     })
 }
 
-async fn await_up(session: &Session, monitors: &Monitors, id: OsdId) -> Result<()> {
+/// Waits until the OSD is up, from a boot later than `after`.
+pub async fn await_up(
+    session: &Session,
+    monitors: &Monitors,
+    id: OsdId,
+    after: Epoch,
+) -> Result<()> {
     let deadline = session.host.now() + BOOT_PATIENCE;
     loop {
-        let osds = monitors.status().await?.osds;
-        if osds.iter().any(|osd| osd.id == id && osd.liveness == Liveness::Up) {
-            return Ok(());
+        if monitors.latest_map().await?.osd(id).is_some_and(|osd| osd.booted > after) {
+            let osds = monitors.status().await?.osds;
+            if osds.iter().any(|osd| osd.id == id && osd.liveness == Liveness::Up) {
+                return Ok(());
+            }
         }
         ensure!(
             session.host.now() < deadline,
-            "osd.{id} is added, but is not up after {BOOT_PATIENCE:?}: the node's log says why"
+            "osd.{id} is ready, but is not up after {BOOT_PATIENCE:?}: the node's log says why"
         );
         session.host.sleep(POLL_INTERVAL).await;
     }

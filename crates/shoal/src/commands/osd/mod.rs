@@ -3,13 +3,14 @@
 mod add;
 pub mod departure;
 mod listing;
+mod metadata;
 mod weight;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 use shoal_monitor::{Switch, Verdict};
-use shoal_placement::OsdId;
+use shoal_placement::{DeviceClass, OsdId};
 
 use self::departure::{Drain, Remove};
 use self::weight::Weight;
@@ -24,6 +25,21 @@ pub enum Verb {
     Df,
     /// Add a disk to this host's node, or replace one whose directory is empty
     Add(add::Add),
+    /// Show where the data, the log and the metadata of OSDs lie
+    Metadata {
+        /// As 3 or osd.3 [default: all]
+        #[arg(value_parser = parse_osd)]
+        osd: Option<OsdId>,
+    },
+    /// Move the log and the metadata of one of this host's OSDs to another device, or back
+    MoveMetadata(metadata::Move),
+    /// Change the device class of OSDs. Pools that are bound to a class move their data to match
+    SetClass {
+        #[arg(value_name = "hdd|ssd|nvme")]
+        class: DeviceClass,
+        #[command(flatten)]
+        osds: Osds,
+    },
     /// Have the data of OSDs put elsewhere, as far as there is a place for it
     Out(Osds),
     /// Let OSDs hold data again
@@ -79,6 +95,14 @@ impl Verb {
             Self::Tree => listing::tree(session).await,
             Self::Df => listing::usage(session).await,
             Self::Add(add) => add.run(session).await,
+            Self::Metadata { osd } => metadata::show(session, osd).await,
+            Self::MoveMetadata(request) => request.run(session).await,
+            Self::SetClass { class, osds: Osds { ids } } => {
+                session.monitors()?.set_class(&ids, class).await?;
+                session.show(&json!({ "osds": ids, "class": class }), || {
+                    format!("Now of class {class}: {}.\n", names(&ids))
+                })
+            }
             Self::Out(Osds { ids }) => {
                 session.monitors()?.mark_out(&ids).await?;
                 session.show(&json!({ "out": ids }), || format!("Marked out: {}.\n", names(&ids)))
