@@ -30,7 +30,7 @@ pub use disk::{Disk, DiskKind, Durability, Extent, Open, ReadPart};
 pub use hash::{HashMap, HashSet, Hasher};
 pub use host::Host;
 pub use net::{Listener, Net, Process, Stream};
-pub use real::{Reactor, block_on, cores};
+pub use real::{Reactor, block_on, cores, try_block_on};
 pub use task::Task;
 pub use traffic::{Flow, Traffic};
 pub use tree::{Batch, KeyRange, Ledger, Limit, Page, Tree};

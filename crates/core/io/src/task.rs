@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 
 use tokio::task::JoinHandle;
 
-/// Stands between the runtime and one simulated task.
+/// Stands between the runtime and one task, in the simulator or under [`try_block_on`](crate::try_block_on).
 pub(crate) trait Supervisor {
     /// The waker for the poll that is about to happen, or `None` if the task must end instead.
     /// Pending while its host is paused.
@@ -18,8 +18,8 @@ pub(crate) trait Supervisor {
 
 /// Awaiting it gives the task's result; dropping it stops the task.
 ///
-/// A panic in any task ends the process, or fails the simulation. A task whose simulated host has
-/// crashed never resolves.
+/// A panic in any task ends the process, the simulation, or its [`try_block_on`](crate::try_block_on).
+/// A task whose simulated host has crashed never resolves.
 #[derive(Debug)]
 #[must_use = "a task stops when dropped; keep it or call `detach`"]
 pub struct Task<T>(Option<JoinHandle<Option<T>>>);

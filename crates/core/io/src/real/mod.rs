@@ -16,4 +16,4 @@ mod tree;
 mod volume;
 mod workers;
 
-pub use reactor::{Reactor, block_on, cores};
+pub use reactor::{Reactor, block_on, cores, try_block_on};

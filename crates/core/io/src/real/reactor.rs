@@ -1,10 +1,13 @@
 //! A thread that runs local tasks, and the real clock and random numbers that they see.
 
-use std::cell::RefCell;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::LazyLock;
+use std::task::{Poll, Waker};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +15,7 @@ use futures_util::future::BoxFuture;
 use ring::rand::{SecureRandom, SystemRandom};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::LocalRuntime;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::net::Tcp;
 use super::ring::LazyRing;
@@ -31,6 +34,42 @@ pub fn block_on<F: Future>(main: impl FnOnce(Host) -> F) -> F::Output {
     runtime.block_on(async { main(host()).await })
 }
 
+/// Like [`block_on`], for a library in someone else's process: a panic in any task ends only this
+/// reactor, with an error. That takes a build in which panics unwind.
+pub fn try_block_on<F: Future>(main: impl FnOnce(Host) -> F) -> io::Result<F::Output> {
+    let run = || {
+        let fuse = Rc::<Fuse>::default();
+        let host = host_on(Linux { fuse: Some(fuse.clone()), ..Linux::default() });
+        io::Result::Ok(runtime()?.block_on(async {
+            tokio::select! {
+                biased;
+                () = fuse.alarm.notified() => None,
+                output = main(host) => Some(output),
+            }
+        }))
+    };
+    let output = catch_unwind(AssertUnwindSafe(run)).unwrap_or(Ok(None))?;
+    output.ok_or_else(|| io::Error::other("a task panicked"))
+}
+
+/// Lets no task run after one has panicked, since they share its state.
+#[derive(Default)]
+struct Fuse {
+    is_blown: Cell<bool>,
+    alarm: Notify,
+}
+
+impl Supervisor for Rc<Fuse> {
+    fn admit(&mut self, waker: &Waker) -> Poll<Option<Waker>> {
+        Poll::Ready((!self.is_blown.get()).then(|| waker.clone()))
+    }
+
+    fn panicked(&mut self, _: Box<dyn Any + Send>) {
+        self.is_blown.set(true);
+        self.alarm.notify_one();
+    }
+}
+
 /// How many cores this process may use.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -41,7 +80,11 @@ pub(super) fn runtime() -> io::Result<LocalRuntime> {
 }
 
 fn host() -> Host {
-    Host::new(Rc::new(Linux::default()), Net::new(Rc::new(Tcp), PROCESS.clone()))
+    host_on(Linux::default())
+}
+
+fn host_on(platform: Linux) -> Host {
+    Host::new(Rc::new(platform), Net::new(Rc::new(Tcp), PROCESS.clone()))
 }
 
 type Start = Box<dyn FnOnce(&Host) + Send>;
@@ -132,6 +175,7 @@ struct Linux {
     ring: Rc<LazyRing>,
     /// Drawn from the kernel many at a time.
     random: RefCell<Vec<u64>>,
+    fuse: Option<Rc<Fuse>>,
 }
 
 impl Platform for Linux {
@@ -165,7 +209,7 @@ impl Platform for Linux {
     }
 
     fn supervisor(&self) -> Option<Box<dyn Supervisor>> {
-        None
+        self.fuse.clone().map(|fuse| Box::new(fuse) as _)
     }
 
     fn volume(&self, path: &Path) -> Completion<Volume> {
