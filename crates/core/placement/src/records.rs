@@ -48,10 +48,10 @@ impl Succession {
         if record.members.iter().flatten().filter(|osd| is_up(osd)).count() >= min_size.into() {
             record.members.iter_mut().for_each(|member| *member = member.filter(is_up));
         }
-        if !record.heirs.is_empty()
-            && !(record.heirs.iter().flatten().all(is_up)
-                && record.may_have_heirs(min_size, |osd| is_up(&osd)))
-        {
+        let may_keep_heirs = record.heirs.is_empty()
+            || record.heirs.iter().flatten().all(is_up)
+                && record.may_have_heirs(min_size, |osd| is_up(&osd));
+        if !may_keep_heirs {
             tracing::trace!(target: "rare", "heirs called off by a new term");
             record.heirs.clear();
         }
