@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use shoal_io::Host;
 use shoal_ops::request::ClientId;
 use shoal_ops::watch;
-use shoal_ops::{Answer, ObjectName, Query, Stat, Transaction};
+use shoal_ops::{Answer, ObjectName, Query, SnapshotId, Stat, Transaction};
 use shoal_placement::PoolId;
 use tokio::sync::Semaphore;
 
@@ -35,16 +35,23 @@ pub(crate) trait Backend {
 
     fn pool_id<'a>(&'a self, name: &'a str) -> Call<'a, PoolId>;
 
-    fn read(&self, pool: PoolId, object: ObjectName, queries: Vec<Query>) -> Call<'_, Vec<Answer>>;
+    fn read(
+        &self,
+        pool: PoolId,
+        object: ObjectName,
+        at: SnapshotId,
+        queries: Vec<Query>,
+    ) -> Call<'_, Vec<Answer>>;
 
     fn write(
         &self,
         pool: PoolId,
         object: ObjectName,
+        newest: SnapshotId,
         transaction: Transaction,
     ) -> Call<'_, Option<Stat>>;
 
     /// Some of the names that follow `after` in its namespace, in hash order; none only at the
     /// end. An empty name starts the list.
-    fn list(&self, pool: PoolId, after: ObjectName) -> Call<'_, Vec<Bytes>>;
+    fn list(&self, pool: PoolId, after: ObjectName, at: SnapshotId) -> Call<'_, Vec<Bytes>>;
 }

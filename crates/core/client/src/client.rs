@@ -6,12 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use shoal_io::Host;
 use shoal_monitor::Monitors;
+use shoal_ops::SnapshotId;
 use shoal_ops::request::ClientId;
 use shoal_placement::PoolId;
 use shoal_wire::Endpoint;
 
 use crate::backend::Backend;
 use crate::cluster::Cluster;
+use crate::snapshots::Vantage;
 use crate::{Config, Error, Namespace};
 
 /// A connection to a cluster. Clones share it. It belongs to the reactor that made it.
@@ -77,6 +79,7 @@ impl Client {
 
     /// The objects of one namespace of a pool. A namespace needs no creating.
     pub fn namespace(&self, pool: PoolId, namespace: impl Into<Bytes>) -> Namespace {
-        Namespace { backend: self.backend.clone(), pool, namespace: namespace.into() }
+        let vantage = Vantage::After(SnapshotId::NONE);
+        Namespace { backend: self.backend.clone(), pool, namespace: namespace.into(), vantage }
     }
 }

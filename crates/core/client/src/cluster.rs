@@ -132,6 +132,7 @@ impl Cluster {
         pool: PoolId,
         hash: NameHash,
         object: ObjectName,
+        snapshot: SnapshotId,
         action: Action,
     ) -> Result<Errand, Error> {
         let map = self.map_with(pool).await?;
@@ -143,16 +144,7 @@ impl Cluster {
         let preferred = anywhere
             .then(|| Position((self.host.random_u64() % record.members.len() as u64) as u8));
         let (osd, position, epoch) = (record.primary_osd(), record.primary, map.epoch());
-        let request = Request {
-            osd,
-            pg,
-            position,
-            epoch,
-            has_fenced,
-            snapshot: SnapshotId::NONE,
-            object,
-            action,
-        };
+        let request = Request { osd, pg, position, epoch, has_fenced, snapshot, object, action };
         let deadline = self.host.now() + self.options.timeout;
         Ok(Errand {
             pool,
@@ -315,8 +307,7 @@ impl Cluster {
 
 impl Errand {
     fn wants_data(&self) -> bool {
-        let is_data = |query: &Query| matches!(query, Query::Data { .. });
-        matches!(&self.request.action, Action::Read(queries) if queries.iter().any(is_data))
+        matches!(&self.request.action, Action::Read(queries) if queries.iter().any(Query::is_of_data))
     }
 
     fn choose(&self, record: &PgRecord) -> Option<Position> {
@@ -365,7 +356,8 @@ impl Backend for Cluster {
     ) -> Call<'_, watch::Response> {
         Box::pin(async move {
             let (hash, patience) = (object.name_hash(), call.patience());
-            let mut errand = self.errand(pool, hash, object, Action::Watch(call)).await?;
+            let mut errand =
+                self.errand(pool, hash, object, SnapshotId::NONE, Action::Watch(call)).await?;
             errand.deadline += patience;
             match self.run(&mut errand).await? {
                 Reply::Watched(response) => Ok(response),
@@ -391,10 +383,16 @@ impl Backend for Cluster {
         })
     }
 
-    fn read(&self, pool: PoolId, object: ObjectName, queries: Vec<Query>) -> Call<'_, Vec<Answer>> {
+    fn read(
+        &self,
+        pool: PoolId,
+        object: ObjectName,
+        at: SnapshotId,
+        queries: Vec<Query>,
+    ) -> Call<'_, Vec<Answer>> {
         Box::pin(async move {
             let mut errand =
-                self.errand(pool, object.name_hash(), object, Action::Read(queries)).await?;
+                self.errand(pool, object.name_hash(), object, at, Action::Read(queries)).await?;
             let fence = self.fence.get();
             match self.read_directly(&mut errand).await {
                 Ok(answers) => return Ok(answers),
@@ -419,6 +417,7 @@ impl Backend for Cluster {
         &self,
         pool: PoolId,
         object: ObjectName,
+        newest: SnapshotId,
         transaction: Transaction,
     ) -> Call<'_, Option<Stat>> {
         Box::pin(async move {
@@ -427,13 +426,16 @@ impl Backend for Cluster {
             let _unsettled = Unsettled(self, sequence);
             let settled_below = self.unsettled.borrow().first().copied().unwrap_or(sequence);
             let id = RequestId { client: self.id, sequence, stamp: self.stamp(), settled_below };
-            let deletes = transaction.deletes();
             let mut errand = self
-                .errand(pool, object.name_hash(), object, Action::Write(id, transaction))
+                .errand(pool, object.name_hash(), object, newest, Action::Write(id, transaction))
                 .await?;
-            match self.run(&mut errand).await? {
-                Reply::Written(stat) if stat.is_none() == deletes => Ok(stat),
-                Reply::Forgotten { .. } => {
+            match (self.run(&mut errand).await?, &errand.request.action) {
+                (Reply::Written(stat), Action::Write(_, asked))
+                    if asked.may_yield(stat.as_ref()) =>
+                {
+                    Ok(stat)
+                }
+                (Reply::Forgotten { .. }, _) => {
                     Err(errand.give_up("its group no longer remembers it".into()))
                 }
                 _ => Err(errand.misanswered()),
@@ -441,12 +443,12 @@ impl Backend for Cluster {
         })
     }
 
-    fn list(&self, pool: PoolId, mut after: ObjectName) -> Call<'_, Vec<Bytes>> {
+    fn list(&self, pool: PoolId, mut after: ObjectName, at: SnapshotId) -> Call<'_, Vec<Bytes>> {
         Box::pin(async move {
             let mut hash = if after.name.is_empty() { NameHash(0) } else { after.name_hash() };
             loop {
                 let mut errand = self
-                    .errand(pool, hash, after.clone(), Action::List { limit: LIST_PAGE_NAMES })
+                    .errand(pool, hash, after.clone(), at, Action::List { limit: LIST_PAGE_NAMES })
                     .await?;
                 match self.run(&mut errand).await? {
                     Reply::Listed { names, .. } if !names.is_empty() => return Ok(names),

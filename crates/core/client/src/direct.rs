@@ -38,7 +38,12 @@ pub(crate) async fn read(
     }
     let (mut readings, mut asks) = (Vec::new(), BTreeMap::<Position, Vec<Query>>::new());
     for query in queries {
-        let Query::Data { offset, length } = query else { continue };
+        let Query::Data { offset, length } = query else {
+            match query.is_of_data() {
+                true => return Err(Miss::AskPrimary),
+                false => continue,
+            }
+        };
         let reading = Reading::new(striping, *offset, *length, |at| record.member(at).is_some());
         let reading = reading.ok_or(Miss::AskPrimary)?;
         for extent in reading.extents() {

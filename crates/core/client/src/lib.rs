@@ -41,8 +41,10 @@ mod config;
 mod direct;
 mod error;
 pub mod model;
+#[macro_use]
 mod namespace;
 mod queues;
+mod snapshots;
 mod watch;
 
 pub use client::{Client, Options, ReadFrom};
@@ -51,6 +53,6 @@ pub use error::Error;
 pub use namespace::{Listing, Namespace};
 pub use shoal_ops::request::ClientId;
 pub use shoal_ops::{Answer, Change, Check, Edit, KeyRange, Page, Query, Refusal, Stat};
-pub use shoal_ops::{Transaction, Version, limits};
+pub use shoal_ops::{Preserved, SnapshotId, Transaction, Version, limits};
 pub use shoal_placement::PoolId;
 pub use watch::{Event, Notice, Watch};

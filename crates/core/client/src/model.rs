@@ -12,11 +12,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use shoal_io::{Host, Instant};
+use shoal_ops::Preserved;
 use shoal_ops::board::{Board, Progress};
-use shoal_ops::model::Object;
+use shoal_ops::model::{Object, Timeline};
 use shoal_ops::request::ClientId;
 use shoal_ops::watch;
-use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat, Transaction, Version};
+use shoal_ops::{Answer, ObjectName, Query, Refusal, SnapshotId, Stat, Transaction, Version};
 use shoal_placement::{NameHash, PoolId, Term};
 use tokio::sync::{Semaphore, oneshot};
 
@@ -53,7 +54,7 @@ struct State {
     term: Cell<u64>,
     /// All clients share these.
     watch_slots: Arc<Semaphore>,
-    objects: RefCell<BTreeMap<(PoolId, NameHash, ObjectName), Object>>,
+    objects: RefCell<BTreeMap<(PoolId, NameHash, ObjectName), Timeline>>,
     version: Cell<u64>,
     faults_per_1000: Cell<u64>,
     space: Cell<Space>,
@@ -108,7 +109,14 @@ impl Model {
     pub fn objects(&self, pool: PoolId) -> Vec<(ObjectName, Object)> {
         let objects = self.0.objects.borrow();
         let in_pool = objects.iter().filter(|(key, _)| key.0 == pool);
-        in_pool.map(|(key, object)| (key.2.clone(), object.clone())).collect()
+        in_pool.filter_map(|(key, it)| Some((key.2.clone(), it.current.clone()?))).collect()
+    }
+
+    /// Every preserved state in a pool.
+    pub fn preserved(&self, pool: PoolId) -> Vec<(ObjectName, Preserved)> {
+        let objects = self.0.objects.borrow();
+        let in_pool = objects.iter().filter(|(key, _)| key.0 == pool);
+        in_pool.flat_map(|(key, it)| std::iter::repeat(key.2.clone()).zip(it.preserved())).collect()
     }
 
     fn draw(&self, below: u64) -> u64 {
@@ -133,22 +141,23 @@ impl Model {
         &self,
         pool: PoolId,
         object: ObjectName,
+        newest: SnapshotId,
         transaction: Transaction,
     ) -> Result<Option<Stat>, Error> {
         self.reach().await?;
         if !self.faulty() {
-            let result = self.apply(pool, object, &transaction);
+            let result = self.apply(pool, object, newest, &transaction);
             self.travel().await;
             return Ok(result?);
         }
         match self.draw(3) {
             0 => {}
-            1 => drop(self.apply(pool, object, &transaction)),
+            1 => drop(self.apply(pool, object, newest, &transaction)),
             _ => {
                 let (model, delay) = (self.clone(), Duration::from_millis(1 << self.draw(16)));
                 let late = async move {
                     model.0.host.sleep(delay).await;
-                    drop(model.apply(pool, object, &transaction));
+                    drop(model.apply(pool, object, newest, &transaction));
                 };
                 self.0.host.spawn(late).detach();
             }
@@ -181,6 +190,7 @@ impl Model {
         &self,
         pool: PoolId,
         name: ObjectName,
+        newest: SnapshotId,
         transaction: &Transaction,
     ) -> Result<Option<Stat>, Refusal> {
         if self.0.fences.borrow().get(&self.1).is_some_and(|end| self.0.host.now() < *end) {
@@ -191,16 +201,15 @@ impl Model {
         }
         let key = (pool, name.name_hash(), name);
         let mut objects = self.0.objects.borrow_mut();
-        let mut slot = objects.remove(&key);
-        let result = Object::transact(&mut slot, transaction);
-        let Some(mut object) = slot else { return result.map(|()| None) };
-        if result.is_ok() {
+        let mut timeline = objects.remove(&key).unwrap_or_default();
+        let result = timeline.transact(newest, transaction, |object| {
             self.0.version.set(self.0.version.get() + 1);
             object.version = Version(self.0.version.get());
+        });
+        if !timeline.is_empty() {
+            objects.insert(key, timeline);
         }
-        let stat = object.stat();
-        objects.insert(key, object);
-        result.map(|()| Some(stat))
+        result
     }
 }
 
@@ -245,16 +254,20 @@ impl Backend for Model {
         Box::pin(async move { id.ok_or_else(|| Error::NoSuchPool(format!("{name:?}"))) })
     }
 
-    fn read(&self, pool: PoolId, object: ObjectName, queries: Vec<Query>) -> Call<'_, Vec<Answer>> {
+    fn read(
+        &self,
+        pool: PoolId,
+        object: ObjectName,
+        at: SnapshotId,
+        queries: Vec<Query>,
+    ) -> Call<'_, Vec<Answer>> {
         Box::pin(async move {
             self.0.calls.borrow_mut().reads += 1;
             self.reach().await?;
             let key = (pool, object.name_hash(), object);
-            let answer =
-                |object: &Object| queries.iter().map(|query| object.answer(query)).collect();
-            let answers = self.0.objects.borrow().get(&key).map(answer);
+            let answers = self.0.objects.borrow().get(&key).map(|it| it.read(at, &queries));
             self.travel().await;
-            answers.ok_or(Refusal::NotFound.into())
+            Ok(answers.ok_or(Refusal::NotFound)??)
         })
     }
 
@@ -262,26 +275,29 @@ impl Backend for Model {
         &self,
         pool: PoolId,
         object: ObjectName,
+        newest: SnapshotId,
         transaction: Transaction,
     ) -> Call<'_, Option<Stat>> {
         Box::pin(async move {
             self.0.calls.borrow_mut().writes += 1;
             // A write that has been sent goes on, even if its caller is dropped or crashes.
             let (model, (reply, answer)) = (self.clone(), oneshot::channel());
-            let serve =
-                async move { drop(reply.send(model.serve(pool, object, transaction).await)) };
+            let serve = async move {
+                drop(reply.send(model.serve(pool, object, newest, transaction).await))
+            };
             self.0.host.spawn(serve).detach();
             answer.await.unwrap_or_else(|_| Err(Error::OutcomeUnknown("the model is gone".into())))
         })
     }
 
-    fn list(&self, pool: PoolId, after: ObjectName) -> Call<'_, Vec<Bytes>> {
+    fn list(&self, pool: PoolId, after: ObjectName, at: SnapshotId) -> Call<'_, Vec<Bytes>> {
         Box::pin(async move {
             self.0.calls.borrow_mut().reads += 1;
             self.reach().await?;
             let hash = if after.name.is_empty() { NameHash(0) } else { after.name_hash() };
             let objects = self.0.objects.borrow();
-            let rest = objects.range((pool, hash, after.clone())..).map(|(key, _)| key);
+            let rest = objects.range((pool, hash, after.clone())..);
+            let rest = rest.filter(|(_, it)| it.at(at).is_some()).map(|(key, _)| key);
             let listed = rest.filter(|key| {
                 key.0 == pool && key.2.namespace == after.namespace && key.2 != after
             });

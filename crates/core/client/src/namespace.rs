@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use shoal_ops::{Answer, KeyRange, ObjectName, Page, Query, Refusal, Stat};
-use shoal_ops::{Check, Transaction, limits};
+use shoal_ops::{Check, SnapshotId, Transaction, limits};
 use shoal_placement::PoolId;
 
 use crate::Error;
 use crate::backend::Backend;
+use crate::snapshots::Vantage;
 
 /// The objects of one namespace of one pool.
 ///
@@ -21,6 +22,7 @@ pub struct Namespace {
     pub(crate) backend: Rc<dyn Backend>,
     pub(crate) pool: PoolId,
     pub(crate) namespace: Bytes,
+    pub(crate) vantage: Vantage,
 }
 
 /// Runs one query, whose answer must be of the given variant.
@@ -45,8 +47,9 @@ impl Namespace {
         name: impl AsRef<[u8]>,
         queries: Vec<Query>,
     ) -> Result<Vec<Answer>, Error> {
-        limits::check_queries(&queries)?;
-        self.backend.read(self.pool, self.object(name.as_ref())?, queries).await
+        let at = self.snapshot_read()?;
+        limits::check_queries_at(&queries, at)?;
+        self.backend.read(self.pool, self.object(name.as_ref())?, at, queries).await
     }
 
     /// Applies a transaction, at most once. Returns the object after it, or `None` if it is deleted.
@@ -55,8 +58,11 @@ impl Namespace {
         name: impl AsRef<[u8]>,
         transaction: Transaction,
     ) -> Result<Option<Stat>, Error> {
+        let Vantage::After(newest) = self.vantage else {
+            return Err(Refusal::Invalid("a snapshot cannot be written".into()).into());
+        };
         limits::check_transaction(&transaction)?;
-        self.backend.write(self.pool, self.object(name.as_ref())?, transaction).await
+        self.backend.write(self.pool, self.object(name.as_ref())?, newest, transaction).await
     }
 
     pub async fn stat(&self, name: impl AsRef<[u8]>) -> Result<Stat, Error> {
@@ -168,10 +174,19 @@ impl Namespace {
     }
 
     pub(crate) fn object(&self, name: &[u8]) -> Result<ObjectName, Refusal> {
-        let object =
-            ObjectName { namespace: self.namespace.clone(), name: Bytes::copy_from_slice(name) };
+        let object = ObjectName::new(self.namespace.clone(), Bytes::copy_from_slice(name));
         limits::check_name(&object)?;
         Ok(object)
+    }
+
+    fn snapshot_read(&self) -> Result<SnapshotId, Refusal> {
+        match self.vantage {
+            Vantage::After(_) => Ok(SnapshotId::NONE),
+            Vantage::At(SnapshotId::NONE) => {
+                Err(Refusal::Invalid("snapshot ids begin at 1".into()))
+            }
+            Vantage::At(snapshot) => Ok(snapshot),
+        }
     }
 }
 
@@ -184,9 +199,9 @@ pub struct Listing {
 impl Listing {
     /// The next names, or `None` at the end. After an error it may be called again.
     pub async fn next_page(&mut self) -> Result<Option<Vec<Bytes>>, Error> {
-        let Namespace { backend, pool, namespace } = &self.namespace;
-        let after = ObjectName { namespace: namespace.clone(), name: self.last.clone() };
-        let names = backend.list(*pool, after).await?;
+        let Namespace { backend, pool, namespace, .. } = &self.namespace;
+        let after = ObjectName::new(namespace.clone(), self.last.clone());
+        let names = backend.list(*pool, after, self.namespace.snapshot_read()?).await?;
         let Some(last) = names.last() else { return Ok(None) };
         self.last = last.clone();
         Ok(Some(names))

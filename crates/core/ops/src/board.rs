@@ -90,7 +90,7 @@ impl Board {
         // Owned copies, for the same reason as payloads.
         let copy = |bytes: &Bytes| Bytes::copy_from_slice(bytes);
         let (namespace, name) = (copy(&subject.1.namespace), copy(&subject.1.name));
-        let subject = (subject.0, ObjectName { namespace, name });
+        let subject = (subject.0, ObjectName::new(namespace, name));
         let topic = self.topics.entry(subject.clone()).or_default();
         let wait =
             |watcher| Progress::Waiting(Ticket { subject: subject.clone(), number, watcher });

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use shoal_placement::{Generation, NameHash, PgId, PoolId};
 
 use crate::{Answer, Change, Check, Edit, KeyRange, Page, Query, Refusal, Stat, Version};
+use crate::{Era, Preserved, Role, SnapshotId};
 
 /// Bytes that no encoder of this version wrote.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,6 +45,8 @@ pub struct Operation {
     value: Option<Bytes>,
     #[prost(bytes = "bytes", repeated, tag = "6")]
     list: Vec<Bytes>,
+    #[prost(uint64, repeated, tag = "7")]
+    numbers: Vec<u64>,
 }
 
 impl Operation {
@@ -66,6 +69,17 @@ impl Operation {
     fn data(kind: u32, offset: u64, data: &Bytes, pieces: &mut impl Extend<Bytes>) -> Self {
         pieces.extend([data.clone()]);
         Self::extent(kind, offset, 0)
+    }
+
+    fn numbers(kind: u32, pairs: impl Iterator<Item = [u64; 2]>) -> Self {
+        Self { numbers: pairs.flatten().collect(), ..Self::new(kind) }
+    }
+
+    fn number_pairs<T>(&self, make: impl Fn(u64, u64) -> T) -> Result<Vec<T>, Malformed> {
+        match self.numbers.as_chunks() {
+            (pairs, []) => Ok(pairs.iter().map(|[start, end]| make(*start, *end)).collect()),
+            _ => Err(Malformed::missing("the end of a range")),
+        }
     }
 
     fn into_range(self) -> KeyRange {
@@ -106,6 +120,7 @@ impl Encoded for Edit {
             Self::RemovePair(key) => Operation::keyed(7, key, None),
             Self::Delete => Operation::new(8),
             Self::Lose { offset, length } => Operation::extent(9, *offset, *length),
+            Self::Share(sibling) => Operation::extent(10, 0, sibling.0),
         }
     }
 
@@ -120,6 +135,7 @@ impl Encoded for Edit {
             7 => Self::RemovePair(op.key),
             8 => Self::Delete,
             9 => Self::Lose { offset: op.offset, length: op.amount },
+            10 => Self::Share(SnapshotId(op.amount)),
             kind => return Err(Malformed::unknown("a change", kind)),
         })
     }
@@ -131,6 +147,8 @@ impl Encoded for Change {
             Self::Edit(edit) => edit.encode(pieces),
             Self::Append(data) => Operation::data(32, 0, data, pieces),
             Self::RemovePairs(range) => Operation::ranged(33, range),
+            Self::RollBack(snapshot) => Operation::extent(34, 0, snapshot.0),
+            Self::Forget(snapshot) => Operation::extent(35, 0, snapshot.0),
         }
     }
 
@@ -138,6 +156,8 @@ impl Encoded for Change {
         Ok(match op.kind {
             32 => Self::Append(piece(pieces)?),
             33 => Self::RemovePairs(op.into_range()),
+            34 => Self::RollBack(SnapshotId(op.amount)),
+            35 => Self::Forget(SnapshotId(op.amount)),
             _ => Self::Edit(Edit::decode(op, pieces)?),
         })
     }
@@ -181,6 +201,11 @@ impl Encoded for Query {
             Self::Pairs { range, limit } => {
                 Operation { amount: (*limit).into(), ..Operation::ranged(6, range) }
             }
+            Self::Extents { offset, length } => Operation::extent(7, *offset, *length),
+            Self::Changes { since, offset, length } => {
+                Operation { numbers: vec![since.0], ..Operation::extent(8, *offset, *length) }
+            }
+            Self::Preserved => Operation::new(9),
         }
     }
 
@@ -194,6 +219,12 @@ impl Encoded for Query {
             6 => {
                 Self::Pairs { limit: op.amount.min(u32::MAX.into()) as u32, range: op.into_range() }
             }
+            7 => Self::Extents { offset: op.offset, length: op.amount },
+            8 => {
+                let since = op.numbers.first().ok_or_else(|| Malformed::missing("a snapshot"))?;
+                Self::Changes { since: SnapshotId(*since), offset: op.offset, length: op.amount }
+            }
+            9 => Self::Preserved,
             kind => return Err(Malformed::unknown("a query", kind)),
         })
     }
@@ -212,6 +243,12 @@ impl Encoded for Answer {
                 list: page.pairs.iter().cloned().flat_map(<[Bytes; 2]>::from).collect(),
                 ..Operation::extent(4, 0, page.more.into())
             },
+            Self::Ranges(ranges) => {
+                Operation::numbers(5, ranges.iter().map(|it| [it.start, it.end]))
+            }
+            Self::Preserved(states) => {
+                Operation::numbers(6, states.iter().map(|it| [it.after.0, it.through.0]))
+            }
         }
     }
 
@@ -226,6 +263,11 @@ impl Encoded for Answer {
                 let pairs = std::iter::from_fn(|| list.next().zip(list.next())).collect();
                 Self::Page(Page { pairs, more: op.amount != 0 })
             }
+            5 => Self::Ranges(op.number_pairs(|start, end| start..end)?),
+            6 => Self::Preserved(op.number_pairs(|after, through| Preserved {
+                after: SnapshotId(after),
+                through: SnapshotId(through),
+            })?),
             kind => return Err(Malformed::unknown("an answer", kind)),
         })
     }
@@ -243,19 +285,39 @@ pub struct EncodedStat {
     pair_count: u64,
     #[prost(uint64, tag = "5")]
     pair_bytes: u64,
+    #[prost(uint64, tag = "6")]
+    after: u64,
+    #[prost(uint64, optional, tag = "7")]
+    preserved: Option<u64>,
+    #[prost(bool, tag = "8")]
+    is_tombstone: bool,
 }
 
 impl From<Stat> for EncodedStat {
-    fn from(Stat { version, size, modified_ns, pair_count, pair_bytes }: Stat) -> Self {
-        Self { version: version.0, size, modified_ns, pair_count, pair_bytes }
+    fn from(Stat { version, size, modified_ns, pair_count, pair_bytes, era }: Stat) -> Self {
+        Self {
+            version: version.0,
+            size,
+            modified_ns,
+            pair_count,
+            pair_bytes,
+            after: era.after.0,
+            preserved: if let Role::Preserved(version) = era.role { Some(version.0) } else { None },
+            is_tombstone: era.role == Role::Tombstone,
+        }
     }
 }
 
 impl From<EncodedStat> for Stat {
-    fn from(
-        EncodedStat { version, size, modified_ns, pair_count, pair_bytes }: EncodedStat,
-    ) -> Self {
-        Self { version: Version(version), size, modified_ns, pair_count, pair_bytes }
+    fn from(stat: EncodedStat) -> Self {
+        let EncodedStat { version, size, modified_ns, pair_count, pair_bytes, .. } = stat;
+        let role = match stat.preserved {
+            Some(version) => Role::Preserved(Version(version)),
+            None if stat.is_tombstone => Role::Tombstone,
+            None => Role::Current,
+        };
+        let era = Era { after: SnapshotId(stat.after), role };
+        Self { version: Version(version), size, modified_ns, pair_count, pair_bytes, era }
     }
 }
 

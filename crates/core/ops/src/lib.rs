@@ -7,16 +7,19 @@
 pub mod board;
 pub mod canvas;
 pub mod codec;
+pub mod cover;
 pub mod limits;
 pub mod model;
 mod name;
 mod query;
 mod refusal;
 pub mod request;
+mod snapshot;
 mod transaction;
 pub mod watch;
 
-pub use name::{KeyRange, ObjectName, SnapshotId};
+pub use name::{KeyRange, ObjectName};
 pub use query::{Answer, Page, Query, Stat, Version};
 pub use refusal::Refusal;
+pub use snapshot::{Era, Preserved, Role, SnapshotId};
 pub use transaction::{Change, Check, Edit, Transaction};

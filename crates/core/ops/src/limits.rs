@@ -1,6 +1,8 @@
 //! The bounds on objects and requests. Clients and OSDs both enforce them.
 
-use crate::{Change, Check, Edit, KeyRange, ObjectName, Query, Refusal, Transaction};
+use crate::{
+    Change, Check, Edit, KeyRange, ObjectName, Query, Refusal, SnapshotId, Stat, Transaction,
+};
 
 pub const NAMESPACE_BYTES_MAX: usize = 255;
 pub const NAME_BYTES_MAX: usize = 2048;
@@ -24,6 +26,12 @@ pub const RESERVE_BYTES_MAX: usize = 16 << 10;
 pub const PAGE_BYTES_MAX: usize = 1 << 20;
 /// Pairs or names in a page.
 pub const PAGE_ITEMS_MAX: u32 = 10_000;
+/// Ranges in an answer. The last covers all that would follow it.
+pub const RANGES_MAX: usize = 4096;
+/// Preserved states of one object.
+pub const PRESERVED_STATES_MAX: usize = 1024;
+/// The pairs of an object that is preserved. They are copied, and take at most [`METADATA_BYTES_MAX`].
+pub const PRESERVED_PAIRS_MAX: usize = 16_384;
 
 /// Refuses an amount above its limit, naming both.
 pub fn at_most(what: &str, amount: usize, limit: usize) -> Result<(), Refusal> {
@@ -55,12 +63,40 @@ pub fn check_name(object: &ObjectName) -> Result<(), Refusal> {
     at_most("the name's length", object.name.len(), NAME_BYTES_MAX)
 }
 
+/// Refuses to preserve an object that has so many preserved states already, or too many pairs.
+pub fn check_preserving(stat: &Stat, states: usize) -> Result<(), Refusal> {
+    if states >= PRESERVED_STATES_MAX {
+        return Err(Refusal::Invalid(format!(
+            "the object is preserved for {states} snapshots, which is the limit; remove some"
+        )));
+    }
+    let what = "in an object that a snapshot must preserve, the number of pairs";
+    at_most(what, stat.pair_count as usize, PRESERVED_PAIRS_MAX)?;
+    let what = "in an object that a snapshot must preserve, the size of the pairs";
+    at_most(what, stat.pair_bytes as usize, METADATA_BYTES_MAX)
+}
+
+/// Changes are those from an earlier snapshot to the one that is read.
+pub fn check_queries_at(queries: &[Query], at: SnapshotId) -> Result<(), Refusal> {
+    let is_later = |query: &Query| matches!(query, Query::Changes { since, .. } if *since > at);
+    if at != SnapshotId::NONE && queries.iter().any(is_later) {
+        return Err(Refusal::Invalid(format!(
+            "changes are asked since a snapshot later than {}, which is the one read",
+            at.0
+        )));
+    }
+    check_queries(queries)
+}
+
 pub fn check_queries(queries: &[Query]) -> Result<(), Refusal> {
     at_most("the number of queries", queries.len(), OPERATIONS_MAX)?;
     let mut tally = Tally::default();
     for query in queries {
         match query {
-            Query::Stat | Query::Attributes => {}
+            Query::Stat | Query::Attributes | Query::Extents { .. } | Query::Changes { .. } => {}
+            Query::Preserved => {
+                at_most("the number of queries with that for states", queries.len(), 1)?
+            }
             Query::Data { length, .. } => tally.data = tally.data.saturating_add(*length as usize),
             Query::Attribute(name) => tally.attribute(name, &[])?,
             Query::Pair(key) => tally.pair(key, &[])?,
@@ -90,6 +126,15 @@ pub fn check_transaction(transaction: &Transaction) -> Result<(), Refusal> {
             Change::Append(data) => tally.extent(0, data)?,
             Change::RemovePairs(range) => tally.range(range)?,
             Change::Edit(edit) => tally.edit(edit)?,
+            Change::RollBack(SnapshotId::NONE) | Change::Forget(SnapshotId::NONE) => {
+                return Err(Refusal::Invalid("snapshot ids begin at 1".into()));
+            }
+            Change::RollBack(_) => {
+                at_most("the number of changes in a rollback", transaction.changes.len(), 1)?
+            }
+            Change::Forget(_) => {
+                at_most("the number of operations in forgetting a state", count, 1)?
+            }
         }
     }
     tally.check()
@@ -113,6 +158,7 @@ impl Tally {
             Edit::RemovePair(key) => self.pair(key, &[]),
             Edit::Delete => Ok(()),
             Edit::Lose { .. } => Err(Refusal::Invalid("only OSDs mark data as lost".into())),
+            Edit::Share(_) => Err(Refusal::Invalid("only OSDs share blocks".into())),
         }
     }
 

@@ -1,12 +1,18 @@
 //! An object as plain collections: the reference that the tests of every layer compare against.
 
+mod timeline;
+
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
 
+pub use self::timeline::Timeline;
 use crate::limits::{self, PAGE_BYTES_MAX, PAGE_ITEMS_MAX};
 use crate::{Answer, Change, Check, Edit, KeyRange, Page, Query, Refusal, Stat};
-use crate::{Transaction, Version};
+use crate::{Era, Transaction, Version, cover};
+
+const BLOCK: usize = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Object {
@@ -31,6 +37,7 @@ impl Object {
                 Change::Edit(edit) => object.apply(edit),
                 Change::Append(data) => object.data.extend_from_slice(data),
                 Change::RemovePairs(range) => object.pairs.retain(|key, _| !range.contains(key)),
+                Change::RollBack(_) | Change::Forget(_) => unreachable!("it takes a timeline"),
             }
         }
         if transaction.deletes() {
@@ -71,6 +78,7 @@ impl Object {
             Edit::SetPair { key, value } => drop(self.pairs.insert(key, value)),
             Edit::RemovePair(key) => drop(self.pairs.remove(&key)),
             Edit::Delete => *self = Self::default(),
+            Edit::Share(_) => unreachable!("one object has no siblings"),
         }
     }
 
@@ -82,6 +90,7 @@ impl Object {
             pair_count: self.pairs.len() as u64,
             pair_bytes: self.pairs.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>()
                 as u64,
+            era: Era::default(),
         }
     }
 
@@ -98,7 +107,25 @@ impl Object {
             }),
             Query::Pair(key) => Answer::Value(self.pairs.get(key).cloned()),
             Query::Pairs { range, limit } => Answer::Page(self.page(range, *limit)),
+            Query::Extents { offset, length } => {
+                Answer::Ranges(self.differences(&Self::default(), *offset, *length))
+            }
+            Query::Changes { .. } | Query::Preserved => unreachable!("it takes a timeline"),
         }
+    }
+
+    /// The blocks in which two objects differ, within a range. No store can cover less.
+    pub fn differences(&self, other: &Self, offset: u64, length: u64) -> Vec<Range<u64>> {
+        let size = self.data.len().max(other.data.len()) as u64;
+        let bounds = offset..offset.saturating_add(length).min(size);
+        let differs = |start: &u64| {
+            let [a, b] = [self, other].map(|it| &it.data[it.clip(*start, BLOCK as u64)]);
+            let (short, long) = if a.len() < b.len() { (a, b) } else { (b, a) };
+            let (both, rest) = long.split_at(short.len());
+            short != both || *rest != [0; BLOCK][..rest.len()]
+        };
+        let blocks = (offset - offset % BLOCK as u64..bounds.end).step_by(BLOCK);
+        cover::of(blocks.filter(differs).map(|start| start..start + BLOCK as u64), &bounds)
     }
 
     fn page(&self, range: &KeyRange, limit: u32) -> Page {

@@ -5,15 +5,29 @@ use std::fmt;
 use bytes::Bytes;
 use shoal_placement::NameHash;
 
+use crate::SnapshotId;
+
 /// An object within a pool. Both parts are arbitrary bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectName {
     /// The unit of access: the buckets, and each image and file system, have their own.
     pub namespace: Bytes,
     pub name: Bytes,
+    /// Set only within OSDs, for a preserved state: the newest snapshot that it serves.
+    pub snapshot: SnapshotId,
 }
 
 impl ObjectName {
+    pub fn new(namespace: impl Into<Bytes>, name: impl Into<Bytes>) -> Self {
+        Self { namespace: namespace.into(), name: name.into(), snapshot: SnapshotId::NONE }
+    }
+
+    /// Another state of the same object. Without a snapshot it is the current one.
+    pub fn sibling(&self, snapshot: SnapshotId) -> Self {
+        Self { snapshot, ..self.clone() }
+    }
+
+    /// The same for all siblings.
     pub fn name_hash(&self) -> NameHash {
         NameHash::of(&self.namespace, &self.name)
     }
@@ -21,16 +35,12 @@ impl ObjectName {
 
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace.escape_ascii(), self.name.escape_ascii())
+        write!(f, "{}/{}", self.namespace.escape_ascii(), self.name.escape_ascii())?;
+        match self.snapshot {
+            SnapshotId::NONE => Ok(()),
+            SnapshotId(id) => write!(f, " as of snapshot {id}"),
+        }
     }
-}
-
-/// A snapshot of a namespace. Keys and messages carry one; zero means none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SnapshotId(pub u64);
-
-impl SnapshotId {
-    pub const NONE: Self = Self(0);
 }
 
 /// The keys from `start` up to, but not including, `end`. The default is every key.

@@ -1,8 +1,10 @@
 //! Reading an object.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
-use crate::KeyRange;
+use crate::{Era, KeyRange, Preserved, SnapshotId};
 
 /// Rises with every write to a name, also across deletion. It is not consecutive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +20,7 @@ pub struct Stat {
     pub pair_count: u64,
     /// The lengths of all keys and values.
     pub pair_bytes: u64,
+    pub era: Era,
 }
 
 /// One question about an object. The queries of one read all see the same version.
@@ -37,6 +40,27 @@ pub enum Query {
         range: KeyRange,
         limit: u32,
     },
+    /// Covers the allocated bytes of a range. All others read as zeros.
+    Extents {
+        offset: u64,
+        length: u64,
+    },
+    /// Covers the bytes of a range that may differ from those at a snapshot. Bytes past the end
+    /// count as zeros, as do those of an object that did not exist.
+    Changes {
+        since: SnapshotId,
+        offset: u64,
+        length: u64,
+    },
+    /// The object's preserved states, oldest first, also if it is deleted. It is asked alone.
+    Preserved,
+}
+
+impl Query {
+    /// Whether, under an erasure code, it takes more than one shard to answer.
+    pub fn is_of_data(&self) -> bool {
+        matches!(self, Self::Data { .. } | Self::Extents { .. } | Self::Changes { .. })
+    }
 }
 
 /// The answer to the [`Query`] at the same place.
@@ -48,6 +72,9 @@ pub enum Answer {
     Value(Option<Bytes>),
     /// Answers [`Query::Attributes`] and [`Query::Pairs`].
     Page(Page),
+    /// Answers [`Query::Extents`] and [`Query::Changes`]: ascending, apart, and within the range.
+    Ranges(Vec<Range<u64>>),
+    Preserved(Vec<Preserved>),
 }
 
 impl Answer {
@@ -60,7 +87,19 @@ impl Answer {
     pub fn fits(&self, query: &Query) -> bool {
         match (self, query) {
             (Self::Data(data), Query::Data { length, .. }) => data.len() as u64 <= *length,
+            (
+                Self::Ranges(ranges),
+                Query::Extents { offset, length } | Query::Changes { offset, length, .. },
+            ) => {
+                let edges = ranges.iter().flat_map(|range| [range.start, range.end]);
+                [*offset]
+                    .into_iter()
+                    .chain(edges)
+                    .chain([offset.saturating_add(*length)])
+                    .is_sorted()
+            }
             (Self::Stat(_), Query::Stat)
+            | (Self::Preserved(_), Query::Preserved)
             | (Self::Value(_), Query::Attribute(_) | Query::Pair(_))
             | (Self::Page(_), Query::Attributes | Query::Pairs { .. }) => true,
             _ => false,

@@ -41,6 +41,7 @@ pub struct Request {
     pub epoch: Epoch,
     /// The client has fenced another, so it may read only where every undecided write is known.
     pub has_fenced: bool,
+    /// For a write, the newest snapshot that the client knows. Otherwise the one that it reads.
     pub snapshot: SnapshotId,
     pub object: ObjectName,
     pub action: Action,
@@ -210,7 +211,7 @@ impl Request {
             epoch: Epoch(head.epoch),
             has_fenced: head.has_fenced,
             snapshot: SnapshotId(head.snapshot),
-            object: ObjectName { namespace: head.namespace, name: head.name },
+            object: ObjectName::new(head.namespace, head.name),
             action,
         })
     }

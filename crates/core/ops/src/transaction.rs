@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::limits::RESERVE_BYTES_MAX;
-use crate::{KeyRange, Version};
+use crate::{KeyRange, SnapshotId, Stat, Version};
 
 /// Checks and changes to one object, applied all or not at all.
 ///
@@ -48,6 +48,11 @@ pub enum Change {
     Edit(Edit),
     Append(Bytes),
     RemovePairs(KeyRange),
+    /// Makes the object what it was at a snapshot, or deletes it. It is its transaction's only change.
+    RollBack(SnapshotId),
+    /// Frees the preserved state that ends with this snapshot, if there is one, and leaves the
+    /// current state alone. It is all of its transaction, whose outcome has no summary.
+    Forget(SnapshotId),
 }
 
 /// A change in absolute terms: the only kind that logs hold.
@@ -83,6 +88,9 @@ pub enum Edit {
     },
     /// Removes data, attributes and pairs. Later edits start from an empty object.
     Delete,
+    /// Replaces all of the object by its sibling of this name, whose blocks it then shares. Only
+    /// OSDs make it, and it is its update's only edit.
+    Share(SnapshotId),
 }
 
 impl Edit {
@@ -175,6 +183,15 @@ impl Transaction {
             }
         }
         !(removes || self.frees_space && set_bytes <= RESERVE_BYTES_MAX)
+    }
+
+    /// Whether this can come to an outcome with a summary, or to one without.
+    pub fn may_yield(&self, stat: Option<&Stat>) -> bool {
+        match self.changes[..] {
+            [Change::RollBack(_)] => true,
+            [Change::Forget(_)] => stat.is_none(),
+            _ => stat.is_none() == self.deletes(),
+        }
     }
 
     /// Whether the object is gone once this is applied.

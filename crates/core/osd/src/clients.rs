@@ -202,7 +202,11 @@ async fn locate<'a>(service: &'a Rc<Service>, request: &Request) -> Result<Targe
 
 /// These refusals depend on the request alone, so every repeat of it gets the same one.
 fn validate(Request { pg, snapshot, object, action, .. }: &Request) -> Result<(), Refusal> {
-    if *snapshot != SnapshotId::NONE {
+    let is_new =
+        |it: &Query| matches!(it, Query::Extents { .. } | Query::Changes { .. } | Query::Preserved);
+    if *snapshot != SnapshotId::NONE
+        || matches!(action, Action::Read(all) | Action::ReadShard(all) if all.iter().any(is_new))
+    {
         return Err(Refusal::Unsupported("this version keeps no snapshots".into()));
     }
     match action {

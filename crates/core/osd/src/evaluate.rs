@@ -62,6 +62,9 @@ pub(crate) async fn evaluate(
                 draft.edit(Edit::Write { offset: draft.stat.size, data }).await?
             }
             Change::RemovePairs(range) => draft.remove_pairs(range).await?,
+            Change::RollBack(_) | Change::Forget(_) => {
+                return Err(Refusal::Unsupported("this version keeps no snapshots".into()).into());
+            }
         }
     }
     let attribute_bytes =
@@ -169,7 +172,7 @@ impl Draft<'_> {
                 limits::check_extent(*offset, data.len() as u64)?;
                 self.stat.size = self.stat.size.max(offset + data.len() as u64);
             }
-            Edit::Zero { .. } | Edit::Lose { .. } => {}
+            Edit::Zero { .. } | Edit::Lose { .. } | Edit::Share(_) => {}
             Edit::Truncate(size) if *size == self.stat.size => return Ok(()),
             Edit::Truncate(size) => self.stat.size = *size,
             Edit::SetAttribute { name, value } => {

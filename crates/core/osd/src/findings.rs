@@ -45,7 +45,7 @@ pub(crate) enum Verdict {
 
 impl Flaw {
     pub fn object(&self) -> ObjectName {
-        ObjectName { namespace: self.namespace.clone(), name: self.name.clone() }
+        ObjectName::new(self.namespace.clone(), self.name.clone())
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn flaws_that_did_not_fit_are_looked_for_again_once_the_list_is_empty() {
-        let object = |n: usize| ObjectName { namespace: Bytes::new(), name: n.to_string().into() };
+        let object = |n: usize| ObjectName::new("", n.to_string());
         let mut findings = Findings { scrubbed_ms: 7, ..Findings::default() };
         (0..=FLAWS_MAX).for_each(|n| findings.record(&object(n), Verdict::Lost));
         assert_eq!(findings.flaws.len(), FLAWS_MAX);

@@ -155,7 +155,7 @@ impl Entry {
         let update = match entry.update {
             None => None,
             Some(update) => Some(Update {
-                object: ObjectName { namespace: update.namespace, name: update.name },
+                object: ObjectName::new(update.namespace, update.name),
                 snapshot: SnapshotId(update.snapshot),
                 stat: update.stat.map(Into::into),
                 edits: decode_all(update.edits, pieces)?,

@@ -52,7 +52,7 @@ impl Head {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let Stat { version, size, modified_ns, pair_count, pair_bytes } = self.stat;
+        let Stat { version, size, modified_ns, pair_count, pair_bytes, .. } = self.stat;
         let mut out = Vec::with_capacity(48 + self.first_chunk.len());
         out.push(
             (u8::from(self.has_attributes) * HAS_ATTRIBUTES)
@@ -82,6 +82,7 @@ impl Head {
                 modified_ns: reader.number()?,
                 pair_count: reader.number()?,
                 pair_bytes: reader.number()?,
+                era: Default::default(),
             },
             has_attributes: flags & HAS_ATTRIBUTES != 0,
             has_parts: flags & HAS_PARTS != 0,

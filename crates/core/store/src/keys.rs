@@ -89,7 +89,7 @@ impl ObjectKey {
     pub fn name(&self) -> io::Result<ObjectName> {
         let mut reader = Reader(&self.bytes);
         reader.take(HEAD_PREFIX_BYTES + 4)?;
-        Ok(ObjectName { namespace: unescape(&mut reader)?, name: unescape(&mut reader)? })
+        Ok(ObjectName::new(unescape(&mut reader)?, unescape(&mut reader)?))
     }
 }
 

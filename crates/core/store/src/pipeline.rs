@@ -32,7 +32,11 @@ fn charge(entry: &Entry) -> usize {
             3 * (key.len() + value.len()) + 256
         }
         Edit::RemoveAttribute(key) | Edit::RemovePair(key) => 3 * key.len() + 256,
-        Edit::Zero { .. } | Edit::Lose { .. } | Edit::Truncate(_) | Edit::Delete => 256,
+        Edit::Zero { .. }
+        | Edit::Lose { .. }
+        | Edit::Truncate(_)
+        | Edit::Delete
+        | Edit::Share(_) => 256,
     };
     let edits = entry.update.iter().flat_map(|update| &update.edits);
     let remark_bytes = match &entry.remark {
@@ -55,6 +59,7 @@ fn check(update: &Update) -> Result<(), Refusal> {
             limits::at_most("a key's length", key.len(), limits::KEY_BYTES_MAX)
         }
         Edit::SetAttribute { .. } | Edit::RemoveAttribute(_) | Edit::Delete => Ok(()),
+        Edit::Share(_) => Err(Refusal::Unsupported("this version keeps no snapshots".into())),
     })
 }
 

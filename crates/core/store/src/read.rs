@@ -25,6 +25,7 @@ impl From<Fatal> for Refusal {
 fn want(query: &Query) -> Option<Want<'_>> {
     match query {
         Query::Stat | Query::Attribute(_) | Query::Attributes => None,
+        Query::Extents { .. } | Query::Changes { .. } | Query::Preserved => None,
         Query::Data { offset, length } => {
             Some(Want::Blocks(blocks_of(*offset..offset.saturating_add(*length))))
         }
@@ -39,7 +40,8 @@ fn page_items(limit: u32) -> usize {
 
 fn metadata_bytes(answer: &Answer) -> usize {
     match answer {
-        Answer::Stat(_) | Answer::Data(_) => 0,
+        Answer::Stat(_) | Answer::Data(_) | Answer::Preserved(_) => 0,
+        Answer::Ranges(ranges) => size_of_val(&ranges[..]),
         Answer::Value(value) => value.as_ref().map_or(0, Bytes::len),
         Answer::Page(page) => page.pairs.iter().map(|(key, value)| key.len() + value.len()).sum(),
     }
@@ -162,6 +164,9 @@ impl Snapshot<'_> {
             }),
             Query::Pairs { range, limit } => {
                 Answer::Page(self.page(range, page_items(*limit)).await?)
+            }
+            Query::Extents { .. } | Query::Changes { .. } | Query::Preserved => {
+                return Err(io::ErrorKind::Unsupported.into());
             }
         })
     }

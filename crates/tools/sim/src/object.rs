@@ -160,6 +160,7 @@ impl fmt::Debug for Response {
             Answer::Stat(found) => stat(found),
             Answer::Data(data) | Answer::Value(Some(data)) => format!("{:?}", Brief(data)),
             Answer::Value(None) => "unset".into(),
+            Answer::Ranges(_) | Answer::Preserved(_) => format!("{answer:?}"),
             Answer::Page(page) => {
                 let pairs = page.pairs.iter().map(|(key, value)| (key, Brief(value)));
                 format!("{:?}", Vec::from_iter(pairs))

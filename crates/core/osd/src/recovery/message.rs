@@ -242,7 +242,7 @@ impl From<&ObjectName> for Name {
 
 impl From<Name> for ObjectName {
     fn from(Name { namespace, name }: Name) -> Self {
-        Self { namespace, name }
+        Self::new(namespace, name)
     }
 }
 

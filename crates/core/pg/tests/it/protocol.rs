@@ -12,7 +12,7 @@ use shoal_placement::{OsdId, PgId, Position, Term};
 
 /// A shard says which write it belongs to and whose it is, so a mix-up of either shows.
 fn shard(id: EntryId, write: u64, position: Position) -> Rc<Entry> {
-    let object = ObjectName { namespace: Bytes::new(), name: write.to_string().into() };
+    let object = ObjectName::new(Bytes::new(), write.to_string());
     let edits = vec![Edit::Write { offset: 0, data: vec![position.0].into() }];
     Rc::new(Entry {
         id,

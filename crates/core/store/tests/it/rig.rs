@@ -26,7 +26,7 @@ pub fn shard(pool: u32) -> Shard {
 }
 
 pub fn name(name: impl ToString) -> ObjectName {
-    ObjectName { namespace: "space".into(), name: name.to_string().into() }
+    ObjectName::new("space", name.to_string())
 }
 
 pub fn noise(seed: u64, len: usize) -> Bytes {

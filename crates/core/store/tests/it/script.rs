@@ -28,7 +28,7 @@ pub fn names() -> impl Iterator<Item = ObjectName> {
         ("n", "f"),
     ]
     .into_iter()
-    .map(|(namespace, name)| ObjectName { namespace: namespace.into(), name: name.into() })
+    .map(|(namespace, name)| ObjectName::new(namespace, name))
 }
 
 /// `None` if the group has none of the names.

@@ -321,5 +321,5 @@ impl<'a> Nemesis<'a> {
 }
 
 fn name_hash(namespace: &'static str, name: &str) -> NameHash {
-    ObjectName { namespace: namespace.into(), name: name.to_owned().into() }.name_hash()
+    ObjectName::new(namespace, name.to_owned()).name_hash()
 }

@@ -32,7 +32,7 @@ pub(super) struct Loss {
 }
 
 fn hash() -> NameHash {
-    ObjectName { namespace: NAMESPACE.into(), name: NAME.into() }.name_hash()
+    ObjectName::new(NAMESPACE, NAME).name_hash()
 }
 
 impl Loss {
