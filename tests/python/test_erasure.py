@@ -1,0 +1,144 @@
+"""Erasure-coded pools on the real binary: lost disks, rot, space, and conversion under load."""
+
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import ok, wait_until
+from test_operations import await_clean, await_down, kill_node, run_node, small
+
+KIB, MIB = 1 << 10, 1 << 20
+SIZES = [0, 1, 4097, 16 * KIB, 64 * KIB, 100_001, MIB + 5, 9 * MIB]
+
+
+def fill(cluster, prefix):
+    s3, objects = cluster.s3(), {}
+    for number, size in enumerate(SIZES + SIZES[2:6] * 4):
+        key = f"{prefix}-{number}"
+        objects[key] = random.Random(key).randbytes(size)
+        s3.put_object(Bucket="coded", Key=key, Body=objects[key])
+    return objects
+
+
+def check(cluster, objects):
+    s3 = cluster.s3()
+    for key, content in objects.items():
+        assert s3.get_object(Bucket="coded", Key=key)["Body"].read() == content, key
+    part = s3.get_object(Bucket="coded", Key=key, Range="bytes=5000-70000")["Body"].read()
+    assert part == content[5000:70001]
+
+
+def come_to_rest(cluster):
+    """A scrub ends with an entry in every group, by which all members know what came before."""
+    ok(cluster.shoal("scrub", "--wait"))
+
+
+def lose(cluster, *numbers):
+    for number in numbers:
+        kill_node(cluster, number)
+    for number in numbers:
+        await_down(cluster, number)
+
+
+def test_objects_are_read_with_two_of_six_osds_gone_and_written_with_one():
+    with small(6, "--processes", "--data-layout", "4+2") as cluster:
+        cluster.s3().create_bucket(Bucket="coded")
+        objects = fill(cluster, "first")
+        come_to_rest(cluster)
+        lose(cluster, 1, 4)
+        check(cluster, objects)
+        assert cluster.json("status")["health"] != "ok"
+
+        run_node(cluster, 1)
+        objects |= fill(cluster, "degraded")
+        run_node(cluster, 4)
+        await_clean(cluster)
+        come_to_rest(cluster)
+        # What osd.4 missed is now needed.
+        lose(cluster, 5, 6)
+        check(cluster, objects)
+
+
+def test_lost_shards_are_rebuilt_where_there_is_room():
+    with small(8, "--processes", "--data-layout", "4+2") as cluster:
+        cluster.s3().create_bucket(Bucket="coded")
+        objects = fill(cluster, "object")
+        lose(cluster, 7, 8)
+        ok(cluster.shoal("osd", "out", 7, 8))
+        wait_until(lambda: is_all_clean(cluster), "every group to be rebuilt")
+        come_to_rest(cluster)
+        lose(cluster, 2, 5)
+        check(cluster, objects)
+
+
+def is_all_clean(cluster):
+    groups = cluster.json("status")["pgs"]
+    return groups["clean"] == groups["total"]
+
+
+def test_rot_in_two_shards_is_never_returned_and_a_scrub_repairs_it():
+    with small(6, "--data-layout", "4+2") as cluster:
+        s3 = cluster.s3()
+        s3.create_bucket(Bucket="coded")
+        objects = {key: random.Random(key).randbytes(MIB) for key in ("read", "unread")}
+        for key, content in objects.items():
+            s3.put_object(Bucket="coded", Key=key, Body=content)
+        # The first two blocks lie in the same row of two shards.
+        blocks = [content[at : at + 4096] for content in objects.values() for at in (0, 4096)]
+        files = list(cluster.dir.glob("node-*/osd/data"))
+
+        def holders(block):
+            return [path for path in files if block in path.read_bytes()]
+
+        for block in blocks:
+            [path] = holders(block)
+            with path.open("r+b") as file:
+                file.seek(file.read().index(block) + 100)
+                file.write(b"not what was written")
+
+        assert s3.get_object(Bucket="coded", Key="read")["Body"].read() == objects["read"]
+        ok(cluster.shoal("scrub", "--wait"))
+        wait_until(lambda: all(map(holders, blocks)), "the blocks to be on their disks again")
+        check(cluster, objects)
+        assert cluster.json("status")["health"] == "ok"
+
+
+def test_a_pool_under_load_converts_from_copies_through_a_crash():
+    with small(6, "--processes") as cluster, ThreadPoolExecutor() as threads:
+        cluster.s3().create_bucket(Bucket="coded")
+        objects, is_over = fill(cluster, "still"), threading.Event()
+
+        def work(number):
+            s3, rng, own, rounds = cluster.s3(), random.Random(number), {}, 0
+            while not is_over.is_set():
+                key, rounds = f"busy-{number}-{rng.randrange(8)}", rounds + 1
+                if key in own:
+                    assert s3.get_object(Bucket="coded", Key=key)["Body"].read() == own[key], key
+                own[key] = rng.randbytes(rng.choice([70_001, 300_000]))
+                s3.put_object(Bucket="coded", Key=key, Body=own[key])
+            return own, rounds
+
+        def generations():
+            groups = cluster.json("pg", "ls", "--pool", "data")["pgs"]
+            return {group["pg"].split(".")[1] for group in groups}
+
+        workers = [threads.submit(work, number) for number in range(3)]
+        try:
+            ok(cluster.shoal("pool", "convert", "data", "--layout", "4+2", "--no-wait"))
+            wait_until(lambda: "1" in generations(), "a group to be converted")
+            kill_node(cluster, 2)
+            await_down(cluster, 2)
+            assert generations() == {"0", "1"}, "the crash came in the midst of the conversion"
+            run_node(cluster, 2)
+            ok(cluster.shoal("pool", "convert", "data", "--layout", "4+2"))
+        finally:
+            is_over.set()
+        for worker in workers:
+            written, rounds = worker.result()
+            assert rounds > 1
+            objects |= written
+        assert generations() == {"1"}
+        await_clean(cluster)
+        come_to_rest(cluster)
+        lose(cluster, 3, 6)
+        check(cluster, objects)
