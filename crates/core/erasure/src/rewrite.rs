@@ -15,8 +15,8 @@ use shoal_placement::Position;
 use crate::coding::{Few, padded};
 use crate::{BLOCK, Extent, Striping};
 
-/// Each is a piece of data in a parity shard's message.
-const BANDS_MAX: usize = 2048;
+/// Each is a piece of data in some shard's message.
+const PLACES_MAX: usize = 2048;
 
 /// New bytes in one data shard; `None` is zeros.
 struct Patch {
@@ -89,7 +89,8 @@ impl Rewrite {
             this.bands.iter().map(|it| length(&it.rows) as usize * count(it) as usize).sum()
         };
         let what = "in an erasure-coded pool, the number of separate places written";
-        limits::at_most(what, this.bands.len(), BANDS_MAX)?;
+        let places = this.patches.iter().map(Vec::len).fold(this.bands.len(), Ord::max);
+        limits::at_most(what, places, PLACES_MAX)?;
         let what = "in an erasure-coded pool, the size of the stripes written in part";
         let bytes = usize::max(each(|_| 1), each(|band| band.sources.count_ones()));
         limits::at_most(what, bytes, limits::DATA_BYTES_MAX)?;
@@ -168,6 +169,16 @@ impl Rewrite {
                 }
             }
         }
+    }
+
+    /// The memory for old bytes and parity, beyond what is in proportion to the data written.
+    pub fn overhead_bytes(&self) -> u64 {
+        let m = (self.striping.width - self.striping.k) as u32;
+        let each = |band: &Band| length(&band.rows) * u64::from(band.sources.count_ones() + m);
+        let data = self.patches.iter().flatten().filter(|patch| patch.data.is_some());
+        let data: u64 = data.map(|patch| length(&patch.range)).sum();
+        let in_proportion = data * u64::from(m) / self.striping.k as u64;
+        self.bands.iter().map(each).sum::<u64>().saturating_sub(in_proportion)
     }
 
     /// The rows whose old bytes are needed, and of which shards.

@@ -30,6 +30,19 @@ fn may_be_forgotten(replica: &Replica, map: &ClusterMap) -> bool {
     map.may_have_lost(Epoch(replica.group.promised().0))
 }
 
+/// Whether the copy is whole, and may have become a member of the next generation in a lost epoch.
+fn may_have_taken_over(replica: &Replica, map: &ClusterMap) -> bool {
+    let PgId { pool, start, generation, .. } = replica.shard.pg;
+    map.locate(pool, start).is_some_and(|(pg, _)| pg.generation < generation)
+        && replica.note.learning.is_none()
+        && may_be_forgotten(replica, map)
+}
+
+/// Whether the copy is from before its group's data was given up for lost.
+fn is_void(replica: &Replica, record: &PgRecord) -> bool {
+    (1..record.emptied.0).contains(&replica.group.promised().0)
+}
+
 /// Whether the map has this very group, and the copy has a place in it. One that is not wanted
 /// stays while the group is short of members: it may be wanted again.
 fn fits(osd: OsdId, replica: &Replica, map: &ClusterMap) -> bool {
@@ -37,6 +50,7 @@ fn fits(osd: OsdId, replica: &Replica, map: &ClusterMap) -> bool {
     let Some(record) = governing(map, pg) else { return false };
     let mut seats = record.members.iter().zip(&record.target);
     match position_for(osd, pg, record) {
+        _ if is_void(replica, record) || may_have_taken_over(replica, map) => false,
         Some(position) => position == replica.shard.position,
         None if pg.generation != record.generation => false,
         None => seats.any(|seat| matches!(seat, (None, Some(_)))) || may_be_forgotten(replica, map),
@@ -59,15 +73,8 @@ pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
             }
             // Only monitors that were rebuilt from an old copy can know less than a disk does.
             None if may_be_forgotten(&replica, map) => osd.unplaced.borrow_mut().push(replica),
-            Some((pg, _)) if pg.generation != shard.pg.generation => {
-                let may_have_taken_over = pg.generation < shard.pg.generation
-                    && replica.note.learning.is_none()
-                    && may_be_forgotten(&replica, map);
-                match may_have_taken_over {
-                    true => osd.unplaced.borrow_mut().push(replica),
-                    false => osd.store.remove(shard),
-                }
-            }
+            _ if may_have_taken_over(&replica, map) => osd.unplaced.borrow_mut().push(replica),
+            Some((pg, _)) if pg.generation != shard.pg.generation => osd.store.remove(shard),
             Some((pg, _)) if pg.depth < shard.pg.depth => osd.unplaced.borrow_mut().push(replica),
             Some((pg, _)) if pg.depth > shard.pg.depth && !replica.is_durable() => {
                 tracing::trace!(target: "rare", "a split waits for the disk");
@@ -81,6 +88,13 @@ pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
                     tracing::trace!(target: "rare", "a group splits with an undecided tail");
                 }
                 unsettled.extend(replica.split(&osd.store));
+            }
+            Some((_, record)) if is_void(&replica, record) => {
+                tracing::trace!(target: "rare", "a copy of what was given up is removed");
+                osd.store.remove(shard);
+            }
+            _ if replica.note.learning.is_none() && may_be_forgotten(&replica, map) => {
+                osd.unplaced.borrow_mut().push(replica)
             }
             _ => {
                 tracing::trace!(target: "rare", "a copy that is not wanted is removed");

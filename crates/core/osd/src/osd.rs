@@ -18,7 +18,7 @@ use crate::peers::Space;
 use crate::recovery::{self, Ledger, Suspects};
 use crate::replica::Replica;
 use crate::service::{Disk, Service};
-use crate::shards::{self, Rebuilds};
+use crate::shards::{self, Rebuilds, Workspace};
 use crate::write::Admission;
 
 /// How long a commit index waits for a later write to carry it to the other members.
@@ -40,6 +40,7 @@ pub(crate) struct Osd {
     pub ledger: Ledger,
     pub suspects: Suspects,
     pub rebuilds: Rebuilds,
+    pub workspace: Workspace,
     pub recovered_bytes: Cell<u64>,
     pub repaired_objects: Cell<u64>,
     /// Groups whose latest commit some member has not been told.
@@ -77,6 +78,7 @@ impl Osd {
             ledger: Ledger::default(),
             suspects: Suspects::default(),
             rebuilds: Rebuilds::default(),
+            workspace: Workspace::default(),
             recovered_bytes: Cell::new(0),
             repaired_objects: Cell::new(0),
             unannounced: RefCell::default(),

@@ -35,7 +35,7 @@ pub(crate) struct Replica {
     pub heirs: Vec<Seat>,
     /// Whether the record may call for a feed in this term.
     may_feed: bool,
-    /// While it may: what each undecided write would bring to its learners.
+    /// The memory of each undecided write, and while it may, what that would bring to learners.
     shares: VecDeque<(Index, Shares)>,
     pub group: Group,
     pub note: Note,
@@ -273,7 +273,7 @@ impl Replica {
                 Rc::new(Entry { update: Some(update), ..entry.clone() })
             }),
         }
-        if self.may_feed {
+        if self.may_feed || shares.memory.is_some() {
             self.shares.push_back((index, shares));
         }
     }

@@ -105,7 +105,8 @@ fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
             inactive.insert(
                 pg,
                 PgState::Halted(
-                    "the disk has seen a split or conversion that the monitors have lost".into(),
+                    "the disk has seen a split, move or conversion that the monitors have lost"
+                        .into(),
                 ),
             );
         }

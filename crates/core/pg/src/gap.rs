@@ -6,20 +6,27 @@ use std::rc::Rc;
 use crate::log::Log;
 use crate::{Entry, EntryId, Message, Seat};
 
-/// k members' shards of one entry.
-pub type Pieces = Vec<(Seat, Rc<Entry>)>;
+/// What there is of one entry.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pieces {
+    /// Every member that has it undecided.
+    pub holders: Vec<Seat>,
+    /// The shards of k of them.
+    pub shards: Vec<(Seat, Rc<Entry>)>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Gap {
     pub id: EntryId,
+    holders: Vec<Seat>,
     pieces: BTreeMap<Seat, Option<Rc<Entry>>>,
 }
 
 impl Gap {
     /// The primary, which is `me`, has its own piece at hand.
-    pub fn new(log: &Log, me: Seat, id: EntryId, holders: impl IntoIterator<Item = Seat>) -> Self {
+    pub fn new(log: &Log, me: Seat, k: usize, id: EntryId, holders: Vec<Seat>) -> Self {
         let piece = |holder| (holder, log.entry(id.index).filter(|_| holder == me).cloned());
-        Self { id, pieces: holders.into_iter().map(piece).collect() }
+        Self { id, pieces: holders.iter().copied().take(k).map(piece).collect(), holders }
     }
 
     pub fn awaits(&self, holder: Seat) -> bool {
@@ -44,6 +51,7 @@ impl Gap {
 
     /// `None` until all have come.
     pub fn pieces(&self) -> Option<Pieces> {
-        self.pieces.iter().map(|(seat, piece)| Some((*seat, piece.clone()?))).collect()
+        let shards = self.pieces.iter().map(|(seat, piece)| Some((*seat, piece.clone()?)));
+        Some(Pieces { shards: shards.collect::<Option<_>>()?, holders: self.holders.clone() })
     }
 }

@@ -184,7 +184,7 @@ impl Group {
 
     /// Answers [`Output::Rebuild`] when the bytes that the entry's other shards come from are
     /// damaged, once this copy [is durable](Self::is_durable). Some member lacks the entry, so it
-    /// was not acknowledged, and the log is cut before it. False if it is committed nonetheless.
+    /// was not acknowledged unless that log has rotted too, and the log is cut before it. False if it is committed nonetheless.
     pub fn handle_damaged(&mut self) -> bool {
         let Role::Leader(leader) = &mut self.role else { panic!("only a primary rebuilds") };
         let is_dropped = leader.handle_damaged(&mut self.log);

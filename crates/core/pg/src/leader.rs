@@ -314,7 +314,8 @@ impl Leader {
             all.retain(|(seat, _)| *seat != behind);
             aim = Aim::Freeze;
         };
-        let gaps = sources.into_iter().map(|(id, holders)| Gap::new(log, self.me, id, holders));
+        let gaps =
+            sources.into_iter().map(|(id, holders)| Gap::new(log, self.me, self.k, id, holders));
         let gaps: VecDeque<_> = gaps.collect();
         for peer in &self.peers {
             gaps.iter().for_each(|gap| gap.fetch(log, peer.seat));
@@ -340,6 +341,6 @@ impl Leader {
 
 /// One copy is the whole group, so its primary needs to hear from nobody.
 fn frozen_alone(log: &Log, me: Seat) -> Phase {
-    let tail = log.prepared().iter().map(|entry| Gap::new(log, me, entry.id, [me]));
+    let tail = log.prepared().iter().map(|entry| Gap::new(log, me, 1, entry.id, vec![me]));
     Phase::Frozen { tail: tail.collect() }
 }

@@ -46,7 +46,7 @@ pub(crate) struct Plan {
     pub committed: Index,
     /// How much of its own log each member keeps, in the order of the reports.
     pub keep: Vec<Index>,
-    /// Each entry that must be made for somebody, with k members that can supply it.
+    /// Each entry that must be made for somebody, with the k or more members that hold it.
     pub sources: Vec<(EntryId, Vec<Seat>)>,
 }
 
@@ -118,7 +118,7 @@ pub(crate) fn plan(k: usize, reports: &[(Seat, &Report)], aim: Aim) -> Result<Pl
     for index in (after.0 + 1..=cut.0).map(Index) {
         let holders = members()
             .filter(|((_, report), held)| report.committed.index < index && index <= **held);
-        let holders: Vec<Seat> = holders.map(|((seat, _), _)| *seat).take(k).collect();
+        let holders: Vec<Seat> = holders.map(|((seat, _), _)| *seat).collect();
         if holders.len() < k {
             return Err(behind());
         }

@@ -69,6 +69,7 @@ impl ClusterMap {
                 return Err(DeltaError::BadRecord(pg, "has no heirs"));
             }
             let new = PgRecord::settled(pg.heir().generation, term, primary, old.heirs.clone());
+            let new = PgRecord { emptied: old.emptied, ..new };
             self.check_record(&self.pools[&pg.pool], pg.heir(), &new)?;
             self.pool_mut(pg.pool).groups.replace(pg.start, new);
         }

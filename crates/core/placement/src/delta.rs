@@ -52,6 +52,8 @@ pub enum Change {
     Assign(Vec<Assignment>),
     /// Replaces each group by its children, which have its record and a new term.
     Split(Vec<PgId>),
+    /// Gives the data of these groups up for lost, in the term that this delta begins in them.
+    Empty(Vec<PgId>),
     /// OSDs that no record names.
     RemoveOsds(Vec<OsdId>),
     /// A node that has no OSD, and is not a monitor.
@@ -153,6 +155,7 @@ impl ClusterMap {
                 self.renew_groups_of(&osds.iter().copied().collect());
             }
             Change::Assign(assignments) => self.assign(assignments)?,
+            Change::Empty(pgs) => self.empty(pgs)?,
             Change::Split(parents) => self.split(parents)?,
             Change::RemoveOsds(osds) => self.remove_osds(&osds.iter().copied().collect())?,
             Change::RemoveNode(node) => {

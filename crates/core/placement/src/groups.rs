@@ -29,6 +29,8 @@ pub struct PgRecord {
     /// Empty, unless the group is being converted now. Then it has a different OSD at every
     /// position of the pool's new layout; these and all members are up, and no learner is.
     pub heirs: Members,
+    /// The term in which its data was last given up for lost, or zero. Copies from before are void.
+    pub emptied: Term,
 }
 
 impl PgRecord {
@@ -39,7 +41,8 @@ impl PgRecord {
         primary: Position,
         members: Members,
     ) -> Self {
-        Self { generation, term, primary, target: members.clone(), members, heirs: Members::new() }
+        let (target, heirs) = (members.clone(), Members::new());
+        Self { generation, term, primary, members, target, heirs, emptied: Term(0) }
     }
 
     pub fn member(&self, position: Position) -> Option<OsdId> {

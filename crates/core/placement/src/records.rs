@@ -138,6 +138,18 @@ impl ClusterMap {
         Ok(())
     }
 
+    pub(crate) fn empty(&mut self, pgs: &[PgId]) -> Result<(), DeltaError> {
+        for &pg in pgs {
+            let record = self.record(pg).ok_or(DeltaError::UnknownGroup(pg))?;
+            if record.term.0 != self.epoch.0 {
+                return Err(DeltaError::BadRecord(pg, "is emptied in the midst of a term"));
+            }
+            let record = PgRecord { emptied: record.term, ..record.clone() };
+            self.pool_mut(pg.pool).groups.replace(pg.start, record);
+        }
+        Ok(())
+    }
+
     pub(crate) fn split(&mut self, parents: &[PgId]) -> Result<(), DeltaError> {
         let mut starts: BTreeMap<PoolId, BTreeSet<_>> = BTreeMap::new();
         for &pg in parents {

@@ -14,6 +14,9 @@ use shoal_sim::campaign::{Campaign, Failure, Totals};
 use shoal_sim::{Scope, rare};
 use tracing::level_filters::LevelFilter;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 const SEEDS_DEFAULT: Range<u64> = 0..1000;
 

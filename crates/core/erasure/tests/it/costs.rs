@@ -62,7 +62,10 @@ fn a_small_overwrite_brings_data_only_to_its_shard_and_the_parity() {
 
 #[test]
 fn a_transaction_that_is_scattered_too_widely_is_refused() {
-    let edits: Vec<_> = (0..3000).map(|at| write(at << 20, 1)).collect();
-    let refusal = Rewrite::new(striping(4, 2), 4 << 30, &edits, |_| true).err();
-    assert!(matches!(refusal, Some(Refusal::Invalid(why)) if why.contains("separate places")));
+    let far_apart: Vec<_> = (0..3000).map(|at| write(at << 20, 1)).collect();
+    let specks = (0..2000).map(|at| write(2 * at + 1, 1));
+    for edits in [far_apart, [write(0, 16_384)].into_iter().chain(specks).collect()] {
+        let refusal = Rewrite::new(striping(4, 2), 4 << 30, &edits, |_| true).err();
+        assert!(matches!(refusal, Some(Refusal::Invalid(why)) if why.contains("separate places")));
+    }
 }

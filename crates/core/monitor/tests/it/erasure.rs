@@ -44,7 +44,7 @@ fn groups_with_only_k_shards_up_are_rebuilt_with_each_shard_in_its_position() {
 }
 
 #[test]
-fn a_forced_removal_that_leaves_fewer_than_k_shards_starts_the_group_again_on_fresh_ones() {
+fn a_forced_removal_that_leaves_fewer_than_k_shards_starts_the_group_again_and_voids_its_shards() {
     sim::run(0, async |world| {
         let farm = Farm::healthy(world, 7, "4+2").await;
         farm.model.borrow_mut().is_frozen = true;
@@ -58,9 +58,11 @@ fn a_forced_removal_that_leaves_fewer_than_k_shards_starts_the_group_again_on_fr
         let removal = remove(&gone[..3], Force::AcceptLoss).await.unwrap();
         let (after, mut emptied) = (farm.map().await, 0);
         for ((pg, old), (_, new)) in before.pgs().zip(after.pgs()) {
+            let is_lost = old.osds().filter(|(_, osd)| !gone[..3].contains(osd)).count() < 4;
             let kept = old.osds().filter(|&(at, osd)| new.member(at) == Some(osd)).count();
-            assert!(new.osds().count() >= 4 && [0, 4].contains(&kept), "{pg}: {old:?}, {new:?}");
-            emptied += u32::from(kept == 0);
+            assert!(new.osds().count() >= 4 && (is_lost || kept == 4), "{pg}: {old:?}, {new:?}");
+            assert_eq!(new.emptied.0, if is_lost { removal.epoch.0 } else { 0 }, "{pg}");
+            emptied += u32::from(is_lost);
         }
         assert!(emptied == removal.emptied_pgs && emptied > 0);
     });

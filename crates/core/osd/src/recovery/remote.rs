@@ -140,7 +140,7 @@ impl<'a> Remote<'a> {
         self.read_through(object, None, queries).await
     }
 
-    /// Sees the undecided entries up to the one that made a version too, once they have arrived.
+    /// Sees the undecided entries up to that of a version too, once they have arrived.
     pub async fn read_through(
         &self,
         object: &ObjectName,

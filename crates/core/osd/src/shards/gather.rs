@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use shoal_erasure::{Reading, Striping};
 use shoal_io::BLOCK_BYTES;
-use shoal_ops::{Answer, Edit, ObjectName, Query, Refusal, Stat};
+use shoal_ops::{Answer, Edit, ObjectName, Query, Refusal, Stat, Version};
 use shoal_pg::Seat;
 use shoal_placement::Position;
 
@@ -26,6 +26,8 @@ pub(crate) struct Gather<'a> {
     tenure: &'a Tenure,
     object: &'a ObjectName,
     stat: Stat,
+    /// Members are read as of this entry, which is after any repair of that version.
+    through: Version,
     pub striping: Striping,
     sources: Vec<Seat>,
     /// Whether damage that it meets starts a repair.
@@ -85,7 +87,9 @@ impl<'a> Gather<'a> {
     /// `stat` is of a version that is committed here, or prepared in this term.
     pub fn new(tenure: &'a Tenure, object: &'a ObjectName, stat: Stat) -> Result<Self, Setback> {
         let (striping, sources) = (tenure.striping(object)?, tenure.inspect(Replica::sources)?);
-        Ok(Self { tenure, object, stat, striping, sources, is_vigilant: true })
+        let committed = tenure.inspect(|replica| Version(replica.group.committed().0))?;
+        let through = committed.max(stat.version);
+        Ok(Self { tenure, object, stat, through, striping, sources, is_vigilant: true })
     }
 
     /// Asks only these, and leaves repairs to the caller.
@@ -240,7 +244,7 @@ impl<'a> Gather<'a> {
         let length = self.length(position, rows);
         let queries = [Query::Stat, Query::Data { offset: rows.start, length }];
         let member = Remote::member(self.tenure, seat);
-        match member.read_through(self.object, Some(self.stat.version), &queries).await.as_deref() {
+        match member.read_through(self.object, Some(self.through), &queries).await.as_deref() {
             Ok([Answer::Stat(stat), Answer::Data(data)]) if *stat == self.stat => {
                 let wrong = || Refusal::Damaged(format!("{}: its shard is cut short", self.object));
                 (data.len() as u64 == length).then(|| data.clone()).ok_or_else(|| wrong().into())

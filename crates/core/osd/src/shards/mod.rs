@@ -12,4 +12,4 @@ mod spread;
 pub(crate) use gather::{Found, Gather, Stretch};
 pub(crate) use read::{read, steadily};
 pub(crate) use rebuild::{Rebuilds, rebuild, run};
-pub(crate) use spread::{Shares, spread};
+pub(crate) use spread::{Shares, Workspace, spread};

@@ -1,6 +1,6 @@
 //! Reading the committed state of a whole object, while writes to it go on.
 
-use shoal_ops::{Answer, ObjectName, Query};
+use shoal_ops::{Answer, ObjectName, Query, Refusal, Version};
 use shoal_pg::State;
 
 use super::Gather;
@@ -20,7 +20,7 @@ pub(crate) async fn read(
     let local = queries.iter().map(|query| if is_data(&query) { &Query::Stat } else { query });
     let local: Vec<_> = local.cloned().collect();
     steadily(tenure, object, async || {
-        let mut answers = Remote::member(tenure, tenure.seat()).read(object, &local).await?;
+        let mut answers = read_metadata(tenure, object, &local).await?;
         for (query, answer) in queries.iter().zip(&mut answers) {
             if let (Query::Data { offset, length }, Answer::Stat(stat)) = (query, &*answer) {
                 let gather = Gather::new(tenure, object, *stat)?;
@@ -30,6 +30,26 @@ pub(crate) async fn read(
         Ok(answers)
     })
     .await
+}
+
+/// From this member, or from another if it is damaged here.
+async fn read_metadata(
+    tenure: &Tenure,
+    object: &ObjectName,
+    queries: &[Query],
+) -> Result<Vec<Answer>, Setback> {
+    let own = Remote::member(tenure, tenure.seat()).read(object, queries).await;
+    let Err(Setback::Refused(Refusal::Damaged(_))) = own else { return own };
+    tenure.osd.suspects.add(tenure.shard.pg.pool, object);
+    let (sources, committed) =
+        tenure.inspect(|replica| (replica.sources(), Version(replica.group.committed().0)))?;
+    for seat in sources {
+        match Remote::member(tenure, seat).read_through(object, Some(committed), queries).await {
+            Err(Setback::Refused(Refusal::Damaged(_))) => {}
+            answers => return answers,
+        }
+    }
+    own
 }
 
 /// Makes an attempt, and if a write overtakes it, another with writes to the object held off.

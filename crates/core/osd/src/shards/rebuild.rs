@@ -52,15 +52,17 @@ pub(crate) async fn run(service: Rc<Service>, osd: Rc<Osd>) {
 }
 
 async fn answer(tenure: &Tenure, pieces: &Pieces) -> Result<(), Setback> {
-    let lacks = |seat: &&Seat| pieces.iter().all(|(holder, _)| holder != *seat);
+    let lacks = |seat: &&Seat| !pieces.holders.contains(seat);
     let wanted: Vec<_> = tenure.inspect(|replica| {
         replica.members().iter().filter(lacks).map(|it| it.position).collect()
     })?;
     let (entries, loss) = rebuild(tenure, pieces, &wanted).await?;
-    if loss.is_some() {
+    if let Some(loss) = loss {
         tenure.until(Replica::is_durable).await?;
         if tenure.update(|replica| replica.group.handle_damaged())? {
             tracing::trace!(target: "rare", "an entry that cannot be rebuilt is dropped");
+            let (pg, index) = (tenure.shard.pg, pieces.shards[0].1.id.index);
+            tracing::warn!("group {pg} drops its undecided writes from {index} on: {loss}");
             return Ok(());
         }
     }
@@ -77,18 +79,18 @@ pub(crate) async fn rebuild(
     pieces: &Pieces,
     wanted: &[Position],
 ) -> Result<(Vec<Rc<Entry>>, Option<Setback>), Setback> {
-    let entry = pieces[0].1.for_another();
-    let coded = entry.update.as_ref().filter(|_| pieces.len() > 1);
+    let entry = pieces.shards[0].1.for_another();
+    let coded = entry.update.as_ref().filter(|_| pieces.shards.len() > 1);
     let Some((update, stat)) = coded.and_then(|update| Some((update, update.stat?))) else {
         return Ok((vec![entry; wanted.len()], None));
     };
-    let gather = Gather::new(tenure, &update.object, stat)?.among(pieces.iter().map(|it| it.0));
+    let gather = Gather::new(tenure, &update.object, stat)?.among(pieces.holders.clone());
     let start = |position: &Position| {
         let length = Edit::Truncate(gather.striping.length(*position, stat.size));
         [common_edits(&update.edits), &[length]].concat()
     };
     let (mut shares, mut loss): (Vec<_>, _) = (wanted.iter().map(start).collect(), None);
-    let updates = pieces.iter().filter_map(|(_, piece)| piece.update.as_ref());
+    let updates = pieces.shards.iter().filter_map(|(_, piece)| piece.update.as_ref());
     for rows in recoded_rows(updates.map(|update| &update.edits[..])) {
         tracing::trace!(target: "rare", "the rows of an undecided entry are decoded");
         for (edits, stretches) in shares.iter_mut().zip(gather.rows(rows, wanted).await?) {

@@ -346,7 +346,7 @@ impl World {
         osd.group = Group::filled(term, config.unwrap().me, group.committed_id());
         (osd.term, osd.config, osd.unsynced) = (term, None, Vec::new());
         for pieces in group.tail() {
-            assert!(osd.group.inherit(pieces[0].1.clone()));
+            assert!(osd.group.inherit(pieces.shards[0].1.clone()));
             self.sight = Some(Sight::RescuedTail);
         }
         osd.unsynced.extend(std::iter::from_fn(|| osd.group.poll()));
@@ -377,7 +377,7 @@ impl World {
                     self.sight = Some(Sight::Rebuild);
                     let group = &mut self.osds[n].group;
                     if !(self.is_damaged && group.is_durable() && group.handle_damaged()) {
-                        group.handle_rebuilt(*term, |_| pieces[0].1.clone());
+                        group.handle_rebuilt(*term, |_| pieces.shards[0].1.clone());
                     }
                     continue;
                 }

@@ -120,10 +120,11 @@ impl Cluster {
                     self.network.push((me, to.position, term, sent.message));
                 }
                 Output::Rebuild { term, pieces } => {
-                    assert_eq!(pieces.len(), self.k as usize);
-                    let (id, write) = (pieces[0].1.id, write_of(&pieces[0].1));
+                    assert_eq!(pieces.shards.len(), self.k as usize);
+                    let (id, write) = (pieces.shards[0].1.id, write_of(&pieces.shards[0].1));
                     assert!(
                         pieces
+                            .shards
                             .iter()
                             .all(|(from, piece)| *piece == shard(id, write, from.position))
                     );

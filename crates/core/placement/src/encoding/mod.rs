@@ -115,7 +115,7 @@ impl ChangesV1 {
 struct ChangeV1 {
     #[prost(
         oneof = "Kind",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20"
     )]
     kind: Option<Kind>,
 }
@@ -162,6 +162,8 @@ enum Kind {
     Reshape(PoolV1),
     #[prost(message, tag = "19")]
     HandOver(HandOversV1),
+    #[prost(message, tag = "20")]
+    Empty(PgIdsV1),
 }
 
 #[derive(Message)]
@@ -318,6 +320,9 @@ impl From<&Change> for ChangeV1 {
             Change::Assign(all) => {
                 Kind::Assign(AssignmentsV1 { assignments: all.iter().map(Into::into).collect() })
             }
+            Change::Empty(pgs) => {
+                Kind::Empty(PgIdsV1 { pgs: pgs.iter().map(|&pg| pg.into()).collect() })
+            }
             Change::Split(pgs) => {
                 Kind::Split(PgIdsV1 { pgs: pgs.iter().map(|&pg| pg.into()).collect() })
             }
@@ -393,6 +398,7 @@ impl TryFrom<ChangeV1> for Change {
             Kind::RemovePool(pool) => Self::RemovePool(PoolId(pool)),
             Kind::MarkDown(list) => Self::MarkDown(list.osds.into_iter().map(OsdId).collect()),
             Kind::Assign(list) => Self::Assign(each(list.assignments)?),
+            Kind::Empty(list) => Self::Empty(each(list.pgs)?),
             Kind::Split(list) => Self::Split(each(list.pgs)?),
             Kind::RemoveOsds(list) => Self::RemoveOsds(list.osds.into_iter().map(OsdId).collect()),
             Kind::RemoveNode(node) => Self::RemoveNode(NodeId(node)),

@@ -45,10 +45,9 @@ impl Nemesis<'_> {
         let osd = drive.osd.get().expect("a doomed disk has registered");
         let is_up = self.await_map(CHANGE_TIME_MAX, |map| map.is_up(osd).then_some(())).await;
         is_up.expect("a running OSD comes up");
-        // A lost group must begin again on an OSD that is not its learner.
         let map = cluster.watch.current();
         let home = map.osd(osd).map(|it| it.node);
-        if map.osds().filter(|it| it.is_up && Some(it.node) != home).count() < 2 {
+        if !map.osds().any(|it| it.is_up && Some(it.node) != home) {
             return;
         }
         let (pool, epoch) = admin.create_pool(&POOL.spec()).await.expect("one OSD is enough");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use shoal_placement::{
-    Assignment, Change, Crush, Delta, Members, Node, Osd, OsdId, PgId, PgRecord, Shape, Standing,
+    Assignment, Change, Crush, Delta, Members, Node, Osd, OsdId, PgId, Shape, Standing,
 };
 
 use super::operations::find_osds;
@@ -18,7 +18,7 @@ impl Plan<'_> {
         let ids: BTreeSet<OsdId> = osds.iter().map(|osd| osd.id).collect();
         let stays = |osd: &OsdId| !ids.contains(osd);
         let (mut assignments, mut serving) = (Vec::new(), BTreeSet::new());
-        let mut fresh = BTreeMap::new();
+        let (mut fresh, mut emptied) = (BTreeMap::new(), Vec::new());
         let (mut lost, mut at_risk) = (Tally::default(), Tally::default());
         for pool in self.map.pools() {
             for (pg, record) in pool.pgs() {
@@ -38,12 +38,13 @@ impl Plan<'_> {
                     let (left, k) = (|| assignment.members.iter().flatten(), shape.layout.k.into());
                     if left().count() < k {
                         lost.add(pg);
+                        emptied.push(pg);
                         assignment = match k {
                             1 => self.begin_again(shape, assignment, &ids),
                             _ => {
                                 let crush = fresh.entry((pool.id, shape.generation));
                                 let crush = crush.or_insert_with(|| self.survivors(shape, &ids));
-                                recode(crush.as_ref(), record, assignment)
+                                recode(crush.as_ref(), assignment)
                             }
                         };
                     } else if left().filter(|&&osd| self.is_sound(pg, osd)).count() < k {
@@ -79,7 +80,9 @@ impl Plan<'_> {
             tracing::trace!(target: "rare", "groups given up for lost");
             tracing::error!("{names} removed by force, with all data of {lost}");
         }
-        self.changes.extend([Change::Assign(assignments), Change::RemoveOsds(Vec::from_iter(ids))]);
+        self.changes.push(Change::Assign(assignments));
+        self.changes.extend((!emptied.is_empty()).then_some(Change::Empty(emptied)));
+        self.changes.push(Change::RemoveOsds(Vec::from_iter(ids)));
         Ok(lost.count as u32)
     }
 
@@ -141,8 +144,7 @@ impl Plan<'_> {
             && !self.census.group_report(pg).is_some_and(is_harmed)
     }
 
-    /// Gives a group that has lost its data one member, from which steering widens it. That is not
-    /// a learner if it can be helped, since a learner has a part of what was lost.
+    /// Gives a group that has lost its data one member, from which steering widens it.
     fn begin_again(&self, shape: &Shape, old: Assignment, gone: &BTreeSet<OsdId>) -> Assignment {
         let fit = shape.rule.weights(self.map, shape.layout).into_keys();
         let fit = fit.filter(|osd| !gone.contains(osd)).filter_map(|osd| self.map.osd(osd));
@@ -150,7 +152,7 @@ impl Plan<'_> {
             let words = [old.pg.start.0, osd.id.0].map(u32::to_le_bytes);
             xxhash_rust::xxh3::xxh3_64(words.as_flattened())
         };
-        let first = fit.min_by_key(|it| (!it.is_up, old.target.contains(&Some(it.id)), luck(it)));
+        let first = fit.min_by_key(|it| (!it.is_up, luck(it)));
         let mut members: Members = old.members.iter().map(|_| None).collect();
         members[0] = first.map(|osd| osd.id);
         Assignment { target: members.clone(), members, ..old }
@@ -205,20 +207,9 @@ impl Plan<'_> {
     }
 }
 
-/// Gives an erasure-coded group that has lost its data at least k new members, or else none. No OSD
-/// gets the position that it had, since what is left there belongs to the old data.
-fn recode(crush: Option<&Crush>, old: &PgRecord, assignment: Assignment) -> Assignment {
-    let nobody = || old.members.iter().map(|_| None).collect();
-    let mut members: Members = crush.map_or_else(nobody, |crush| crush.place(assignment.pg, &[]));
-    let had = |osd: Option<OsdId>, at: usize| {
-        osd.is_some() && [old.members[at], old.target[at]].contains(&osd)
-    };
-    for at in 0..members.len() {
-        if had(members[at], at) {
-            // Of three or more positions, only this and one other can be barred from this one.
-            let other = (0..members.len()).find(|&other| !had(members[other], at));
-            members.swap(at, other.expect("an erasure code has three positions"));
-        }
-    }
+/// Gives an erasure-coded group that has lost its data at least k new members, or else none.
+fn recode(crush: Option<&Crush>, assignment: Assignment) -> Assignment {
+    let nobody = || assignment.members.iter().map(|_| None).collect();
+    let members: Members = crush.map_or_else(nobody, |crush| crush.place(assignment.pg, &[]));
     Assignment { target: members.clone(), members, ..assignment }
 }
