@@ -98,7 +98,7 @@ pub(crate) struct Plan {
     /// The cluster's default, which witnesses of a failure must not share.
     pub failure_domain: FailureDomain,
     pub data: PoolPlan,
-    /// It starts as copies.
+    /// Always copies.
     pub meta: PoolPlan,
     pub mode: Mode,
     pub latency: Latency,
@@ -116,7 +116,7 @@ pub(crate) fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
     among[rng.usize(..among.len())]
 }
 
-fn draw_copies(rng: &mut Rng) -> Layout {
+pub(crate) fn draw_copies(rng: &mut Rng) -> Layout {
     Layout { k: 1, m: pick(rng, &[1, 2, 2, 2]) }
 }
 
@@ -233,9 +233,9 @@ impl Plan {
         [self.data].into_iter().chain(is_meta_used.then_some(self.meta)).collect()
     }
 
-    /// Whether some copy of an object's data may rot.
+    /// Whether some copy of an object's data may rot, or seem to.
     pub fn may_rot(&self) -> bool {
-        self.has(FaultKind::Rot) || self.has(FaultKind::RotEntry)
+        [FaultKind::Rot, FaultKind::RotEntry, FaultKind::Tear].iter().any(|kind| self.has(*kind))
     }
 
     pub fn has(&self, kind: FaultKind) -> bool {

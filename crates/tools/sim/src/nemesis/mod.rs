@@ -11,6 +11,7 @@ mod monitors;
 mod network;
 mod processes;
 mod tails;
+mod tear;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -63,6 +64,7 @@ pub enum FaultKind {
     Convert,
     Scrub,
     RotEntry,
+    Tear,
     RotLog,
     Hang,
     Flap,
@@ -79,7 +81,7 @@ impl FaultKind {
     /// How many times less often than the usual kinds a plan has it. What costs much is rare.
     pub(crate) fn rarity(self) -> u16 {
         match self {
-            Self::Skew | Self::DrainNode => 2,
+            Self::Tear | Self::Skew | Self::DrainNode => 2,
             Self::Hang | Self::Flap => 3,
             Self::Outage | Self::Maroon => 6,
             Self::Feud | Self::LateDisks | Self::ForceRemove => 10,
@@ -99,7 +101,7 @@ impl FaultKind {
     }
 
     fn strikes_once(self) -> bool {
-        self.is_long() || self == Self::WipeMonitor
+        self.is_long() || matches!(self, Self::WipeMonitor | Self::Tear)
     }
 }
 
@@ -241,6 +243,7 @@ impl<'a> Nemesis<'a> {
             FaultKind::Convert => self.convert().await,
             FaultKind::Scrub => self.scrub().await,
             FaultKind::RotEntry => self.rot_entry().await,
+            FaultKind::Tear => self.tear().await,
             FaultKind::RotLog => self.rot_log().await,
             FaultKind::Hang => self.hang(&node).await,
             FaultKind::Flap => self.flap(&node).await,

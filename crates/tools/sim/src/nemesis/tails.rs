@@ -9,9 +9,9 @@ use super::Nemesis;
 use crate::node::{Drive, Node};
 use crate::workload::pattern;
 
-const NAMESPACE: &str = "tails";
+pub(super) const NAMESPACE: &str = "tails";
 /// The fewest that go to a member's data file, and not through its log.
-const LARGE_BLOCKS: usize = 17;
+pub(super) const LARGE_BLOCKS: usize = 17;
 
 impl Nemesis<'_> {
     /// Writes `blocks` to each member of a group of a doomed disk, and kills that disk's node once

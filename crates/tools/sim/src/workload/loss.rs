@@ -135,7 +135,9 @@ impl Workload for Loss {
             audit::await_loss(&session.cluster, NAME).await;
             // Recovery cannot mend this object, so it copies as lost what one disk cannot read.
             let plan = &session.cluster.plan;
-            let may_lose_more = plan.has(FaultKind::Rot) || plan.has(FaultKind::IoError);
+            let may_lose_more = [FaultKind::Rot, FaultKind::IoError, FaultKind::Tear]
+                .iter()
+                .any(|kind| plan.has(*kind));
             for number in 0..BLOCKS {
                 match self.read(session, number).await {
                     Err(Error::Refused(Refusal::Damaged(_))) if may_lose_more => {}

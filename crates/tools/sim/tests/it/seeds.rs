@@ -48,6 +48,19 @@ fn each_aimed_fault_reaches_its_path() {
 }
 
 #[test]
+fn a_torn_write_is_rebuilt_from_k_shards_or_dropped_if_one_cannot_be_read() {
+    let mut campaign = campaign();
+    campaign.scope.faults = Some(vec![FaultKind::Tear]);
+    campaign.scope.workloads = vec![WorkloadKind::Objects];
+    campaign.scope.layout = "2+1".parse().ok();
+    let run = |seed| campaign.run_seed(seed).unwrap_or_else(|failure| panic!("{failure}"));
+    assert!(
+        (0..20)
+            .any(|seed| run(seed).rare.contains_key("an entry that cannot be rebuilt is dropped"))
+    );
+}
+
+#[test]
 fn a_member_that_is_cut_off_serves_no_stale_read() {
     let mut campaign = campaign();
     campaign.scope.faults = Some(vec![FaultKind::Maroon]);

@@ -43,7 +43,6 @@ impl Plan<'_> {
             if proposal.hands_over {
                 // The map keeps heirs only while all of them are up.
                 if record.heirs.is_empty() {
-                    tracing::trace!(target: "rare", "hand-over refused");
                     assignments.insert(pg, Assignment::of(pg, record));
                 } else {
                     handed.insert(pg);
