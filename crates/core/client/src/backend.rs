@@ -1,5 +1,6 @@
 //! What stands behind a [`Client`](crate::Client): a cluster, or the model in tests.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use shoal_io::Host;
 use shoal_ops::request::ClientId;
 use shoal_ops::watch;
 use shoal_ops::{Answer, ObjectName, Query, SnapshotId, Stat, Transaction};
-use shoal_placement::PoolId;
+use shoal_placement::{Epoch, PoolId};
 use tokio::sync::Semaphore;
 
 use crate::Error;
@@ -32,6 +33,12 @@ pub(crate) trait Backend {
     ) -> Call<'_, watch::Response>;
 
     fn fence(&self, client: ClientId, lifetime: Duration) -> Call<'_, ()>;
+
+    fn another(&self) -> Rc<dyn Backend>;
+
+    fn fence_epoch(&self) -> Epoch;
+
+    fn heed_fence(&self, epoch: Epoch);
 
     fn pool_id<'a>(&'a self, name: &'a str) -> Call<'a, PoolId>;
 

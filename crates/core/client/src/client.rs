@@ -8,7 +8,7 @@ use shoal_io::Host;
 use shoal_monitor::Monitors;
 use shoal_ops::SnapshotId;
 use shoal_ops::request::ClientId;
-use shoal_placement::PoolId;
+use shoal_placement::{Epoch, PoolId};
 use shoal_wire::Endpoint;
 
 use crate::backend::Backend;
@@ -75,6 +75,23 @@ impl Client {
     /// Any write of it that still takes effect does so before every later call of this client.
     pub async fn fence(&self, predecessor: ClientId, lifetime: Duration) -> Result<(), Error> {
         self.backend.fence(predecessor, lifetime).await
+    }
+
+    /// A client with an id of its own, so that a fence on either spares the other. It shares this
+    /// one's connections, and costs no message.
+    pub fn another(&self) -> Self {
+        Self { backend: self.backend.another() }
+    }
+
+    /// Stands for every fence that this client has raised or heeded.
+    pub fn fence_epoch(&self) -> Epoch {
+        self.backend.fence_epoch()
+    }
+
+    /// Puts this client's later calls behind the fences of another's
+    /// [`fence_epoch`](Self::fence_epoch), as if it had raised them itself.
+    pub fn heed_fence(&self, epoch: Epoch) {
+        self.backend.heed_fence(epoch);
     }
 
     /// The objects of one namespace of a pool. A namespace needs no creating.

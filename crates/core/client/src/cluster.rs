@@ -82,9 +82,19 @@ impl Drop for Unsettled<'_> {
 
 impl Cluster {
     pub fn new(endpoint: Endpoint, monitors: Monitors, options: Options) -> Self {
-        let host = endpoint.host().clone();
+        let (host, slots) = (endpoint.host().clone(), Semaphore::new(WATCHES_MAX).into());
+        Self::over(host, Callers::new(endpoint, Service::Object), slots, monitors, options)
+    }
+
+    fn over(
+        host: Host,
+        callers: Callers,
+        watch_slots: Arc<Semaphore>,
+        monitors: Monitors,
+        options: Options,
+    ) -> Self {
         let id = ClientId(u128::from(host.random_u64()) << 64 | u128::from(host.random_u64()));
-        let (watch, callers) = (monitors.subscribe(), Callers::new(endpoint, Service::Object));
+        let watch = monitors.subscribe();
         let monitors = monitors.with_patience(options.timeout);
         let (sequence, unsettled, stamp_lead_ms, fence, cleared) = Default::default();
         Self {
@@ -93,7 +103,7 @@ impl Cluster {
             watch,
             callers,
             queues: Queues::new(options.timeout),
-            watch_slots: Semaphore::new(WATCHES_MAX).into(),
+            watch_slots,
             options,
             id,
             sequence,
@@ -374,6 +384,24 @@ impl Backend for Cluster {
             self.cleared.take();
             Ok(())
         })
+    }
+
+    fn another(&self) -> Rc<dyn Backend> {
+        let (host, callers, monitors) =
+            (self.host.clone(), self.callers.clone(), self.monitors.clone());
+        let another = Self::over(host, callers, self.watch_slots.clone(), monitors, self.options);
+        Rc::new(Self { stamp_lead_ms: self.stamp_lead_ms.clone(), ..another })
+    }
+
+    fn fence_epoch(&self) -> Epoch {
+        self.fence.get()
+    }
+
+    fn heed_fence(&self, epoch: Epoch) {
+        if epoch > self.fence.get() {
+            self.fence.set(epoch);
+            self.cleared.take();
+        }
     }
 
     fn pool_id<'a>(&'a self, name: &'a str) -> Call<'a, PoolId> {

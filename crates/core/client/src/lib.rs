@@ -54,5 +54,5 @@ pub use namespace::{Listing, Namespace};
 pub use shoal_ops::request::ClientId;
 pub use shoal_ops::{Answer, Change, Check, Edit, KeyRange, Page, Query, Refusal, Stat};
 pub use shoal_ops::{Preserved, SnapshotId, Transaction, Version, limits};
-pub use shoal_placement::PoolId;
+pub use shoal_placement::{Epoch, PoolId};
 pub use watch::{Event, Notice, Watch};

@@ -18,7 +18,7 @@ use shoal_ops::model::{Object, Timeline};
 use shoal_ops::request::ClientId;
 use shoal_ops::watch;
 use shoal_ops::{Answer, ObjectName, Query, Refusal, SnapshotId, Stat, Transaction, Version};
-use shoal_placement::{NameHash, PoolId, Term};
+use shoal_placement::{Epoch, NameHash, PoolId, Term};
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::backend::{Backend, Call};
@@ -248,6 +248,17 @@ impl Backend for Model {
             Ok(())
         })
     }
+
+    fn another(&self) -> Rc<dyn Backend> {
+        self.client().backend
+    }
+
+    /// Here a fence holds everywhere at once.
+    fn fence_epoch(&self) -> Epoch {
+        Epoch(0)
+    }
+
+    fn heed_fence(&self, _: Epoch) {}
 
     fn pool_id<'a>(&'a self, name: &'a str) -> Call<'a, PoolId> {
         let id = POOLS.iter().position(|pool| *pool == name).map(|place| PoolId(place as u32 + 1));
