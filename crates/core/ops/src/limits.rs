@@ -20,8 +20,11 @@ pub const DATA_BYTES_MAX: usize = 16 << 20;
 pub const METADATA_BYTES_MAX: usize = 4 << 20;
 /// Pairs that the ranges of one transaction may remove.
 pub const REMOVED_PAIRS_MAX: usize = 16_384;
-/// Pairs and attributes that a [`freeing`](Transaction::freeing) transaction may set on a full OSD.
+/// Pairs and attributes that a transaction may set on a full OSD, if it removes something or is
+/// [`freeing`](Transaction::freeing).
 pub const RESERVE_BYTES_MAX: usize = 16 << 10;
+/// The same if it does both, as when it moves a list of blobs to a queue for deletion.
+pub const HANDOVER_BYTES_MAX: usize = 320 << 10;
 /// A page of pairs ends with the pair that takes it to this size.
 pub const PAGE_BYTES_MAX: usize = 1 << 20;
 /// Pairs or names in a page.

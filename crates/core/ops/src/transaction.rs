@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::limits::RESERVE_BYTES_MAX;
+use crate::limits::{HANDOVER_BYTES_MAX, RESERVE_BYTES_MAX};
 use crate::{KeyRange, SnapshotId, Stat, Version};
 
 /// Checks and changes to one object, applied all or not at all.
@@ -159,7 +159,8 @@ impl Transaction {
     }
 
     /// Marks a step on the way to freeing space, which a full OSD then takes although it removes
-    /// nothing. It counts only without data, and up to [`RESERVE_BYTES_MAX`] of pairs and attributes.
+    /// nothing. It counts only without data, and up to [`RESERVE_BYTES_MAX`] of pairs and attributes;
+    /// or up to [`HANDOVER_BYTES_MAX`] if it does remove something.
     pub fn freeing(mut self) -> Self {
         self.frees_space = true;
         self
@@ -170,7 +171,7 @@ impl Transaction {
     }
 
     /// Whether a full OSD refuses this. Deleting through an index rewrites a few pairs, so a
-    /// transaction that removes something may also set keys; only object data is refused outright.
+    /// transaction that removes something may also set a little. Object data is always refused.
     pub fn needs_space(&self) -> bool {
         let (mut removes, mut set_bytes) = (false, 0);
         for change in &self.changes {
@@ -182,7 +183,11 @@ impl Transaction {
                 _ => removes = true,
             }
         }
-        !(removes || self.frees_space && set_bytes <= RESERVE_BYTES_MAX)
+        match (removes, self.frees_space) {
+            (false, false) => true,
+            (true, false) | (false, true) => set_bytes > RESERVE_BYTES_MAX,
+            (true, true) => set_bytes > HANDOVER_BYTES_MAX,
+        }
     }
 
     /// Whether this can come to an outcome with a summary, or to one without.
@@ -208,7 +213,10 @@ mod tests {
     fn only_removals_and_small_freeing_steps_pass_a_full_osd() {
         let set = |length| Transaction::new().set_pair("k", vec![0; length]);
         assert!(set(1).needs_space());
-        assert!(!set(RESERVE_BYTES_MAX).remove_pair("other").needs_space());
+        assert!(!set(RESERVE_BYTES_MAX - 1).remove_pair("other").needs_space());
+        assert!(set(RESERVE_BYTES_MAX).remove_pair("other").needs_space());
+        assert!(!set(HANDOVER_BYTES_MAX - 1).remove_pair("other").freeing().needs_space());
+        assert!(set(HANDOVER_BYTES_MAX).remove_pair("other").freeing().needs_space());
         assert!(!Transaction::new().delete().needs_space());
         assert!(!set(RESERVE_BYTES_MAX - 1).freeing().needs_space());
         assert!(set(RESERVE_BYTES_MAX).freeing().needs_space());

@@ -21,6 +21,7 @@ pub struct Batch {
     changes: Vec<Change>,
     grows: bool,
     marks: bool,
+    frees_space: bool,
 }
 
 impl Batch {
@@ -68,6 +69,12 @@ impl Batch {
         self.marks = true;
         self
     }
+
+    /// See [`Transaction::freeing`].
+    pub fn freeing(mut self) -> Self {
+        self.frees_space = true;
+        self
+    }
 }
 
 impl Table {
@@ -100,7 +107,7 @@ impl Table {
     async fn try_apply(&self, shard: &Shard, batch: &Batch, group: &Bytes) -> Result<bool, Error> {
         let checks = [shard.unchanged()].into_iter().chain(batch.checks.iter().cloned()).collect();
         let transaction =
-            Transaction { checks, changes: batch.changes.clone(), frees_space: false };
+            Transaction { checks, changes: batch.changes.clone(), frees_space: batch.frees_space };
         let stat = match self.shared.objects.transact(self.object(shard.id), transaction).await {
             Ok(stat) => stat.unwrap_or_default(),
             Err(error) => {

@@ -85,5 +85,23 @@ pub(crate) fn queue(batch: Batch, group: &[u8], id: Id, runs: &Runs) -> Batch {
     if runs.upload.is_none() && runs.runs.iter().all(|run| run.size == 0) {
         return batch;
     }
-    batch.put(GARBAGE, &with_id(group, id), encode(runs)).mark()
+    batch.put(GARBAGE, &with_id(group, id), encode(runs)).mark().freeing()
+}
+
+#[cfg(test)]
+mod tests {
+    use shoal_client::limits::HANDOVER_BYTES_MAX;
+
+    use super::*;
+    use crate::format::Run;
+    use crate::limits::{KEY_BYTES_MAX, OBJECT_BYTES_MAX, PARTS_MAX};
+
+    #[test]
+    fn a_full_osd_takes_the_garbage_row_of_the_largest_object() {
+        let id = Id::ending(&[0xff; 16]).unwrap();
+        let runs = vec![Run { id, size: OBJECT_BYTES_MAX }; PARTS_MAX as usize];
+        let row = with_id(&group(&[0; KEY_BYTES_MAX]).unwrap(), id);
+        let value = encode(&Runs { runs, abandoned: true, upload: Some(id) });
+        assert!(row.len() + value.len() < HANDOVER_BYTES_MAX);
+    }
 }
