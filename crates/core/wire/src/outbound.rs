@@ -161,6 +161,35 @@ mod tests {
     }
 
     #[test]
+    fn other_tasks_get_their_turn_while_bulk_data_moves() {
+        shoal_io::block_on(|host| async move {
+            let (near, far) = tokio::io::duplex(32 << 20);
+            let [ours, theirs] = Taker::pair();
+            let outbound = Outbound { socket: Rc::new(Socket::new(near)), sealer: None };
+            let _writer = host.spawn(outbound.run(host.clone(), theirs));
+            let message = Message::default().with_body([Bytes::from(vec![7; 100 << 10])]);
+            (0..100).for_each(|_| ours.0.send(message.clone(), None));
+            while ours.0.queued() > 0 {
+                host.yield_now().await;
+            }
+
+            let received = Rc::new(Cell::new(0));
+            let (mut inbound, count) =
+                (Inbound::new(Rc::new(Socket::new(far)), None), received.clone());
+            let _reader = host.spawn(async move {
+                while poll_fn(|cx| inbound.poll_message(cx)).await.is_ok() {
+                    count.update(|count| count + 1);
+                }
+            });
+            while received.get() < 100 {
+                let before = received.get();
+                host.yield_now().await;
+                assert!(received.get() - before <= 12, "{} in one go", received.get() - before);
+            }
+        });
+    }
+
+    #[test]
     fn small_messages_share_one_write_and_one_read_and_a_large_one_is_announced() {
         shoal_io::block_on(|host| async move {
             let (near, far) = tokio::io::duplex(1 << 20);

@@ -8,10 +8,23 @@ use std::task::{Context, Poll, ready};
 
 use shoal_io::Buffer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::coop;
 
 use crate::Error;
 
 const DISCARD_BYTES: usize = 16 << 10;
+/// tokio gives a task 128 steps before others get their turn, and counts a read or write of any size
+/// as one. A step for each of these makes a turn 512 KiB.
+const STEP_BYTES: usize = 4096;
+
+/// Keeps a few busy connections from holding up the reactor's timers and heartbeats for seconds.
+fn charge(cx: &mut Context<'_>, bytes: usize) {
+    for _ in (0..bytes / STEP_BYTES).take_while(|_| coop::has_budget_remaining()) {
+        if let Poll::Ready(step) = coop::poll_proceed(cx) {
+            step.made_progress();
+        }
+    }
+}
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + 'static {}
 
@@ -33,6 +46,7 @@ impl Socket {
         debug_assert!(!space.is_empty());
         let mut space = ReadBuf::new(space);
         ready!(Pin::new(&mut *self.0.borrow_mut()).poll_read(cx, &mut space))?;
+        charge(cx, space.filled().len());
         Poll::Ready(match space.filled().len() {
             0 => Err(Error::Closed),
             count => Ok(count),
@@ -57,7 +71,11 @@ impl Socket {
     /// Writes at least one byte, and says how many.
     pub(crate) async fn write_some(&self, slices: &[IoSlice<'_>]) -> Result<usize, Error> {
         let write = |cx: &mut Context<'_>| {
-            Pin::new(&mut *self.0.borrow_mut()).poll_write_vectored(cx, slices)
+            let written = Pin::new(&mut *self.0.borrow_mut()).poll_write_vectored(cx, slices);
+            written.map_ok(|count| {
+                charge(cx, count);
+                count
+            })
         };
         match poll_fn(write).await? {
             0 => Err(io::Error::from(io::ErrorKind::WriteZero).into()),

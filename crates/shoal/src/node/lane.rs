@@ -1,4 +1,4 @@
-//! One lane of a node's port: some OSDs, and on lane 0 the monitor.
+//! One lane of a node's port: the monitor on lane 0, and some OSDs on each of the others.
 //!
 //! Each of them fails alone, with one line in the log.
 

@@ -43,21 +43,24 @@ impl Node {
             // It may have become one without living to note it.
             member.monitors.push(Address::new(settings.address, 0));
         }
-        let mut parts = Vec::new();
-        let lanes = disks.len().clamp(1, reactors.count_max());
+        let lane = |number: usize, disks| Lane {
+            directory: directory.path().into(),
+            member: member.clone(),
+            address: Address::new(settings.address, number as u16),
+            disks,
+            monitor: None,
+            lookout: None,
+        };
+        let monitor = settings.monitor.then(|| directory.monitor_path());
+        let first = Lane { monitor, lookout: Some(lookout), ..lane(0, Vec::new()) };
+        let mut parts = vec![reactors.start_apart(|host, stop| first.start(host, stop)).await?];
+        let lanes = disks.len().min(reactors.count_max());
         let mut hands: Vec<_> = (0..lanes).map(|_| Vec::new()).collect();
         for (index, disk) in disks.into_iter().enumerate() {
             hands[index % lanes].push(disk);
         }
         for (index, disks) in hands.into_iter().enumerate() {
-            let lane = Lane {
-                directory: directory.path().into(),
-                member: member.clone(),
-                address: Address::new(settings.address, index as u16),
-                disks,
-                monitor: (index == 0 && settings.monitor).then(|| directory.monitor_path()),
-                lookout: (index == 0).then(|| lookout.clone()),
-            };
+            let lane = lane(1 + index, disks);
             parts.push(reactors.start(|host, stop| lane.start(host, stop)).await?);
         }
         if let Some(address) = settings.s3 {
@@ -75,7 +78,7 @@ impl Node {
             reactors: reactors.clone(),
             parts: parts.clone(),
         };
-        let tasks = [scribe, directory.host().spawn(steward.run(arrivals, lanes))];
+        let tasks = [scribe, directory.host().spawn(steward.run(arrivals, 1 + lanes))];
         Ok(Self { directory, parts, tasks, _reactors: reactors.clone() })
     }
 
