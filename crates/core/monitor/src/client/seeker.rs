@@ -18,6 +18,8 @@ const ADDRESSES_MAX: usize = 64;
 /// How long one monitor gets to answer. It doubles with each round in which one was silent.
 pub const ANSWER_TIME_MIN: Duration = Duration::from_millis(1500);
 pub const ANSWER_TIME_MAX: Duration = Duration::from_secs(12);
+/// The last of that time, in which the connection is tested.
+const PROBE_TIME: Duration = Duration::from_millis(500);
 const PAUSE_MIN: Duration = Duration::from_millis(10);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
 
@@ -177,8 +179,7 @@ impl Seeker {
         limit: Duration,
     ) -> Result<R, Miss> {
         use shoal_wire::Error::{NotAuthenticated, Rejected, TooLarge, Version};
-        let Ok(reply) = self.host.timeout(limit, self.call(address, kind, head)).await else {
-            self.callers.close(address);
+        let Some(reply) = self.call_within(address, kind, head, limit).await else {
             self.silent.borrow_mut().insert(address);
             self.demote(address);
             return Err(Miss::Silent);
@@ -208,6 +209,36 @@ impl Seeker {
                 .and_then(Refusal::verdict)
                 .map_or_else(|| malformed(&"unknown kind"), Miss::Verdict),
         })
+    }
+
+    /// Gives up the connection too, unless it shows itself alive: the monitor may only be waiting
+    /// for a disk, and takes a node that hangs up for one whose OSDs are down.
+    async fn call_within(
+        &self,
+        address: Address,
+        kind: u16,
+        head: Bytes,
+        limit: Duration,
+    ) -> Option<Result<shoal_wire::Message, shoal_wire::Error>> {
+        let mut is_alive = false;
+        let probe = async {
+            self.host.sleep(limit - PROBE_TIME.min(limit)).await;
+            let era = self.era.get().0.encode_to_vec().into();
+            is_alive = self.call(address, kind::ERA, era).await.is_ok();
+            std::future::pending().await
+        };
+        let call = async {
+            tokio::select! {
+                biased;
+                reply = self.call(address, kind, head) => reply,
+                never = probe => never,
+            }
+        };
+        let reply = self.host.timeout(limit, call).await.ok();
+        if reply.is_none() && !is_alive {
+            self.callers.close(address);
+        }
+        reply
     }
 
     /// After a rebuild, each connection first names the era, which monitors left over refuse.

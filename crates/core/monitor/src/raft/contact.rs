@@ -7,11 +7,13 @@ use shoal_io::Instant;
 use shoal_placement::NodeId;
 use tokio::sync::{Notify, watch};
 
+use super::pledge::Pledge;
 use super::{Era, Machine, Seat};
 
 pub struct Contact {
     pub seat: Seat,
     machine: Machine,
+    pub(super) pledge: Pledge,
     pub(super) leader_heard: Cell<Option<Instant>>,
     /// When another monitor last asked this one for a real vote.
     pub(super) canvassed: Cell<Option<Instant>>,
@@ -25,10 +27,11 @@ pub struct Contact {
 }
 
 impl Contact {
-    pub(super) fn new(seat: Seat, machine: Machine) -> Self {
+    pub(super) fn new(seat: Seat, machine: Machine, pledge: Pledge) -> Self {
         Self {
             seat,
             machine,
+            pledge,
             leader_heard: Cell::default(),
             canvassed: Cell::default(),
             redirected: RefCell::default(),

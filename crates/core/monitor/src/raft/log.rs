@@ -38,6 +38,13 @@ struct Contents {
     entries: BTreeMap<u64, Entry>,
 }
 
+impl Reader {
+    /// The latest, even if it is not yet durable.
+    pub fn vote(&self) -> Option<Vote> {
+        self.0.borrow().vote
+    }
+}
+
 impl Log {
     pub async fn open(host: &Host, store: Store) -> io::Result<Self> {
         let vote = store.get::<VoteV1>(VOTE).await?.map(Into::into);
@@ -60,6 +67,10 @@ impl Log {
             }
         }));
         Ok(Self { store, reader, commits, _announcer })
+    }
+
+    pub fn reader(&self) -> Reader {
+        self.reader.clone()
     }
 
     async fn submit(&self, batch: Batch, done: Done) -> io::Result<()> {
@@ -93,7 +104,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn get_log_reader(&mut self) -> Reader {
-        self.reader.clone()
+        self.reader()
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
@@ -123,7 +134,9 @@ impl RaftLogStorage<Types> for Log {
         let mut batch = self.forget(..=last.index);
         batch.put(PURGED, seal(&LogIdV1::from(last)));
         self.reader.0.borrow_mut().purged = Some(last);
-        self.write(batch).await
+        // Raft would send no heartbeat while it waited. A crash only leaves the log longer, and a
+        // failure fails the next commit too.
+        self.submit(batch, Box::new(drop)).await
     }
 }
 
@@ -152,6 +165,6 @@ impl RaftLogReader<Types> for Reader {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.0.borrow().vote)
+        Ok(self.vote())
     }
 }

@@ -6,6 +6,7 @@ mod contact;
 mod log;
 mod machine;
 mod network;
+mod pledge;
 mod runtime;
 mod seat;
 mod state;
@@ -78,7 +79,7 @@ pub async fn start(
     let config = config().validate().expect("the constants are in order");
     let log = log::Log::open(endpoint.host(), store.clone()).await?;
     let machine = Machine::open(store).await?;
-    let contact = Rc::new(Contact::new(seat, machine.clone()));
+    let contact = Rc::new(Contact::new(seat, machine.clone(), pledge::Pledge::new(log.reader())));
     let network = network::Network::new(endpoint, contact.clone());
     let raft = Raft::new(seat.0, config.into(), network, log, machine.clone()).await;
     Ok((raft.map_err(|fatal| MonitorError::Stopped(fatal.to_string()))?, machine, contact))

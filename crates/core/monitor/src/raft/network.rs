@@ -1,6 +1,7 @@
 //! Raft's messages between monitors: both the asking and the answering end.
 
 use std::io;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -36,6 +37,8 @@ const STRANGER: u16 = 7;
 const SILENCE_MAX: Duration = Duration::from_secs(5);
 /// What a candidate is given to win, before those that it asked stand themselves.
 const ELECTION_TIME: Duration = Duration::from_millis(50);
+/// How long a heartbeat waits for the disk, before it is answered from the pledge.
+const HEARTBEAT_WAIT: Duration = Duration::from_millis(10);
 const SNAPSHOT_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// Around every request.
@@ -330,7 +333,8 @@ pub async fn serve_peer(
     let request = shoal_wire::Message { head, body: Body::new(), ..*request };
     let head = match request.kind {
         APPEND => {
-            let mut appended = append(raft, request.decode().map_err(damaged)?).await?;
+            let mut appended =
+                append(host, raft, contact, request.decode().map_err(damaged)?).await?;
             if let Some(VerdictV1::Success(())) = appended.verdict {
                 contact.leader_heard.set(Some(host.now()));
                 appended.redirected.extend(contact.redirected.take().iter().map(|node| node.0));
@@ -383,7 +387,12 @@ pub async fn serve_peer(
     })
 }
 
-async fn append(raft: &Raft, append: AppendV1) -> io::Result<AppendedV1> {
+async fn append(
+    host: &Host,
+    raft: &Raft,
+    contact: &Contact,
+    append: AppendV1,
+) -> io::Result<AppendedV1> {
     let request = AppendEntriesRequest::<Types> {
         vote: append.vote.into(),
         prev_log_id: append.previous.map(Into::into),
@@ -399,7 +408,22 @@ async fn append(raft: &Raft, append: AppendV1) -> io::Result<AppendedV1> {
         }
         previous = Some(id);
     }
-    let (verdict, matched) = match raft.append_entries(request).await.map_err(damaged)? {
+    let (leader, last) = (request.vote, previous);
+    let mut answer = pin!(async {
+        let answer = raft.append_entries(request).await;
+        if let Ok(AppendEntriesResponse::Success) = answer {
+            contact.pledge.note(leader, last, host.now());
+        }
+        answer
+    });
+    let answer = match host.timeout(HEARTBEAT_WAIT, &mut answer).await {
+        Ok(answer) => answer,
+        Err(_) if contact.pledge.covers(leader, last, host.now()) => {
+            Ok(AppendEntriesResponse::Success)
+        }
+        Err(_) => answer.await,
+    };
+    let (verdict, matched) = match answer.map_err(damaged)? {
         AppendEntriesResponse::Success => (VerdictV1::Success(()), None),
         AppendEntriesResponse::PartialSuccess(matched) => (VerdictV1::Partial(()), matched),
         AppendEntriesResponse::Conflict => (VerdictV1::Conflict(()), None),

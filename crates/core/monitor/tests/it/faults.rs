@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shoal_io::sim::{self, Fault};
-use shoal_monitor::{Error, MonitorCount, MonitorError, Monitors};
+use shoal_monitor::{Error, Liveness, MonitorCount, MonitorError, Monitors, OsdReport};
 use shoal_placement::Epoch;
 use shoal_wire::Identity;
 
@@ -54,6 +54,52 @@ fn a_failed_sync_stops_that_monitor_alone() {
             cluster.host(victim).volume(VOLUME).await.unwrap();
         });
     }
+}
+
+#[test]
+fn slow_disks_cost_no_leader_its_place_and_raise_no_alarm() {
+    for seed in sim::seeds(5) {
+        sim::run(seed, async |world| {
+            let cluster = Cluster::grown(world.clone(), MonitorCount::Three).await;
+            let (boots, node) = (cluster.add_osds(2).await, cluster.as_node(1));
+            let (leader, epoch) = (cluster.leader().await, node.latest_epoch().await.unwrap());
+            node.report(vec![OsdReport { osd: boots[0].osd, epoch, ..OsdReport::default() }])
+                .await
+                .unwrap();
+
+            (1..=3).for_each(|n| world.stall_disks(&cluster.host(n), Duration::from_secs(4)));
+            let watch = async {
+                loop {
+                    let asked = world.elapsed();
+                    let status = cluster.admin.status().await.unwrap();
+                    assert!(world.elapsed() - asked < Duration::from_millis(500));
+                    assert_eq!(cluster.leader().await, leader);
+                    assert!(status.monitors.iter().all(|monitor| monitor.in_quorum));
+                    assert_eq!(status.osds[0].liveness, Liveness::Up);
+                    world.sleep(Duration::from_millis(100)).await;
+                }
+            };
+            let began = world.elapsed();
+            tokio::select! {
+                biased;
+                booted = node.boot_osds(&boots[1..]) => drop(booted.unwrap()),
+                () = watch => {}
+            }
+            assert!(world.elapsed() - began >= Duration::from_secs(4), "no disk had it yet");
+            assert_eq!(cluster.leader().await, leader);
+        });
+    }
+}
+
+#[test]
+fn a_follower_whose_disk_hangs_is_shown_as_out_of_the_quorum() {
+    sim::run(0, async |world| {
+        let cluster = Cluster::grown(world.clone(), MonitorCount::Three).await;
+        let follower = cluster.leader().await % 3 + 1;
+        world.stall_disks(&cluster.host(follower), Duration::from_secs(3600));
+        cluster.add_osds(1).await;
+        cluster.until(|status| !status.monitors[follower as usize - 1].in_quorum).await;
+    });
 }
 
 #[test]
