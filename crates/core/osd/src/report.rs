@@ -18,6 +18,8 @@ const GATHER_DELAY: Duration = Duration::from_millis(50);
 /// A member that has held a group back for this many intervals is evicted. Counting looks rather
 /// than time keeps a primary that was itself paused from blaming others.
 const LOOKS_BEFORE_EVICTION: u32 = 5;
+/// An active group is reported as waiting after this many. Under overload a write can outlast one.
+const LOOKS_BEFORE_ALARM: u32 = 2;
 
 /// Where each group that waits for a member stands, and for how many looks it has stood there.
 type Waiting = BTreeMap<(OsdId, PgId), ((Term, Index), u32)>;
@@ -64,6 +66,10 @@ fn prod(service: &Service, before: &Waiting) -> Waiting {
                 if looks > 0 {
                     awaited.iter().for_each(|member| replica.group.handle_silence(*member));
                 }
+                if looks == LOOKS_BEFORE_EVICTION {
+                    let names: Vec<_> = awaited.iter().map(|osd| format!("osd.{osd}")).collect();
+                    tracing::warn!("group {pg} has stalled, and gives up on {}", names.join(", "));
+                }
                 if looks >= LOOKS_BEFORE_EVICTION {
                     tracing::trace!(target: "rare", "a member stalls for too long");
                     replica.group.handle_stall(&awaited);
@@ -77,9 +83,10 @@ fn prod(service: &Service, before: &Waiting) -> Waiting {
 fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
     let trouble = |replica: &Replica| {
         let config = replica.config.as_ref()?;
-        let is_stalled = waiting
+        let looks = waiting
             .get(&(osd.id, replica.shard.pg))
-            .is_some_and(|(then, looks)| *looks > 0 && *then == standing(replica));
+            .filter(|(then, _)| *then == standing(replica))
+            .map_or(0, |(_, looks)| *looks);
         let awaited = || replica.awaited(service).into_iter().find(|other| *other != osd.id);
         let lacking =
             || config.members.iter().find(|seat| !replica.group.sound_members().contains(seat));
@@ -92,9 +99,11 @@ fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
             }
             // Every new term and new link waits for a moment. Only a lasting wait is a fault.
             State::Peering | State::Outside => {
-                Some(awaited().filter(|_| is_stalled).map_or(PgState::Peering, PgState::WaitingFor))
+                Some(awaited().filter(|_| looks > 0).map_or(PgState::Peering, PgState::WaitingFor))
             }
-            State::Active if is_stalled => Some(PgState::WaitingFor(awaited().unwrap_or(osd.id))),
+            State::Active if looks >= LOOKS_BEFORE_ALARM => {
+                Some(PgState::WaitingFor(awaited().unwrap_or(osd.id)))
+            }
             State::Active => replica.unreachable(service).next().map(|_| PgState::Peering),
         }
     };

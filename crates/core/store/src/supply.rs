@@ -211,7 +211,9 @@ impl Engine {
             let lacking = state.lacking_blocks().saturating_sub(state.space.closed_blocks());
             let least = blocks + lacking.saturating_sub(state.releasing_blocks());
             let least = least.min(growth.last_resort_blocks);
-            let step = (blocks / 4).clamp(4 * MIB, 256 * MIB).next_multiple_of(MIB);
+            // Enough for all that waits, so that a burst does not queue for one step after another.
+            let step = (blocks / 4).max(state.unlogged_bytes as u64 / BLOCK);
+            let step = step.clamp(4 * MIB, 256 * MIB).next_multiple_of(MIB);
             (blocks, growth.limit_blocks.min(blocks + lacking + step).max(least), least)
         };
         for end in [ample, least].into_iter().filter(|end| *end > blocks) {

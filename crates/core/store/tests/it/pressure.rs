@@ -107,6 +107,22 @@ fn freed_space_is_used_again_before_the_file_grows_far() {
 }
 
 #[test]
+fn a_new_file_grows_for_a_whole_burst_at_once() {
+    simulate(small(), async |world, mut rig| {
+        let data = noise(1, 4 * MIB);
+        let mut sizes = std::collections::BTreeSet::from([world.used_bytes(&rig.host) >> 22]);
+        for pool in 1..=16 {
+            rig.submit(shard(pool), &name("a"), vec![write(0, &data)]);
+        }
+        while sizes.last() < Some(&16) {
+            world.sleep(Duration::from_millis(1)).await;
+            sizes.insert(world.used_bytes(&rig.host) >> 22);
+        }
+        assert!(sizes.len() <= 3, "it grew through {sizes:?} times 4 MiB");
+    });
+}
+
+#[test]
 fn memory_stays_in_budget_when_the_disk_stalls() {
     let options = Options { memory_bytes: 2 << 20, log_bytes: 8 << 20, ..small() };
     simulate(options, async |world, mut rig| {
