@@ -291,6 +291,41 @@ def test_one_survivor_rebuilds_the_quorum():
         check(cluster, objects | fill(cluster, "later", 2))
 
 
+def test_a_group_that_moved_in_an_epoch_that_a_rebuild_loses_halts_and_never_seems_empty():
+    with small(3, "--processes") as cluster:
+        ok(cluster.shoal("pool", "create", "single", "--layout", "1x"))
+        await_clean(cluster)
+        cluster.kill()
+        monitor = cluster.dir / "node-2/monitor"
+        shutil.copytree(monitor, cluster.folder / "old-monitor")
+        cluster.start()
+        moved = {it["pg"] for it in groups_of(cluster, "single") if it["members"] == [1]}
+        ok(cluster.shoal("osd", "out", 1))
+        wait_until(
+            lambda: all(it["members"] != [1] for it in groups_of(cluster, "single")),
+            "the groups to leave osd.1",
+        )
+        # A later write makes the removal of the copies durable.
+        fill(cluster, count=1)
+        cluster.kill()
+        for number in (1, 2, 3):
+            shutil.rmtree(cluster.dir / f"node-{number}/monitor")
+        shutil.copytree(cluster.folder / "old-monitor", monitor)
+        ok(cluster.shoal("cluster", "rebuild-quorum", "--dir", monitor.parent, "--yes"))
+        for number in (1, 2, 3):
+            run_node(cluster, number)
+
+        def halted():
+            answer = cluster.shoal("pg", "ls", "halted", "--json")
+            return answer.returncode == 0 and {it["pg"] for it in json.loads(answer.stdout)["pgs"]}
+
+        wait_until(lambda: moved and halted() == moved, "the groups that moved to halt")
+
+
+def groups_of(cluster, pool):
+    return cluster.json("pg", "ls", "--pool", pool)["pgs"]
+
+
 def test_every_command_that_a_message_or_a_page_names_exists(cluster):
     root = Path(__file__).parents[2]
     named = set()

@@ -117,7 +117,14 @@ pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
             {
                 continue;
             }
-            osd.insert(Replica::new(Shard { pg, position }, ShardState::default()));
+            let mut replica = Replica::new(Shard { pg, position }, ShardState::default());
+            // The group may have left this OSD in a lost epoch, and must not seem to be empty.
+            let is_member =
+                pg.generation == record.generation && record.position_of(osd.id).is_some();
+            if is_member && map.has_leapt_since(record.emptied) {
+                replica.erase(&osd.store);
+            }
+            osd.insert(replica);
         }
         if term != Some(record.term) {
             osd.update(service, pg, |replica| replica.enter(osd.id, record, map));

@@ -131,7 +131,7 @@ impl Replica {
         }
     }
 
-    /// Drops all that the store holds of a copy that it cannot read. No crash leaves a copy that
+    /// Drops all that the store holds of a copy that cannot be trusted. No crash leaves a copy that
     /// is empty and looks whole.
     pub fn erase(&mut self, store: &Store) {
         self.note = Note { learning: Some(Progress::default()), ..Note::default() };

@@ -29,7 +29,7 @@ pub struct PgRecord {
     /// Empty, unless the group is being converted now. Then it has a different OSD at every
     /// position of the pool's new layout; these and all members are up, and no learner is.
     pub heirs: Members,
-    /// The term in which its data was last given up for lost, or zero. Copies from before are void.
+    /// The term in which it was made, or its data last given up for lost. Copies from before are void.
     pub emptied: Term,
 }
 

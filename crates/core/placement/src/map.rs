@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::{
     Epoch, Fence, NameHash, Node, NodeId, Osd, OsdId, PgId, PgRecord, Policy, Pool, PoolId,
-    Position, Shape, Uuid,
+    Position, Shape, Term, Uuid,
 };
 
 /// What the monitors agree on. Only [`ClusterMap::apply`] changes it. Versions share whatever
@@ -67,6 +67,11 @@ impl ClusterMap {
         let era = |epoch: Epoch| epoch.0 / Epoch::ERA;
         let was_known = era(epoch) == era(self.leapt_from) && epoch <= self.leapt_from;
         epoch > Epoch(0) && era(epoch) < era(self.epoch) && !was_known
+    }
+
+    /// Whether the quorum has been rebuilt since `term`.
+    pub fn has_leapt_since(&self, term: Term) -> bool {
+        term.0 / Epoch::ERA < self.epoch.0 / Epoch::ERA
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Node> {

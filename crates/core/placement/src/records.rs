@@ -119,6 +119,7 @@ impl ClusterMap {
     pub fn newborn(&self, mut pool: Pool) -> Pool {
         let generation = pool.shape.generation;
         Self { epoch: self.next_epoch(), ..self.clone() }.renew_shape(&mut pool, generation);
+        pool.groups.update(|_| true, |record| record.emptied = record.term);
         pool
     }
 

@@ -61,7 +61,11 @@ fn a_forced_removal_that_leaves_fewer_than_k_shards_starts_the_group_again_and_v
             let is_lost = old.osds().filter(|(_, osd)| !gone[..3].contains(osd)).count() < 4;
             let kept = old.osds().filter(|&(at, osd)| new.member(at) == Some(osd)).count();
             assert!(new.osds().count() >= 4 && (is_lost || kept == 4), "{pg}: {old:?}, {new:?}");
-            assert_eq!(new.emptied.0, if is_lost { removal.epoch.0 } else { 0 }, "{pg}");
+            assert_eq!(
+                new.emptied.0,
+                if is_lost { removal.epoch.0 } else { old.emptied.0 },
+                "{pg}"
+            );
             emptied += u32::from(is_lost);
         }
         assert!(emptied == removal.emptied_pgs && emptied > 0);

@@ -63,7 +63,7 @@ pub struct PoolV1 {
     /// The current shape's k+m for each of those, written as members are.
     #[prost(uint64, repeated, tag = "22")]
     heirs: Vec<u64>,
-    /// The term in which each record was last emptied, unless none ever was.
+    /// The term in which each record was last empty.
     #[prost(uint64, repeated, tag = "23")]
     emptied: Vec<u64>,
 }
@@ -308,9 +308,8 @@ impl From<&Pool> for PoolV1 {
         let moving = || (0..).zip(records()).filter(|(_, record)| record.target != record.members);
         let converting = || (0..).zip(records()).filter(|(_, record)| !record.heirs.is_empty());
         let formers = records().map(|it| u8::from(it.generation != pool.shape.generation));
-        let was_emptied = records().any(|record| record.emptied != Term(0));
         Self {
-            emptied: records().filter(|_| was_emptied).map(|record| record.emptied.0).collect(),
+            emptied: records().map(|record| record.emptied.0).collect(),
             name: pool.name.clone(),
             compression: pool.compression as u32,
             former: pool.former.as_ref().map(|shape| Box::new(Self::shaped(PoolId(0), shape))),
@@ -352,7 +351,7 @@ impl TryFrom<PoolV1> for Pool {
             let members = take(&mut members, own.layout.width())?;
             records.push(PgRecord::settled(own.generation, term, primary, members));
         }
-        if ![0, count].contains(&pool.emptied.len()) {
+        if pool.emptied.len() != count {
             return Err(MISCOUNTED);
         }
         records.iter_mut().zip(&pool.emptied).for_each(|(it, term)| it.emptied = Term(*term));
