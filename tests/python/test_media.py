@@ -1,4 +1,4 @@
-"""Device classes, metadata on a device of its own, and slices of one device."""
+"""Device classes, metadata on a device of its own, slices of one device, and compression."""
 
 import contextlib
 import os
@@ -140,6 +140,20 @@ def test_slices_of_a_directory_never_share_a_group_and_classes_can_be_set() -> N
         after = osds(site)
         assert (after[1]["class"], after[6]["class"]) == ("ssd", "ssd")
         assert after[6]["device"] == known[3]["device"]
+
+
+def test_a_pool_that_compresses_says_what_it_saves_and_reads_back() -> None:
+    with Site() as site:
+        found(site, 3, "a,size=1G", "b,size=1G", "c,size=1G")
+        ok(site.shoal("pool", "create", "things", "--compression", "zstd"))
+        data = b"".join(b"line %10d\n" % line for line in range(MIB // 16)) + os.urandom(MIB)
+        (site.folder / "sent").write_bytes(data)
+        ok(site.shoal("object", "-p", "things", "put", "thing", "sent"))
+        wait_until(lambda: site.json("df")["pools"][0]["uncompressed_bytes"] == MIB, "the figures")
+        assert 0 < site.json("df")["pools"][0]["compressed_bytes"] <= MIB // 4
+        ok(site.shoal("pool", "set", "things", "--compression", "none"))
+        restart(site, 3)
+        check(site, data)
 
 
 @contextlib.contextmanager
