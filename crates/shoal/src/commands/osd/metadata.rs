@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{ArgGroup, Args};
+use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 use shoal_monitor::{Monitors, OsdStatus};
@@ -99,16 +99,15 @@ fn draw(osds: &[Media]) -> String {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("whither").required(true))]
 pub struct Move {
     /// As 3 or osd.3
     #[arg(value_parser = parse_osd)]
     osd: OsdId,
     /// A directory on the other device. Several OSDs may share it
-    #[arg(value_name = "DIR", group = "whither")]
+    #[arg(value_name = "DIR", required_unless_present = "back")]
     to: Option<PathBuf>,
     /// Move them into the OSD's own directory
-    #[arg(long, group = "whither")]
+    #[arg(long, conflicts_with = "to")]
     back: bool,
     /// Stop the OSD even if some data is not served meanwhile
     #[arg(long)]
@@ -170,8 +169,7 @@ impl Move {
             let verdict = monitors.ok_to_stop(&[self.osd]).await?;
             ensure!(
                 verdict.ok,
-                "osd.{} must stop for the move, but {}: wait for `shoal status` to be ok, or add \
-                 --force",
+                "osd.{} must stop for the move, which now needs --force: {}",
                 self.osd,
                 verdict.reasons.join("; ")
             );
