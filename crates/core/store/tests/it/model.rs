@@ -31,6 +31,8 @@ impl Model {
     }
 
     pub fn submitted(&mut self, ticket: Ticket) {
+        // The tickets made up for several removals in a row may have run ahead of the store's.
+        self.possible.iter_mut().for_each(|(earlier, ..)| *earlier = ticket.min(*earlier));
         self.possible.push_back((ticket, self.ended.len(), self.now.clone()));
     }
 
