@@ -1,6 +1,7 @@
 //! The bytes that a list of edits leaves, however the edits overlap.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -111,8 +112,43 @@ impl Canvas {
         matches!(stroke, Some(Stroke::Data(shown)) if std::ptr::eq::<[u8]>(&**shown, &**data))
     }
 
+    /// The bytes below `old_size` that stay as they were, in blocks of which others change.
+    pub fn margins(&self, old_size: u64) -> Vec<Range<u64>> {
+        let painted = self.strokes.iter().map(|(start, stroke)| *start..start + stroke.len());
+        let (mut margins, mut end) = (Vec::new(), 0u64);
+        for next in painted.chain([u64::MAX - BLOCK + 1..u64::MAX]) {
+            let after = end.next_multiple_of(BLOCK).min(next.start);
+            let before = (next.start - next.start % BLOCK).max(after);
+            let both = [end..after.min(old_size), before..next.start.min(old_size)];
+            margins.extend(both.into_iter().filter(|margin| margin.start < margin.end));
+            end = next.end;
+        }
+        margins
+    }
+
     /// By offset, ascending.
     pub fn into_strokes(self) -> impl Iterator<Item = (u64, Stroke)> {
         self.strokes.into_iter()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn margins(old_size: u64, edits: &[Edit]) -> Vec<(u64, u64)> {
+        let margins = Canvas::new(old_size, edits).margins(old_size);
+        margins.into_iter().map(|margin| (margin.start, margin.end)).collect()
+    }
+
+    #[test]
+    fn margins_are_the_old_bytes_that_share_a_block_with_new_ones() {
+        let write = |offset, length| Edit::Write { offset, data: vec![1; length].into() };
+        assert_eq!(margins(20_000, &[write(4096, 8192)]), []);
+        assert_eq!(margins(20_000, &[write(4000, 100)]), [(0, 4000), (4100, 8192)]);
+        assert_eq!(margins(5000, &[write(5000, 10)]), [(4096, 5000)]);
+        assert_eq!(margins(300, &[write(10, 10), write(30, 10)]), [(0, 10), (20, 30), (40, 300)]);
+        assert_eq!(margins(9000, &[Edit::Truncate(5000)]), [(4096, 5000)]);
+        assert_eq!(margins(9000, &[Edit::Truncate(0), write(0, 10)]), []);
     }
 }

@@ -3,14 +3,21 @@
 //! Only the primary does this. The other members apply the edits without looking anything up.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
+use shoal_io::BLOCK_BYTES;
+use shoal_ops::canvas::Canvas;
 use shoal_ops::{Answer, Change, Check, Edit, KeyRange, ObjectName, Page, Query, Refusal, Stat};
 use shoal_ops::{Transaction, limits};
 use shoal_store::{Shard, Store, View};
 
 use crate::shards::Gather;
 use crate::tenure::{Setback, Tenure};
+
+/// A transaction with more than this leaves them to each member, so that its entry stays small.
+const MARGINS_MAX: usize = 32;
 
 pub(crate) struct Evaluated {
     /// The object before.
@@ -74,6 +81,9 @@ pub(crate) async fn evaluate(
         attribute_bytes,
         limits::ATTRIBUTES_BYTES_MAX,
     )?;
+    if let Some(old) = stat.filter(|_| draft.stored.exists && draft.may_split_blocks()) {
+        Box::pin(draft.add_margins(&old)).await?;
+    }
     Ok(Evaluated { old: stat, stat: (!deletes).then_some(draft.stat), edits: draft.edits })
 }
 
@@ -151,6 +161,43 @@ struct Draft<'a> {
 }
 
 impl Draft<'_> {
+    fn may_split_blocks(&self) -> bool {
+        let is_split =
+            |offset: u64, length: u64| !(offset | length).is_multiple_of(BLOCK_BYTES as u64);
+        self.edits.iter().any(|edit| match edit {
+            Edit::Write { offset, data } => is_split(*offset, data.len() as u64),
+            Edit::Zero { offset, length } => is_split(*offset, *length),
+            Edit::Truncate(size) => is_split(0, *size),
+            _ => false,
+        })
+    }
+
+    /// Makes the edits cover whole blocks. A member that had to read the rest of a block itself, and
+    /// could not, would acknowledge a write that it does not hold.
+    async fn add_margins(&mut self, old: &Stat) -> Result<(), Setback> {
+        let margins = Canvas::new(old.size, &self.edits).margins(old.size);
+        if margins.len() > MARGINS_MAX {
+            return Ok(());
+        }
+        let block_of = |offset: u64| offset - offset % BLOCK_BYTES as u64;
+        let blocks = margins.chunk_by(|a, b| block_of(a.start) == block_of(b.start));
+        let read = async |margins: &[Range<u64>]| {
+            let (start, end) = (margins[0].start, margins[margins.len() - 1].end);
+            let bytes = self.stored.data(Some(old), start, end - start).await?;
+            let edit = |Range { start: offset, end }: Range<u64>| {
+                let data = bytes.slice((offset - start) as usize..(end - start) as usize);
+                match data.iter().all(|byte| *byte == 0) {
+                    true => Edit::Zero { offset, length: end - offset },
+                    false => Edit::Write { offset, data },
+                }
+            };
+            Ok::<_, Setback>(margins.iter().cloned().map(edit).collect::<Vec<_>>())
+        };
+        let edits = try_join_all(blocks.map(read)).await?;
+        self.edits.splice(..0, edits.into_iter().flatten());
+        Ok(())
+    }
+
     /// Learns the present length of every pair that is set or removed by name.
     async fn look_up_pairs(&mut self, changes: &[Change]) -> Result<(), Refusal> {
         if self.stat.pair_count == 0 {

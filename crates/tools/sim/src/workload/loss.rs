@@ -39,7 +39,8 @@ impl Loss {
     pub fn new(plan: &Plan, rng: &mut fastrand::Rng) -> Self {
         let unit_bytes = plan.data.stripe_unit_bytes.unwrap_or(Shape::STRIPE_UNIT_BYTES_DEFAULT);
         Self {
-            contents: pattern(rng.u64(..), BLOCKS * BLOCK_BYTES),
+            // With an odd tag it does not shrink, and so can be found on the disks.
+            contents: pattern(rng.u64(..) | 1, BLOCKS * BLOCK_BYTES),
             striping: Striping::new(plan.data.layout, unit_bytes, hash()),
             lost: rng.usize(..BLOCKS),
         }
