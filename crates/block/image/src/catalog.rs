@@ -113,7 +113,7 @@ impl Commit {
     fn withdraw(self, old: &Header) -> Self {
         let name = (!old.is_removed).then(|| name_key(old.pool(), &old.name));
         let keys = [Some(key(HEADER, &[old.id])), name, child_key(old)].into_iter().flatten();
-        self.edit(|it| keys.fold(it, Transaction::remove_pair))
+        self.edit(|it| keys.fold(it.freeing(), Transaction::remove_pair))
     }
 
     fn enter(mut self, old: Option<&Header>, new: &Header) -> Self {
@@ -180,6 +180,11 @@ impl Catalog {
     pub async fn garbage(&self) -> Result<Vec<(u64, u64)>, Error> {
         let queue = self.scan(&[GARBAGE]).await?;
         queue.iter().map(|(key, value)| Ok((decode(key)?, decode(value)?))).collect()
+    }
+
+    /// `None` once a collector has been through the image.
+    pub async fn queued(&self, id: u64) -> Result<Option<u64>, Error> {
+        self.get(key(GARBAGE, &[id])).await?.map(|stored| decode(&stored)).transpose()
     }
 
     async fn get(&self, key: Bytes) -> Result<Option<Bytes>, Error> {

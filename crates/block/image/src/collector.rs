@@ -1,7 +1,5 @@
 //! Frees the space of removed images and snapshots. Any number may run, and each step can be repeated.
 
-use std::time::Duration;
-
 use shoal_client::{Epoch, SnapshotId, Transaction};
 
 use crate::catalog::Commit;
@@ -11,19 +9,7 @@ use crate::header::{self, Header};
 use crate::timing::GRACE;
 use crate::{Error, Images};
 
-const INTERVAL: Duration = Duration::from_secs(3);
-
 impl Images {
-    /// Runs until it is dropped.
-    pub async fn run_collector(self) {
-        loop {
-            self.host.sleep(INTERVAL).await;
-            if let Err(error) = self.collect().await {
-                tracing::debug!("removed images and snapshots still take space: {error}");
-            }
-        }
-    }
-
     /// Frees all that was removed before this call, once no reader can still be using it.
     pub async fn collect(&self) -> Result<(), Error> {
         let mut due = Vec::new();
@@ -45,6 +31,9 @@ impl Images {
     }
 
     async fn collect_image(&self, header: &Header, revision: u64) -> Result<(), Error> {
+        if self.catalog.queued(header.id).await?.is_none() {
+            return Ok(());
+        }
         let has_pool = self.has_pool(header).await?;
         if has_pool {
             self.free(header).await?;

@@ -7,8 +7,8 @@ use shoal_io::{Host, Instant};
 use tokio::sync::Notify;
 
 use crate::catalog::{Commit, Conflict};
+use crate::gate::Gate;
 use crate::header::Header;
-use crate::lock::Gate;
 use crate::timing::LEASE;
 use crate::view::View;
 use crate::{Error, Images, Spec};

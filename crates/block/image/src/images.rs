@@ -6,10 +6,10 @@ use shoal_client::{Client, PoolId};
 use shoal_io::Host;
 
 use crate::catalog::{self, Catalog, Commit, Conflict};
+use crate::gate::Purpose;
 use crate::grid::Grid;
 use crate::header::{Ancestor, Header, Lock};
 use crate::image::State;
-use crate::lock::Purpose;
 use crate::{Error, OBJECT_BYTES_DEFAULT, SIZE_MAX, Spec};
 
 const META_POOL: &str = "meta";
@@ -118,7 +118,7 @@ impl Images {
     }
 
     /// Refuses an image that is open, locked, or has snapshots. The name is free at once, and
-    /// [the collector](Self::run_collector) frees the space.
+    /// [the collector](Self::collect) frees the space.
     pub async fn remove(&self, spec: &Spec) -> Result<(), Error> {
         spec.check_head()?;
         let check = |header: &Header| {
@@ -138,7 +138,7 @@ impl Images {
         let header = self.find(spec).await?;
         check(&header)?;
         let state = State::new(self, header, None, crate::Access::Write)?;
-        if state.count_users().await? > 0 {
+        if state.announcement().await? > 0 {
             return Err(state.in_use());
         }
         let remove = async {

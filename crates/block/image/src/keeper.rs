@@ -30,10 +30,6 @@ impl State {
         }
     }
 
-    pub async fn count_users(&self) -> Result<usize, Error> {
-        self.announcement().await
-    }
-
     /// Runs until the image is closed.
     pub async fn keep(self: Rc<Self>, watch: Option<Watch>) {
         let closed = async {

@@ -10,11 +10,13 @@
 //! Any future here may be dropped, and any process may die. `docs/formats/images.md` has the formats
 //! and the steps.
 
+mod advisory;
 mod catalog;
 mod collector;
 pub mod diff;
 mod error;
 mod extents;
+mod gate;
 mod grid;
 mod header;
 mod image;
@@ -22,7 +24,6 @@ mod images;
 mod info;
 mod keeper;
 mod lock;
-mod locks;
 mod read;
 mod reshape;
 mod snapshots;

@@ -33,8 +33,11 @@ impl State {
         loop {
             let view = self.view();
             let outcome = reader(&view).await;
-            // What it read may have been freed meanwhile, or the image may have grown.
-            if !self.has_lease() || matches!(outcome, Err(Error::OutOfRange { .. })) {
+            // What it read may have been freed, a rollback have ended, or the image have grown.
+            if !self.has_lease()
+                || view.shown != self.snapshot
+                || matches!(outcome, Err(Error::OutOfRange { .. }))
+            {
                 Box::pin(self.refresh()).await?;
             }
             let now = self.view();

@@ -5,10 +5,10 @@ use std::cell::Cell;
 use shoal_client::{Check, SnapshotId, Transaction};
 
 use crate::error::found;
+use crate::gate::{Pass, Purpose, Turn};
 use crate::grid::{self, Piece, for_each};
 use crate::header::{Chore, Header};
 use crate::images::check_size;
-use crate::lock::{Pass, Purpose, Turn};
 use crate::view::View;
 use crate::{Error, Image};
 

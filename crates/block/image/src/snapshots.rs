@@ -1,12 +1,12 @@
 //! Taking, naming and removing snapshots. None of it touches an object.
 
+use crate::gate::Purpose;
 use crate::header::{self, Chore, Header};
-use crate::lock::Purpose;
 use crate::spec::check_name;
 use crate::{Error, Image};
 
-/// They are all in the header, which is one pair.
-const SNAPSHOTS_MAX: usize = 2000;
+/// They are all in the header, which must stay small enough to be rewritten on a full OSD.
+const SNAPSHOTS_MAX: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protection {
@@ -51,7 +51,7 @@ impl Image {
         state.alone(Purpose::Upkeep, async |turn| turn.amend(create).await).await
     }
 
-    /// Refuses one that has clones. [The collector](crate::Images::run_collector) frees the space.
+    /// Refuses one that has clones. [The collector](crate::Images::collect) frees the space.
     pub async fn remove_snapshot(&self, name: &str) -> Result<(), Error> {
         let state = self.state();
         state.check_writable()?;

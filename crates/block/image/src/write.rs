@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use shoal_client::{Check, Transaction};
 
+use crate::gate::{Gate, Pass, Purpose};
 use crate::grid::{Piece, data_runs, for_each};
-use crate::lock::{Gate, Pass, Purpose};
 use crate::read::{check_length, read};
 use crate::view::View;
 use crate::{Error, Image};

@@ -1,0 +1,7 @@
+//! Images on the model of a cluster.
+
+mod diffs;
+mod lifecycle;
+mod locks;
+mod model;
+mod rig;
