@@ -5,6 +5,7 @@ mod config;
 mod dev;
 mod df;
 mod health;
+mod image;
 mod node;
 mod nodes;
 mod object;
@@ -15,7 +16,7 @@ mod scrub;
 mod status;
 mod user;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use anyhow::Result;
@@ -26,7 +27,7 @@ use crate::process;
 use crate::session::{Flags, Session};
 
 /// Under the first name, the binary is the noun that is second.
-const ALIASES: [(&str, &str); 1] = [("rados", "object")];
+const ALIASES: [(&str, &str); 2] = [("rados", "object"), ("rbd", "image")];
 
 /// A self-healing distributed store
 #[derive(Parser)]
@@ -70,6 +71,8 @@ enum Noun {
     Pool(pool::Verb),
     /// Read and write a pool's objects, with the verbs of `rados`
     Object(object::Object),
+    /// Block devices, with the verbs of `rbd`
+    Image(image::Image),
     /// Create, list and remove S3 users
     #[command(subcommand)]
     User(user::Verb),
@@ -96,16 +99,22 @@ impl Cli {
             Noun::Config(verb) => verb.run(session).await,
             Noun::Pool(verb) => verb.run(session).await,
             Noun::Object(object) => object.run(session).await,
+            Noun::Image(image) => image.run(session).await,
             Noun::User(verb) => verb.run(session).await,
         }
     }
 }
 
-/// Turns `rados ...` into `shoal object ...`.
+/// The noun that the binary is under this name, if any.
+fn alias_of(program: &OsStr) -> Option<&'static str> {
+    let name = Path::new(program).file_name()?;
+    ALIASES.iter().find(|(alias, _)| name == *alias).map(|(_, noun)| *noun)
+}
+
+/// Turns `rados ...` into `shoal object ...`, and `rbd ...` into `shoal image ...`.
 pub fn expand_alias(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut arguments: Vec<_> = arguments.into_iter().collect();
-    let program = arguments.first().and_then(|program| Path::new(program).file_name()?.to_str());
-    if let Some((_, noun)) = ALIASES.iter().find(|(alias, _)| Some(*alias) == program) {
+    if let Some(noun) = arguments.first().and_then(|program| alias_of(program)) {
         arguments.splice(..1, ["shoal".into(), noun.into()]);
     }
     arguments
@@ -146,6 +155,8 @@ mod tests {
             "shoal object -p data put name file",
             "shoal object get name - --pool data -N space",
             "/usr/bin/rados -p data bench 10 write -b 4096 -t 32 --no-cleanup",
+            "shoal image create data/disk --size 2G",
+            "rbd bench --io-type rw --io-size 4K --io-pattern rand data/disk",
             "rados -c conf -p data setomapval name key -1",
         ] {
             assert!(parse(line).is_ok(), "{line}");

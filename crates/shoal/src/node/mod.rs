@@ -3,6 +3,7 @@
 //! `docs/formats/node.md` describes the directory, and the order in which it is written.
 
 pub mod addition;
+mod collector;
 pub mod create;
 mod directory;
 mod disk;

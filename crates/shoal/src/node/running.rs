@@ -13,7 +13,7 @@ use super::gateway::{Gateway, Role};
 use super::lane::Lane;
 use super::part::Part;
 use super::steward::{Arrivals, Steward};
-use super::{NodeDirectory, Reactors, port};
+use super::{NodeDirectory, Reactors, collector, port};
 use crate::failure::one_line;
 
 /// How long the stores get to close.
@@ -22,7 +22,7 @@ pub const STOP_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Node {
     directory: NodeDirectory,
     parts: Rc<RefCell<Vec<Part>>>,
-    tasks: [Task<()>; 2],
+    tasks: [Task<()>; 3],
     _reactors: Reactors,
 }
 
@@ -38,7 +38,8 @@ impl Node {
         directory.write_pid().await?;
 
         let (lookout, sightings) = watch::channel(Vec::new());
-        let scribe = directory.host().spawn(remember_monitors(directory.clone(), sightings));
+        let scribe =
+            directory.host().spawn(remember_monitors(directory.clone(), sightings.clone()));
         if settings.monitor {
             // It may have become one without living to note it.
             member.monitors.push(Address::new(settings.address, 0));
@@ -71,6 +72,8 @@ impl Node {
             }
         }
         let parts = Rc::new(RefCell::new(parts));
+        let (host, own) = (directory.host().clone(), Address::new(settings.address, 0));
+        let collector = host.spawn(collector::run(host.clone(), member.clone(), own, sightings));
         let steward = Steward {
             directory: directory.clone(),
             member,
@@ -78,7 +81,7 @@ impl Node {
             reactors: reactors.clone(),
             parts: parts.clone(),
         };
-        let tasks = [scribe, directory.host().spawn(steward.run(arrivals, 1 + lanes))];
+        let tasks = [scribe, collector, host.spawn(steward.run(arrivals, 1 + lanes))];
         Ok(Self { directory, parts, tasks, _reactors: reactors.clone() })
     }
 

@@ -1,0 +1,111 @@
+//! `shoal image`: block devices, with the verbs and flags of Ceph's `rbd`.
+
+mod bench;
+mod lifecycle;
+mod locks;
+mod names;
+mod reports;
+mod stream;
+mod transfer;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use indicatif::ProgressBar;
+use shoal_image::{Access, Images, Spec};
+
+use self::names::Names;
+use crate::session::Session;
+use crate::terminal::progress;
+
+#[derive(Args)]
+pub struct Image {
+    #[command(flatten)]
+    names: Names,
+    /// Show no progress bar
+    #[arg(long, global = true)]
+    no_progress: bool,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    #[command(flatten)]
+    Lifecycle(lifecycle::Verb),
+    #[command(flatten)]
+    Reports(reports::Verb),
+    #[command(flatten)]
+    Transfer(transfer::Verb),
+    /// Show, add and break locks
+    #[command(subcommand)]
+    Lock(locks::Verb),
+    /// Measure reads or writes of an image. Writes destroy its contents
+    Bench(bench::Bench),
+}
+
+/// What a verb has to work with.
+pub struct Scope<'a> {
+    session: &'a Session,
+    images: Images,
+    names: Names,
+    hides_progress: bool,
+}
+
+impl Image {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let images = Images::new(session.host.clone(), session.client().await?).await?;
+        let scope = &Scope { session, images, names: self.names, hides_progress: self.no_progress };
+        match self.verb {
+            Verb::Lifecycle(verb) => verb.run(scope).await,
+            Verb::Reports(verb) => verb.run(scope).await,
+            Verb::Transfer(verb) => verb.run(scope).await,
+            Verb::Lock(verb) => verb.run(scope).await,
+            Verb::Bench(bench) => bench.run(scope).await,
+        }
+    }
+}
+
+impl Scope<'_> {
+    /// Closes the image however `work` ends, so that the next writer need not wait to fence us.
+    async fn with<T>(
+        &self,
+        spec: &Spec,
+        access: Access,
+        work: impl AsyncFnOnce(&shoal_image::Image) -> Result<T>,
+    ) -> Result<T> {
+        let image = self.images.open(spec, access).await?;
+        let outcome = work(&image).await;
+        if let (Err(error), Ok(_)) = (image.close().await, &outcome) {
+            tracing::warn!("{spec} is not closed, so its next writer may have to wait: {error}");
+        }
+        outcome
+    }
+
+    fn bytes_bar(&self, verb: &'static str, total: Option<u64>) -> ProgressBar {
+        if self.hides_progress { ProgressBar::hidden() } else { progress::bytes(verb, total) }
+    }
+
+    /// Runs a task that works through the image's objects.
+    async fn reshape(
+        &self,
+        spec: &Spec,
+        verb: &'static str,
+        work: impl AsyncFnOnce(&shoal_image::Image) -> Result<()>,
+    ) -> Result<()> {
+        let bar = match self.hides_progress {
+            true => ProgressBar::hidden(),
+            false => progress::objects(verb, Some(0)),
+        };
+        let shown = bar.clone();
+        let watched = async |image: &shoal_image::Image| {
+            image.on_progress(move |done, total| {
+                shown.set_length(total);
+                shown.set_position(done);
+            });
+            work(image).await
+        };
+        let outcome = self.with(spec, Access::Write, watched).await;
+        bar.finish_and_clear();
+        outcome
+    }
+}

@@ -1,0 +1,125 @@
+//! Listing and describing images. The JSON has the field names of `rbd`.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::{Value, json};
+use shoal_image::{Error, Info, Parent, Spec};
+
+use super::Scope;
+use super::names::Subject;
+use crate::terminal::{Table, counted, size};
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// List a pool's images
+    #[command(visible_alias = "list")]
+    Ls {
+        #[arg(value_name = "POOL")]
+        named_pool: Option<String>,
+        /// With sizes, parents, locks and snapshots
+        #[arg(short, long)]
+        long: bool,
+    },
+    /// Describe an image or a snapshot
+    Info(Subject),
+}
+
+pub fn time(seconds: u64) -> String {
+    let stamp = i64::try_from(seconds).ok().and_then(|it| jiff::Timestamp::from_second(it).ok());
+    stamp.map_or_else(|| seconds.to_string(), |stamp| stamp.to_string())
+}
+
+impl Verb {
+    pub async fn run(self, scope: &Scope<'_>) -> Result<()> {
+        let Scope { images, names, session, .. } = scope;
+        match self {
+            Self::Ls { named_pool, long } => {
+                let pool = named_pool.as_deref().unwrap_or(names.pool());
+                if long {
+                    return list_long(scope, pool).await;
+                }
+                let names = images.list(pool).await?;
+                session.show(&names, || names.iter().map(|name| format!("{name}\n")).collect())
+            }
+            Self::Info(subject) => describe(scope, &names.any(&subject)?).await,
+        }
+    }
+}
+
+/// A pool's images, without those that go while they are listed.
+async fn all_in(scope: &Scope<'_>, pool: &str) -> Result<Vec<(Spec, Info)>> {
+    let mut all = Vec::new();
+    for spec in scope.images.list(pool).await?.into_iter().map(|name| Spec::new(pool, name)) {
+        match scope.images.info(&spec).await {
+            Err(Error::NotFound(_)) => {}
+            info => all.push((spec, info?)),
+        }
+    }
+    Ok(all)
+}
+
+fn parent_json(Parent { spec, overlap }: &Parent) -> Value {
+    json!({"pool": spec.pool, "image": spec.name, "snapshot": spec.snapshot, "overlap": overlap})
+}
+
+async fn list_long(scope: &Scope<'_>, pool: &str) -> Result<()> {
+    let mut table = Table::new(["NAME", ">SIZE", "PARENT", "PROT", "LOCK"]);
+    let mut rows = Vec::new();
+    for (Spec { name, .. }, info) in all_in(scope, pool).await? {
+        let id = format!("{:016x}", info.id);
+        let mut row = json!({"image": name, "id": id, "size": info.size, "format": 2});
+        let is_locked = info.holder.is_some() || !info.advisory_locks.is_empty();
+        if is_locked {
+            row["lock_type"] = "exclusive".into();
+        }
+        if let Some(parent) = &info.parent {
+            row["parent"] = parent_json(parent);
+        }
+        rows.push(row);
+        let parent = info.parent.map(|parent| parent.spec.to_string()).unwrap_or_default();
+        table.row([&name, &size(info.size), &parent, &"", &if is_locked { "excl" } else { "" }]);
+        for it in info.snapshots {
+            let protected = if it.is_protected { "yes" } else { "" };
+            table.row([&format!("{name}@{}", it.name), &size(it.size), &"", &protected, &""]);
+            rows.push(json!({
+                "image": name, "id": id, "snapshot": it.name, "snapshot_id": it.id, "size": it.size,
+                "format": 2, "protected": it.is_protected.to_string(),
+            }));
+        }
+    }
+    scope.session.show(&rows, || if rows.is_empty() { String::new() } else { table.to_string() })
+}
+
+async fn describe(scope: &Scope<'_>, spec: &Spec) -> Result<()> {
+    let info = scope.images.info(spec).await?;
+    let (objects, order) = (info.size.div_ceil(info.object_bytes), info.object_bytes.ilog2());
+    let (id, created) = (format!("{:016x}", info.id), time(info.created_s));
+    let mut data = json!({
+        "name": spec.name, "id": id, "size": info.size, "objects": objects, "order": order,
+        "object_size": info.object_bytes, "snapshot_count": info.snapshots.len(),
+        "object_namespace": info.namespace, "format": 2, "features": ["layering", "exclusive-lock"],
+        "create_timestamp": created,
+    });
+    let mut text = format!(
+        "image {spec}:\n\tsize {} in {}\n\torder {order} ({} objects)\n\tsnapshot_count: {}\n\
+         \tid: {id}\n\tobject_namespace: {}\n\tcreate_timestamp: {created}\n",
+        size(info.size),
+        counted(objects, "object"),
+        size(info.object_bytes),
+        info.snapshots.len(),
+        info.namespace,
+    );
+    if let Some(snapshot) =
+        info.snapshots.iter().find(|it| spec.snapshot.as_ref() == Some(&it.name))
+    {
+        data["protected"] = snapshot.is_protected.to_string().into();
+        writeln!(text, "\tprotected: {}", snapshot.is_protected)?;
+    }
+    if let Some(parent) = &info.parent {
+        data["parent"] = parent_json(parent);
+        writeln!(text, "\tparent: {}\n\toverlap: {}", parent.spec, size(parent.overlap))?;
+    }
+    scope.session.show(&data, || text)
+}
