@@ -34,7 +34,7 @@ struct Band {
 
 pub struct Rewrite {
     striping: Striping,
-    /// `None` if the edits need no coding: the object ends up deleted, or its shards are copies.
+    /// `None` if the edits need no coding: they delete or share all, or the shards are copies.
     size: Option<u64>,
     common: Vec<Edit>,
     /// For each data shard, in order.
@@ -72,7 +72,7 @@ impl Rewrite {
             Self { striping, size: None, common: Vec::new(), patches: Few::new(), bands: vec![] };
         let deletion = edits.iter().rposition(|edit| *edit == Edit::Delete);
         let edits = &edits[deletion.unwrap_or(0)..];
-        if !striping.is_coded() || edits == [Edit::Delete] {
+        if !striping.is_coded() || matches!(edits, [Edit::Delete | Edit::Share(_)]) {
             return Ok(Self { common: edits.to_vec(), ..this });
         }
         let old_size = if deletion.is_some() { 0 } else { old_size };

@@ -58,6 +58,17 @@ impl Striping {
         self.runs(self.shard(extent.position), extent.range.clone())
     }
 
+    /// The positions of the shards that hold data.
+    pub fn data_positions(self) -> impl Iterator<Item = Position> {
+        (0..self.k).map(move |shard| self.position(shard))
+    }
+
+    /// The rows of all the stripes that a range of the object touches.
+    pub fn rows(&self, range: &Range<u64>) -> Range<u64> {
+        let stripe = self.unit * self.k as u64;
+        range.start / stripe * self.unit..range.end.div_ceil(stripe) * self.unit
+    }
+
     pub(crate) fn shard(&self, position: Position) -> usize {
         (usize::from(position.0) + self.width - self.first) % self.width
     }

@@ -24,6 +24,13 @@ pub fn of(ranges: impl IntoIterator<Item = Range<u64>>, bounds: &Range<u64>) -> 
     cover
 }
 
+/// Whether a cover has every byte of some ranges.
+pub fn includes(cover: &[Range<u64>], ranges: &[Range<u64>]) -> bool {
+    let holds =
+        |range: &Range<u64>| cover.iter().any(|it| it.start <= range.start && range.end <= it.end);
+    ranges.iter().all(holds)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,7 +14,7 @@ use crate::{Era, Transaction, Version, cover};
 
 const BLOCK: usize = 4096;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Object {
     pub version: Version,
     pub modified_ns: u64,

@@ -32,7 +32,7 @@ pub enum Role {
 }
 
 /// A preserved state, which serves the snapshots later than `after`, up to and including `through`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Preserved {
     pub after: SnapshotId,
     pub through: SnapshotId,

@@ -94,6 +94,11 @@ pub enum Edit {
 }
 
 impl Edit {
+    /// The sibling from which these edits take all of their object.
+    pub fn source(edits: &[Self]) -> Option<SnapshotId> {
+        if let [Self::Share(sibling)] = edits { Some(*sibling) } else { None }
+    }
+
     /// Whether it changes bytes or the size, and nothing else.
     pub fn is_of_data(&self) -> bool {
         matches!(

@@ -98,6 +98,9 @@ fn answer_bytes(request: &Request) -> usize {
     let of_query = |query: &Query| match query {
         Query::Data { length, .. } => *length as usize,
         Query::Pairs { limit, .. } => limits::PAGE_BYTES_MAX.min(*limit as usize * 1024),
+        Query::Extents { length, .. } | Query::Changes { length, .. } => {
+            limits::RANGES_MAX.min(*length as usize / 8192 + 2) * size_of::<[u64; 2]>()
+        }
         _ => 0,
     };
     match &request.action {
@@ -140,6 +143,8 @@ pub(crate) struct Target<'a> {
     term: Term,
     /// See [`Request::has_fenced`].
     pub has_fenced: bool,
+    /// See [`Request::snapshot`].
+    pub snapshot: SnapshotId,
 }
 
 fn retry(service: &Service, reason: String) -> Reply {
@@ -196,26 +201,22 @@ async fn locate<'a>(service: &'a Rc<Service>, request: &Request) -> Result<Targe
         osd,
         term,
         has_fenced: request.has_fenced,
+        snapshot: request.snapshot,
         shard: Shard { pg: request.pg, position: request.position },
     })
 }
 
 /// These refusals depend on the request alone, so every repeat of it gets the same one.
 fn validate(Request { pg, snapshot, object, action, .. }: &Request) -> Result<(), Refusal> {
-    let is_new =
-        |it: &Query| matches!(it, Query::Extents { .. } | Query::Changes { .. } | Query::Preserved);
-    if *snapshot != SnapshotId::NONE
-        || matches!(action, Action::Read(all) | Action::ReadShard(all) if all.iter().any(is_new))
-    {
-        return Err(Refusal::Unsupported("this version keeps no snapshots".into()));
-    }
     match action {
         Action::List { .. } if object.name.is_empty() => {
             return limits::check_namespace(&object.namespace);
         }
         Action::List { .. } => {}
         Action::Watch(call) => call.check()?,
-        Action::Read(queries) | Action::ReadShard(queries) => limits::check_queries(queries)?,
+        Action::Read(queries) | Action::ReadShard(queries) => {
+            limits::check_queries_at(queries, *snapshot)?
+        }
         Action::Write(_, transaction) => limits::check_transaction(transaction)?,
     }
     limits::check_name(object)?;

@@ -10,7 +10,8 @@ use futures_util::future::try_join_all;
 use shoal_io::BLOCK_BYTES;
 use shoal_ops::canvas::Canvas;
 use shoal_ops::{Answer, Change, Check, Edit, KeyRange, ObjectName, Page, Query, Refusal, Stat};
-use shoal_ops::{Transaction, limits};
+use shoal_ops::{Era, Role, SnapshotId, Transaction, limits};
+use shoal_pg::Sibling;
 use shoal_store::{Shard, Store, View};
 
 use crate::shards::Gather;
@@ -25,6 +26,11 @@ pub(crate) struct Evaluated {
     /// Its version and time are still the old ones.
     pub stat: Option<Stat>,
     pub edits: Vec<Edit>,
+    /// Of the object before, or of its tombstone.
+    pub era: Era,
+    /// The state that the edits are of, and what is done first to another. `snapshots` sets these.
+    pub state: SnapshotId,
+    pub sibling: Option<Sibling>,
 }
 
 /// The caller keeps other transactions off the object until the result is prepared. `coded` is given
@@ -44,6 +50,8 @@ pub(crate) async fn evaluate(
         Err(Refusal::NotFound) => None,
         Err(refusal) => return Err(refusal.into()),
     };
+    let era = stat.unwrap_or_default().era;
+    let stat = stat.filter(|_| era.role != Role::Tombstone);
     stored.exists = stat.is_some();
     for (place, check) in transaction.checks.iter().enumerate() {
         if !stored.holds(stat.as_ref(), check).await? {
@@ -69,9 +77,7 @@ pub(crate) async fn evaluate(
                 draft.edit(Edit::Write { offset: draft.stat.size, data }).await?
             }
             Change::RemovePairs(range) => draft.remove_pairs(range).await?,
-            Change::RollBack(_) | Change::Forget(_) => {
-                return Err(Refusal::Unsupported("this version keeps no snapshots".into()).into());
-            }
+            Change::RollBack(_) | Change::Forget(_) => {}
         }
     }
     let attribute_bytes =
@@ -84,7 +90,14 @@ pub(crate) async fn evaluate(
     if let Some(old) = stat.filter(|_| draft.stored.exists && draft.may_split_blocks()) {
         Box::pin(draft.add_margins(&old)).await?;
     }
-    Ok(Evaluated { old: stat, stat: (!deletes).then_some(draft.stat), edits: draft.edits })
+    Ok(Evaluated {
+        old: stat,
+        stat: (!deletes).then_some(draft.stat),
+        edits: draft.edits,
+        era,
+        state: SnapshotId::NONE,
+        sibling: None,
+    })
 }
 
 /// The object as the transaction finds it.

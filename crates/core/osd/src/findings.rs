@@ -1,7 +1,7 @@
 //! What scrubs and repairs have found in a group. It travels in the log, so every member has it.
 
 use bytes::Bytes;
-use shoal_ops::ObjectName;
+use shoal_ops::{ObjectName, SnapshotId};
 use shoal_placement::{OsdId, PgId};
 
 /// A group lists this many flawed objects, which keeps its note small.
@@ -31,6 +31,8 @@ pub(crate) struct Flaw {
     name: Bytes,
     #[prost(uint32, optional, tag = "3")]
     osd: Option<u32>,
+    #[prost(uint64, tag = "4")]
+    snapshot: u64,
 }
 
 /// How an object stands after an attempt to repair it, from best to worst.
@@ -46,6 +48,7 @@ pub(crate) enum Verdict {
 impl Flaw {
     pub fn object(&self) -> ObjectName {
         ObjectName::new(self.namespace.clone(), self.name.clone())
+            .sibling(SnapshotId(self.snapshot))
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -53,7 +56,9 @@ impl Flaw {
     }
 
     pub fn is_of(&self, object: &ObjectName) -> bool {
-        self.name == object.name && self.namespace == object.namespace
+        self.name == object.name
+            && self.namespace == object.namespace
+            && self.snapshot == object.snapshot.0
     }
 }
 
@@ -71,7 +76,8 @@ impl Findings {
     pub fn record(&mut self, object: &ObjectName, verdict: Verdict) {
         let place = self.flaws.iter().position(|flaw| flaw.is_of(object));
         let osd = if let Verdict::BadCopy(osd) = verdict { Some(osd.0) } else { None };
-        let flaw = Flaw { namespace: object.namespace.clone(), name: object.name.clone(), osd };
+        let ObjectName { namespace, name, snapshot } = object.clone();
+        let flaw = Flaw { namespace, name, osd, snapshot: snapshot.0 };
         match (place, verdict) {
             (None, Verdict::Sound) => {}
             (Some(place), Verdict::Sound) => {

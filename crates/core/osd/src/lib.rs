@@ -8,6 +8,7 @@
 //! as a commit in `replica`. A read goes `clients` → `read`, under `leases`. Each new map goes
 //! through `adopt`. `recovery` fills learners, scrubs and repairs, and `proposals` asks the
 //! monitors for the records that follow. Under an erasure code, all of them use `shards`.
+//! `snapshots` adds to a write what must be preserved.
 
 mod adopt;
 mod allowance;
@@ -27,6 +28,7 @@ mod replica;
 mod report;
 mod service;
 mod shards;
+mod snapshots;
 mod tenure;
 mod watch;
 mod write;

@@ -4,7 +4,6 @@ use shoal_io::Instant;
 use shoal_ops::request::Reply;
 use shoal_ops::{ObjectName, Query, Refusal, limits};
 use shoal_pg::{Receipt, State};
-use shoal_store::View;
 
 use crate::clients::Target;
 use crate::replica::Replica;
@@ -20,14 +19,16 @@ pub(crate) async fn read_object(
     queries: &[Query],
 ) -> Result<Reply, Reply> {
     let Target { service, osd, shard, .. } = target;
-    let wants_data = queries.iter().any(|query| matches!(query, Query::Data { .. }));
+    let wants_data = queries.iter().any(Query::is_of_data);
     if !wants_data || osd.inspect(shard.pg, Replica::is_coded) != Some(true) {
         return read_shard(target, arrived, object, queries).await;
     }
     be_current(target, arrived, |replica| replica.leads() && is_decided(target, replica, object))
         .await?;
-    let gather =
-        async { shards::read(&Tenure::new(service, osd, shard.pg)?, object, queries).await };
+    let gather = async {
+        let tenure = Tenure::new(service, osd, shard.pg)?;
+        shards::read_at(&tenure, object, target.snapshot, queries).await
+    };
     let answers = Box::pin(gather).await;
     target.check_unmoved()?;
     match answers {
@@ -54,11 +55,12 @@ pub(crate) async fn read_shard(
     let Target { service, osd, shard, .. } = target;
     let attempt = async || {
         be_current(target, arrived, |replica| is_decided(target, replica, object)).await?;
-        Ok::<_, Reply>(osd.store.read(*shard, object, View::Committed, queries).await)
+        Ok::<_, Reply>(osd.store.read_at(*shard, object, target.snapshot, queries).await)
     };
     let mut answers = attempt().await?;
     if let Err(Refusal::Damaged(_)) = answers {
-        Box::pin(osd.suspects.mend(service, shard.pg.pool, object)).await;
+        let state = Box::pin(osd.store.resolve(*shard, object, target.snapshot)).await;
+        Box::pin(osd.suspects.mend(service, shard.pg.pool, state.as_ref().unwrap_or(object))).await;
         answers = Box::pin(attempt()).await?;
     }
     target.check_unmoved()?;
@@ -91,7 +93,7 @@ pub(crate) async fn list(
     let (names, more) = target
         .osd
         .store
-        .list(target.shard, &after.namespace, start, limit)
+        .list(target.shard, &after.namespace, start, target.snapshot, limit)
         .await
         .map_err(Reply::Refused)?;
     target.check_unmoved()?;

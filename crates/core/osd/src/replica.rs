@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use prost::Message as _;
-use shoal_ops::ObjectName;
 use shoal_ops::request::{Reply, RequestId};
+use shoal_ops::{Edit, ObjectName};
 use shoal_pg::{Config, Entry, EntryId, Envelope, Group, Index, Message, Output};
 use shoal_pg::{Receipts, Remark, Seat, State, Update};
 use shoal_placement::{ClusterMap, Epoch, OsdId, PgRecord, Position, Term};
@@ -351,8 +351,14 @@ impl Replica {
         let written = entry.update.as_ref().filter(|_| entry.receipt.is_some());
         self.history.push(written.map_or(self.shard.pg.start, |update| update.object.name_hash()));
         let Some(update) = written else { return };
-        if self.is_flawed(&update.object) && self.leads() {
-            osd.suspects.add(self.shard.pg.pool, &update.object);
+        // A flaw may have ended with this write, or have passed to a sibling.
+        if !self.note.findings.flaws.is_empty() && self.leads() {
+            let sibling = update.sibling.map(|it| it.snapshot);
+            let states = [Some(update.object.snapshot), sibling, Edit::source(&update.edits)];
+            let states = states.into_iter().flatten().map(|state| update.object.sibling(state));
+            if states.clone().any(|state| self.is_flawed(&state)) {
+                states.for_each(|state| osd.suspects.add(self.shard.pg.pool, &state));
+            }
         }
         if let Some(tap) = &mut self.tap {
             let (index, shares) = shares.expect("a feed sees only writes of its own term");

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use shoal_ops::request::{Reply, RequestId};
-use shoal_ops::{ObjectName, Refusal, SnapshotId, Transaction, Version};
-use shoal_pg::{Entry, EntryId, Index, Receipt, Seen, Update};
+use shoal_ops::{ObjectName, Refusal, Role, Stat, Transaction, Version};
+use shoal_pg::{Entry, EntryId, Index, Receipt, Seen};
 use shoal_placement::OsdId;
 use tokio::sync::Mutex;
 
@@ -13,6 +13,7 @@ use crate::clients::{Responder, Target};
 use crate::evaluate::{Evaluated, evaluate};
 use crate::replica::Replica;
 use crate::shards::{Shares, spread};
+use crate::snapshots::Intent;
 use crate::tenure::{Setback, Tenure};
 
 /// How many undecided entries a group may have. A new term must send them all again.
@@ -128,12 +129,11 @@ async fn prepare(
             (Err(Refusal::Fenced), None, Shares::default())
         }
         Err(refusal) => (Err(refusal), None, Shares::default()),
-        Ok((Evaluated { mut stat, edits, .. }, shares)) => {
-            if let Some(stat) = &mut stat {
-                (stat.version, stat.modified_ns) =
-                    (Version(entry_id.index.0), now.as_nanos() as u64);
-            }
-            (Ok(stat), Some(Update { object, snapshot: SnapshotId::NONE, stat, edits }), shares)
+        Ok((evaluated, shares)) => {
+            let update =
+                evaluated.into_update(object, Version(entry_id.index.0), now.as_nanos() as u64);
+            let stat = update.stat.filter(|stat| stat.era.role != Role::Tombstone);
+            (Ok(stat.map(Stat::for_client)), Some(update), shares)
         }
     };
     let receipt = Receipt { request: id, outcome, written_ms: now.as_millis() as u64 };
@@ -152,7 +152,10 @@ async fn work_out(
     let (is_coded, has_heirs) =
         tenure.inspect(|replica| (replica.is_coded(), !replica.heirs.is_empty()))?;
     let coded = is_coded.then_some(&tenure);
-    let evaluated = evaluate(&target.osd.store, target.shard, object, transaction, coded).await?;
+    let intent = Intent::of(&transaction);
+    let mut evaluated =
+        evaluate(&target.osd.store, target.shard, object, transaction, coded).await?;
+    evaluated.heed_snapshots(target, object, intent).await?;
     let mut shares = Shares::default();
     if is_coded || has_heirs {
         let old = evaluated.old.unwrap_or_default();

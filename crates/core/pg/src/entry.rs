@@ -57,13 +57,30 @@ pub enum Remark {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Update {
     pub object: ObjectName,
-    /// The newest snapshot that the writer knew.
-    pub snapshot: SnapshotId,
+    /// What is done first to a sibling of the object. It is the same on every member.
+    pub sibling: Option<Sibling>,
     /// The whole object afterwards, as the primary worked it out. `None` when it is deleted, and
     /// then the last edit is [`Edit::Delete`].
     pub stat: Option<Stat>,
     /// Offsets are within the shard. For copies, the shard is the object.
     pub edits: Vec<Edit>,
+}
+
+/// A preserved state that an update makes from its object as it was before, or deletes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sibling {
+    pub snapshot: SnapshotId,
+    /// `None` deletes it.
+    pub stat: Option<Stat>,
+}
+
+impl Sibling {
+    /// The same, as an update of its own.
+    pub fn update(self, object: &ObjectName) -> Update {
+        let edit = self.stat.map_or(Edit::Delete, |_| Edit::Share(object.snapshot));
+        let object = object.sibling(self.snapshot);
+        Update { object, sibling: None, stat: self.stat, edits: vec![edit] }
+    }
 }
 
 /// An [`Entry`] without its data, which goes beside it.
@@ -95,6 +112,10 @@ struct EncodedUpdate {
     stat: Option<EncodedStat>,
     #[prost(message, repeated, tag = "5")]
     edits: Vec<Operation>,
+    #[prost(uint64, optional, tag = "6")]
+    sibling: Option<u64>,
+    #[prost(message, optional, tag = "7")]
+    sibling_stat: Option<EncodedStat>,
 }
 
 /// Equal entries have equal ids.
@@ -141,7 +162,9 @@ impl Entry {
             update: self.update.as_ref().map(|update| EncodedUpdate {
                 namespace: update.object.namespace.clone(),
                 name: update.object.name.clone(),
-                snapshot: update.snapshot.0,
+                snapshot: update.object.snapshot.0,
+                sibling: update.sibling.map(|it| it.snapshot.0),
+                sibling_stat: update.sibling.and_then(|it| it.stat).map(Into::into),
                 stat: update.stat.map(Into::into),
                 edits: encode_all(&update.edits, pieces),
             }),
@@ -155,8 +178,15 @@ impl Entry {
         let update = match entry.update {
             None => None,
             Some(update) => Some(Update {
-                object: ObjectName::new(update.namespace, update.name),
-                snapshot: SnapshotId(update.snapshot),
+                object: ObjectName {
+                    namespace: update.namespace,
+                    name: update.name,
+                    snapshot: SnapshotId(update.snapshot),
+                },
+                sibling: update.sibling.map(|snapshot| Sibling {
+                    snapshot: SnapshotId(snapshot),
+                    stat: update.sibling_stat.map(Into::into),
+                }),
                 stat: update.stat.map(Into::into),
                 edits: decode_all(update.edits, pieces)?,
             }),

@@ -1,14 +1,15 @@
-//! Checks the tree against itself and the allocator: nothing leaks, and nothing is shared.
+//! Checks the tree against itself and the allocator: nothing leaks, and all sharing is counted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use crate::bitmap::{Bit, Bitmap, REGION_BLOCKS, by_region};
-use crate::chunk::{Chunk, Run, Runs};
+use crate::chunk::{Chunk, Freed, Run};
 use crate::codec::damaged;
 use crate::engine::{Engine, Walk};
 use crate::head::Head;
 use crate::keys::{self, ObjectKey};
+use crate::references::{Counts, SPAN_BLOCKS};
 use crate::split::Recount;
 use crate::state::State;
 use crate::{BLOCK, Fatal, Shard, ShardUsage};
@@ -17,7 +18,7 @@ use crate::{BLOCK, Fatal, Shard, ShardUsage};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Audit {
     pub objects: u64,
-    /// The blocks of committed objects.
+    /// The blocks of committed objects. One that siblings share counts once.
     pub data_bytes: u64,
     /// The blocks that undecided entries have reserved.
     pub reserved_bytes: u64,
@@ -71,6 +72,7 @@ impl Engine {
         };
         mark(Run { start: 0, len: 1 })?;
 
+        let mut references = BTreeMap::<u64, u32>::new();
         let mut heads = Walk::new(&self.tree, keys::all(keys::HEAD));
         while let Some((key, head)) = heads.next().await? {
             let (key, head) = (ObjectKey::parse(key)?, Head::decode(&head)?);
@@ -80,7 +82,7 @@ impl Engine {
                 .find(|(shard, (lineage, _))| *lineage == key.lineage && holds(shard));
             let (_, (_, usage)) = home.ok_or_else(|| damaged("an object belongs to no shard"))?;
             *usage = usage.combine(head.usage(), u64::wrapping_sub);
-            let mut runs = Runs::default();
+            let mut runs = Freed::default();
             Chunk::collect(&head.first_chunk, &mut runs)?;
             let mut packs = Chunk::decode(&head.first_chunk)?.tally();
             if head.has_parts {
@@ -94,9 +96,18 @@ impl Engine {
             if packs != head.packs {
                 return Err(damaged("an object miscounts its compressed units"));
             }
-            runs.iter().try_for_each(&mut mark)?;
+            for start in runs.shared.iter().flat_map(|run| run.start..run.end()) {
+                if *references.entry(start).and_modify(|count| *count += 1).or_default() == 0 {
+                    runs.own.push(Run { start, len: 1 });
+                }
+            }
+            runs.own.iter().try_for_each(&mut mark)?;
             audit.objects += 1;
-            audit.data_bytes += runs.blocks() * BLOCK;
+            audit.data_bytes += runs.own.blocks() * BLOCK;
+        }
+        references.retain(|_, count| *count > 0);
+        if references != self.stored_references().await? {
+            return Err(damaged("the counts of references belie the objects"));
         }
 
         if let Some((shard, _)) =
@@ -123,5 +134,16 @@ impl Engine {
             )));
         }
         Ok(audit)
+    }
+
+    /// By address, the references beyond the first.
+    async fn stored_references(&self) -> io::Result<BTreeMap<u64, u32>> {
+        let (mut spans, mut all) =
+            (Walk::new(&self.tree, keys::all(keys::REFERENCES)), BTreeMap::new());
+        while let Some((key, counts)) = spans.next().await? {
+            let counts = (keys::number_of(&key)? * SPAN_BLOCKS..).zip(Counts::decode(&counts)?.0);
+            all.extend(counts.filter(|(_, count)| *count > 0));
+        }
+        Ok(all)
     }
 }

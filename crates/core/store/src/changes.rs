@@ -5,9 +5,9 @@ use std::collections::btree_map::Entry;
 
 use bytes::Bytes;
 use shoal_io::{BLOCK_BYTES, Batch};
-use shoal_ops::Edit;
+use shoal_ops::{Edit, SnapshotId};
 
-use crate::chunk::Runs;
+use crate::chunk::{Freed, Runs};
 use crate::head::Head;
 use crate::keys::{self, Lineage, ObjectId, ObjectKey};
 use crate::{Shard, ShardUsage};
@@ -23,6 +23,14 @@ pub(crate) struct Block {
     /// Of `bytes`, even if the object's own checksum marks the block as damaged.
     pub checksum: u32,
     pub bytes: Bytes,
+    /// An earlier checkpoint puts it in place. No record would mend a second write that tore.
+    pub is_placed: bool,
+}
+
+impl Block {
+    pub fn new(address: u64, checksum: u32, bytes: Bytes) -> Self {
+        Self { address, checksum, bytes, is_placed: false }
+    }
 }
 
 /// The new state of parts of one object. Empty attributes or an empty chunk remove the key.
@@ -109,19 +117,36 @@ pub(crate) struct Effect {
     pub key: ObjectKey,
     pub changes: Box<Changes>,
     pub taken: Runs,
-    pub freed: Runs,
+    pub freed: Freed,
+    /// Blocks of siblings, which each gain a reference.
+    pub shared: Runs,
     /// A life that ends here, and has left keys in the tree.
     pub dead: Option<ObjectId>,
     /// What the object added to its shard's usage before.
     pub old_usage: ShardUsage,
+    /// The sibling of which the object becomes a copy. Its `blocks` are then lent, and not logged.
+    pub source: Option<SnapshotId>,
+    /// What the entry does first to a sibling. It takes and logs no blocks.
+    pub sibling: Option<Box<Effect>>,
 }
 
 impl Effect {
+    /// One for each object.
+    pub fn parts(&self) -> impl DoubleEndedIterator<Item = &Self> {
+        self.sibling.as_deref().into_iter().chain([self])
+    }
+
+    pub fn logged_blocks(&self) -> impl Iterator<Item = (&u32, &Block)> {
+        self.changes.blocks.iter().filter(|_| self.source.is_none())
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.key.bytes.len()
             + self.changes.memory_bytes()
             + self.taken.memory_bytes()
-            + self.freed.memory_bytes()
+            + self.freed.own.memory_bytes()
+            + self.freed.shared.memory_bytes()
+            + self.shared.memory_bytes()
     }
 }
 
@@ -130,7 +155,8 @@ impl Effect {
 pub(crate) struct Layer {
     pub objects: BTreeMap<ObjectKey, Box<Changes>>,
     pub taken: Runs,
-    pub freed: Runs,
+    pub freed: Freed,
+    pub shared: Runs,
     /// Taken by entries that were dropped. No bitmap ever showed these as used.
     pub abandoned: Runs,
     pub dead_objects: Vec<ObjectId>,
@@ -146,6 +172,7 @@ impl Layer {
         self.memory_bytes += effect.memory_bytes();
         self.taken.append(&effect.taken);
         self.freed.append(&effect.freed);
+        self.shared.append(&effect.shared);
         self.dead_objects.extend(effect.dead);
         match self.objects.entry(effect.key) {
             Entry::Vacant(vacant) => drop(vacant.insert(effect.changes)),
@@ -153,13 +180,15 @@ impl Layer {
         }
     }
 
-    /// The blocks that can be used again after this layer's checkpoint.
+    /// The blocks that are sure to be usable again after this layer's checkpoint.
     pub fn releasing_blocks(&self) -> u64 {
-        self.freed.blocks() + self.abandoned.blocks()
+        self.freed.own.blocks() + self.abandoned.blocks()
     }
 
+    /// Those to put in place. Siblings may each have the same one.
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        self.objects.values().flat_map(|changes| changes.blocks.values())
+        let blocks = self.objects.values().flat_map(|changes| changes.blocks.values());
+        blocks.filter(|block| !block.is_placed)
     }
 
     pub fn write_to(&self, batch: &mut Batch) {

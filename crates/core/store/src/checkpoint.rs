@@ -18,7 +18,7 @@ use crate::journal::Position;
 use crate::label::StoreId;
 use crate::state::State;
 use crate::sweep::{Remains, Sweep};
-use crate::{BLOCK, Fatal, bitmap, keys};
+use crate::{BLOCK, Fatal, bitmap, keys, references};
 
 /// How long changes stay in memory when nothing presses.
 const DELAY_MAX: Duration = Duration::from_secs(10);
@@ -126,7 +126,7 @@ fn freeze(state: &mut State) -> Frozen {
 pub(crate) async fn run(engine: &Engine) -> Result<(), Fatal> {
     let Frozen { layer, mut batch, replay_from, readers, has_garbage } =
         freeze(&mut engine.state.borrow_mut());
-    let mut blocks: Vec<&Block> = layer.blocks().collect();
+    let blocks: Vec<&Block> = layer.blocks().collect();
     // A block in place destroys the state before it, so no crash may undo its commit.
     let marked =
         if blocks.is_empty() { 0 } else { engine.state.borrow_mut().journal.hasten_marks() };
@@ -136,7 +136,7 @@ pub(crate) async fn run(engine: &Engine) -> Result<(), Fatal> {
             .then_some(())
     };
     engine.until(&engine.signals.progress, is_clear).await?;
-    write_in_place(engine, &mut blocks).await?;
+    write_in_place(engine, blocks).await?;
 
     layer.write_to(&mut batch);
     let mut freed = layer.freed.clone();
@@ -144,6 +144,7 @@ pub(crate) async fn run(engine: &Engine) -> Result<(), Fatal> {
         true => Sweep::new(&engine.tree, &mut batch, &mut freed).run().await?,
         false => Remains::Nothing,
     };
+    let freed = references::update(&engine.tree, &layer.shared, freed, &mut batch).await?;
     bitmap::update(&engine.tree, &layer.taken, &freed, &mut batch).await?;
     let _changing = engine.bitmaps.lock().await;
     engine.tree.commit(batch).await?;
@@ -170,11 +171,12 @@ pub(crate) async fn run(engine: &Engine) -> Result<(), Fatal> {
     Ok(())
 }
 
-async fn write_in_place(engine: &Engine, blocks: &mut [&Block]) -> io::Result<()> {
+async fn write_in_place(engine: &Engine, mut blocks: Vec<&Block>) -> io::Result<()> {
     if blocks.is_empty() {
         return Ok(());
     }
     blocks.sort_unstable_by_key(|block| block.address);
+    blocks.dedup_by_key(|block| block.address);
     let runs = blocks.chunk_by(|a, b| a.address + 1 == b.address);
     let writes = runs.flat_map(|run| run.chunks(BLOCKS_PER_WRITE_MAX)).map(|run| {
         let pieces: Vec<Bytes> = run.iter().map(|block| block.bytes.clone()).collect();

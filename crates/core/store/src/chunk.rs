@@ -14,6 +14,8 @@ pub(crate) const CHUNK_BLOCKS: u32 = 64;
 /// Addresses that no disk has.
 const LOST: u64 = u64::MAX;
 const PACKED: u64 = u64::MAX - 1;
+/// In an encoded chunk, it stands before the bits of the shared blocks.
+const SHARED: u8 = 0xff;
 
 /// Consecutive blocks of the data disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +79,21 @@ impl Runs {
     }
 }
 
+/// Blocks that objects have given up.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Freed {
+    pub own: Runs,
+    /// Each loses one reference, which may not be its last.
+    pub shared: Runs,
+}
+
+impl Freed {
+    pub fn append(&mut self, other: &Self) {
+        self.own.append(&other.own);
+        self.shared.append(&other.shared);
+    }
+}
+
 /// One stored block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
@@ -92,12 +109,15 @@ impl Place {
 }
 
 /// Its methods take the number of a block within the object.
+#[derive(Clone)]
 pub(crate) struct Chunk {
     /// Zero is a hole: the disk's first block is its label.
     addresses: [u64; CHUNK_BLOCKS as usize],
     checksums: [u32; CHUNK_BLOCKS as usize],
     /// By the first slot of their units. Their live blocks are exactly those that are `PACKED`.
     packs: BTreeMap<u32, Pack>,
+    /// A bit for each block that a sibling may have too. A pack's live blocks are all alike.
+    shared: u64,
 }
 
 impl Chunk {
@@ -112,6 +132,20 @@ impl Chunk {
         (self.addresses[slot], self.checksums[slot]) = (place.address, place.checksum);
     }
 
+    /// Such a block is never written in place.
+    pub fn is_shared(&self, block: u32) -> bool {
+        self.shared >> (block % CHUNK_BLOCKS) & 1 == 1
+    }
+
+    pub fn share(&mut self, block: u32) {
+        let is_stored = self.get(block).is_some_and(|place| place != Place::LOST);
+        self.shared |= u64::from(is_stored) << (block % CHUNK_BLOCKS);
+    }
+
+    pub fn share_all(&mut self) {
+        (0..CHUNK_BLOCKS).for_each(|block| self.share(block));
+    }
+
     /// The pack of the unit that holds a block.
     pub fn pack(&self, block: u32) -> Option<&Pack> {
         self.packs.get(&unit_start(block % CHUNK_BLOCKS))
@@ -122,6 +156,14 @@ impl Chunk {
         pack.live.blocks(first).for_each(|block| self.set(block, Place::PACKED));
         let old = self.packs.insert(first % CHUNK_BLOCKS, pack);
         assert!(old.is_none(), "a unit has one pack");
+    }
+
+    /// Like [`set_pack`](Self::set_pack), but the unit may have other blocks in this very pack.
+    pub fn join_pack(&mut self, first: u32, mut pack: Pack) {
+        if let Some(own) = self.packs.remove(&(first % CHUNK_BLOCKS)) {
+            pack.live.0 |= own.live.0;
+        }
+        self.set_pack(first, pack);
     }
 
     /// Each with the first block of its unit, if the chunk begins at `first`.
@@ -135,7 +177,9 @@ impl Chunk {
 
     /// Makes a hole, and adds to `freed` what the chunk then no longer owns: the block that was
     /// there, or all of a pack that has lost its last live block. Nothing else gives up a block.
-    pub fn punch(&mut self, block: u32, freed: &mut Runs) {
+    pub fn punch(&mut self, block: u32, freed: &mut Freed) {
+        let freed = if self.is_shared(block) { &mut freed.shared } else { &mut freed.own };
+        self.shared &= !(1 << (block % CHUNK_BLOCKS));
         match std::mem::take(&mut self.addresses[(block % CHUNK_BLOCKS) as usize]) {
             0 | LOST => {}
             PACKED => {
@@ -152,11 +196,14 @@ impl Chunk {
         }
     }
 
-    /// Adds the blocks of an encoded chunk to `runs`.
-    pub fn collect(encoded: &[u8], runs: &mut Runs) -> io::Result<()> {
+    pub fn give_up(mut self, freed: &mut Freed) {
+        (0..CHUNK_BLOCKS).for_each(|block| self.punch(block, freed));
+    }
+
+    /// Adds the blocks of an encoded chunk to `freed`.
+    pub fn collect(encoded: &[u8], freed: &mut Freed) -> io::Result<()> {
         if !encoded.is_empty() {
-            let mut chunk = Self::decode(encoded)?;
-            (0..CHUNK_BLOCKS).for_each(|block| chunk.punch(block, runs));
+            Self::decode(encoded)?.give_up(freed);
         }
         Ok(())
     }
@@ -184,14 +231,23 @@ impl Chunk {
             out.push((CHUNK_BLOCKS + slot) as u8);
             pack.encode(&mut out);
         }
+        if self.shared != 0 {
+            out.push(SHARED);
+            out.extend(self.shared.to_le_bytes());
+        }
         out.into_boxed_slice().into()
     }
 
     pub fn decode(encoded: &[u8]) -> io::Result<Self> {
-        let mut chunk = Self { addresses: [0; _], checksums: [0; _], packs: BTreeMap::new() };
+        let mut chunk =
+            Self { addresses: [0; _], checksums: [0; _], packs: BTreeMap::new(), shared: 0 };
         let mut reader = Reader(encoded);
         while !reader.0.is_empty() {
             let [first] = reader.array()?.map(u32::from);
+            if first == SHARED.into() {
+                chunk.shared = u64::from_le_bytes(reader.array()?);
+                continue;
+            }
             if let Some(slot) = first.checked_sub(CHUNK_BLOCKS) {
                 let is_unit = slot < CHUNK_BLOCKS && slot.is_multiple_of(UNIT_BLOCKS);
                 if !is_unit || chunk.pack(slot).is_some() {

@@ -126,7 +126,9 @@ impl Engine {
     }
 
     pub fn is_checkpoint_due(&self, state: &State) -> bool {
-        let releasing = state.active.releasing_blocks();
+        // Only a checkpoint tells which shared blocks have become free.
+        let unshared = state.active.freed.shared.blocks();
+        let releasing = state.active.releasing_blocks() + unshared;
         let plenty =
             (state.space.blocks() / 8).clamp(*RELEASING_BLOCKS.start(), *RELEASING_BLOCKS.end());
         state.checkpoints.is_requested
@@ -135,6 +137,7 @@ impl Engine {
             || !state.active.dead_shards.is_empty()
             || releasing >= plenty
             || (releasing > 0 && state.is_starved())
+            || (unshared > 0 && state.is_full())
     }
 
     pub fn consider_checkpoint(&self, state: &State) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use bytes::Bytes;
-use shoal_ops::{Stat, Version};
+use shoal_ops::{Era, Role, SnapshotId, Stat, Version};
 
 use crate::chunk::CHUNK_BLOCKS;
 use crate::codec::{Put, Reader};
@@ -15,6 +15,9 @@ use crate::{BLOCK, ShardUsage};
 const HAS_ATTRIBUTES: u8 = 1;
 const HAS_PARTS: u8 = 2;
 const HAS_PACKS: u8 = 4;
+const HAS_ERA: u8 = 8;
+const IS_TOMBSTONE: u8 = 16;
+const IS_PRESERVED: u8 = 32;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Head {
@@ -41,8 +44,11 @@ impl Head {
         self.packs.stored_blocks > 0
     }
 
-    /// What the object adds to its shard's usage.
+    /// What the object adds to its shard's usage. A preserved state's bytes are mostly another's.
     pub fn usage(&self) -> ShardUsage {
+        if matches!(self.stat.era.role, Role::Preserved(_)) {
+            return ShardUsage { objects: 1, ..ShardUsage::default() };
+        }
         ShardUsage {
             objects: 1,
             bytes: self.stat.size.wrapping_add(self.stat.pair_bytes),
@@ -52,16 +58,25 @@ impl Head {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let Stat { version, size, modified_ns, pair_count, pair_bytes, .. } = self.stat;
+        let Stat { version, size, modified_ns, pair_count, pair_bytes, era } = self.stat;
+        let (role, preserved) = match era.role {
+            Role::Current => (0, None),
+            Role::Tombstone => (IS_TOMBSTONE, None),
+            Role::Preserved(version) => (IS_PRESERVED, Some(version.0)),
+        };
+        let after = (era.after != SnapshotId::NONE).then_some(era.after.0);
         let mut out = Vec::with_capacity(48 + self.first_chunk.len());
         out.push(
             (u8::from(self.has_attributes) * HAS_ATTRIBUTES)
                 | (u8::from(self.has_parts) * HAS_PARTS)
-                | (u8::from(self.has_packs()) * HAS_PACKS),
+                | (u8::from(self.has_packs()) * HAS_PACKS)
+                | (u8::from(after.is_some()) * HAS_ERA)
+                | role,
         );
         for number in [self.id.0, self.size, version.0, size, modified_ns, pair_count, pair_bytes] {
             out.number(number);
         }
+        after.into_iter().chain(preserved).for_each(|number| out.number(number));
         out.blob(&self.first_chunk);
         if self.has_packs() {
             out.number(self.packs.live_blocks);
@@ -82,7 +97,14 @@ impl Head {
                 modified_ns: reader.number()?,
                 pair_count: reader.number()?,
                 pair_bytes: reader.number()?,
-                era: Default::default(),
+                era: Era {
+                    after: SnapshotId(if flags & HAS_ERA == 0 { 0 } else { reader.number()? }),
+                    role: match flags & (IS_TOMBSTONE | IS_PRESERVED) {
+                        0 => Role::Current,
+                        IS_TOMBSTONE => Role::Tombstone,
+                        _ => Role::Preserved(Version(reader.number()?)),
+                    },
+                },
             },
             has_attributes: flags & HAS_ATTRIBUTES != 0,
             has_parts: flags & HAS_PARTS != 0,

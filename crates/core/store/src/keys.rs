@@ -12,6 +12,7 @@ use crate::codec::{Reader, damaged};
 
 pub(crate) const CHECKPOINT: &[u8] = b"!";
 pub(crate) const BITMAP: u8 = b'B';
+pub(crate) const REFERENCES: u8 = b'C';
 pub(crate) const USED: u8 = b'U';
 pub(crate) const SHARD: u8 = b'S';
 pub(crate) const UNDECIDED: u8 = b'P';
@@ -22,6 +23,7 @@ pub(crate) const DEAD_RANGE: u8 = b'R';
 
 /// Kind, pool, layout generation, position and lineage.
 const HEAD_PREFIX_BYTES: usize = 18;
+const SNAPSHOT_BYTES: usize = size_of::<u64>();
 
 /// One life of an object, from its creation to its deletion. It keys all but the object's head, so
 /// that deleting takes one step however many pairs there are.
@@ -50,8 +52,31 @@ impl ObjectKey {
         put_head_prefix(&mut bytes, shard, lineage, hash);
         put_escaped(&mut bytes, &object.namespace);
         put_escaped(&mut bytes, &object.name);
-        bytes.extend(SnapshotId::NONE.0.to_be_bytes());
+        bytes.extend(object.snapshot.0.to_be_bytes());
         Self { lineage, hash, bytes: bytes.into() }
+    }
+
+    /// All but the snapshot, which siblings have in common.
+    fn stem(&self) -> &[u8] {
+        &self.bytes[..self.bytes.len().saturating_sub(SNAPSHOT_BYTES)]
+    }
+
+    pub fn snapshot(&self) -> SnapshotId {
+        SnapshotId(self.bytes.last_chunk().copied().map_or(0, u64::from_be_bytes))
+    }
+
+    pub fn sibling(&self, snapshot: SnapshotId) -> Self {
+        Self { bytes: [self.stem(), &snapshot.0.to_be_bytes()].concat().into(), ..*self }
+    }
+
+    /// Whether both are states of one object.
+    pub fn is_akin(&self, other: &Self) -> bool {
+        self.hash == other.hash && self.stem() == other.stem()
+    }
+
+    /// Sorts after every state of the object, and before any other object.
+    pub fn beyond_siblings(&self) -> Self {
+        Self { bytes: [self.stem(), &[0xff; SNAPSHOT_BYTES + 1]].concat().into(), ..*self }
     }
 
     /// Sorts before every object of a shard.
@@ -89,7 +114,8 @@ impl ObjectKey {
     pub fn name(&self) -> io::Result<ObjectName> {
         let mut reader = Reader(&self.bytes);
         reader.take(HEAD_PREFIX_BYTES + 4)?;
-        Ok(ObjectName::new(unescape(&mut reader)?, unescape(&mut reader)?))
+        let (namespace, name) = (unescape(&mut reader)?, unescape(&mut reader)?);
+        Ok(ObjectName { namespace, name, snapshot: self.snapshot() })
     }
 }
 

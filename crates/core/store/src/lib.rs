@@ -8,8 +8,9 @@
 //! 3. A commit merges the effect into the active layer of `changes`, in memory.
 //! 4. A `checkpoint` writes that layer's blocks in place, and its metadata to the tree.
 //!
-//! Reads see the layers and the tree through a `snapshot`. `docs/formats/store.md` describes the
-//! bytes, and argues through each crash.
+//! Reads see the layers and the tree through a `snapshot`. An object's `siblings` share its blocks,
+//! whose `references` a checkpoint counts. `docs/formats/store.md` describes the bytes, and argues
+//! through each crash.
 
 mod annex;
 mod audit;
@@ -21,12 +22,14 @@ mod chunk;
 mod codec;
 mod engine;
 mod error;
+mod extents;
 mod format;
 mod head;
 mod healing;
 mod journal;
 mod keys;
 mod label;
+mod lending;
 mod list;
 mod media;
 mod open;
@@ -37,9 +40,11 @@ mod pipeline;
 mod plan;
 mod read;
 mod record;
+mod references;
 mod relocate;
 mod replay;
 mod shard;
+mod siblings;
 mod snapshot;
 mod space;
 mod split;

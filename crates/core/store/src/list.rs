@@ -6,7 +6,7 @@ use std::ops::Bound::{Excluded, Included};
 
 use bytes::Bytes;
 use shoal_io::Limit;
-use shoal_ops::{ObjectName, Refusal};
+use shoal_ops::{ObjectName, Refusal, SnapshotId};
 
 use crate::Shard;
 use crate::engine::Engine;
@@ -61,20 +61,25 @@ impl Engine {
         shard: Shard,
         namespace: &[u8],
         after: Option<&ObjectName>,
+        at: SnapshotId,
         limit: usize,
     ) -> Result<(Vec<Bytes>, bool), Refusal> {
         let mut names = Vec::new();
         let Some(lineage) = self.lineage(shard)? else { return Ok((names, false)) };
         let refuse = |error| Refusal::Damaged(format!("the names of group {}: {error}", shard.pg));
-        let after = after.map(|object| ObjectKey::new(shard, lineage, object));
+        let after = after.map(|object| ObjectKey::new(shard, lineage, object).beyond_siblings());
         let mut resume = after.max(Some(ObjectKey::before(shard, lineage)));
         let beyond = ObjectKey::beyond(shard, lineage);
         while let Some(after) = resume {
             let stretch =
                 self.stretch(&after, &beyond, limit.max(255) + 1).await.map_err(refuse)?;
-            for (key, _) in stretch.objects {
+            for (key, head) in stretch.objects {
                 let object = key.name().map_err(refuse)?;
-                if object.namespace == namespace {
+                // A state may be preserved between two stretches, and so be met twice.
+                if object.namespace == namespace
+                    && head.stat.is_seen_at(object.snapshot, at)
+                    && names.last() != Some(&object.name)
+                {
                     if names.len() == limit {
                         return Ok((names, true));
                     }

@@ -36,11 +36,16 @@ pub(crate) fn stored_numbers(blocks: &Range<u32>) -> Range<u32> {
     number(unit_start(blocks.start))..number(blocks.end.next_multiple_of(UNIT_BLOCKS))
 }
 
+/// The first block of the unit whose pack has a stored block of this number, if it is a pack's.
+pub(crate) fn unit_of_stored(number: u32) -> Option<u32> {
+    number.checked_sub(STORED_NUMBERS_START).map(unit_start)
+}
+
 /// Names a block of an object or of a pack, for an error.
 pub(crate) fn describe(number: u32) -> String {
     let offset = |block: u32| u64::from(block) * BLOCK;
-    match number.checked_sub(STORED_NUMBERS_START) {
-        Some(block) => format!("the compressed unit at offset {}", offset(unit_start(block))),
+    match unit_of_stored(number) {
+        Some(first) => format!("the compressed unit at offset {}", offset(first)),
         None => format!("the block at offset {}", offset(number)),
     }
 }

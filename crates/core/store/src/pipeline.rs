@@ -8,14 +8,14 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use shoal_io::{BLOCK_BYTES, Durability};
-use shoal_ops::{Edit, Refusal, limits};
+use shoal_ops::{Edit, Refusal, SnapshotId, limits};
 use shoal_pg::{Entry, Index, Remark, Update};
 
 use crate::chunk::Runs;
 use crate::engine::Engine;
 use crate::journal::Queued;
 use crate::keys::{Lineage, ObjectId, ObjectKey};
-use crate::plan::Draft;
+use crate::plan::{Draft, Writer};
 use crate::record::{self, Control};
 use crate::shard::{Landed, Operation, Prepared, Submission};
 use crate::state::State;
@@ -49,6 +49,13 @@ fn charge(entry: &Entry) -> usize {
 /// What the formats cannot hold must never reach the log, where it would fail every restart.
 fn check(update: &Update) -> Result<(), Refusal> {
     limits::check_name(&update.object)?;
+    let misfit = |what| Refusal::Invalid(format!("the update {what}"));
+    if update
+        .sibling
+        .is_some_and(|it| [SnapshotId::NONE, update.object.snapshot].contains(&it.snapshot))
+    {
+        return Err(misfit("has a sibling that is not a preserved state"));
+    }
     update.edits.iter().try_for_each(|edit| match edit {
         Edit::Write { offset, data } => limits::check_extent(*offset, data.len() as u64),
         Edit::Zero { offset, length } | Edit::Lose { offset, length } => {
@@ -59,7 +66,13 @@ fn check(update: &Update) -> Result<(), Refusal> {
             limits::at_most("a key's length", key.len(), limits::KEY_BYTES_MAX)
         }
         Edit::SetAttribute { .. } | Edit::RemoveAttribute(_) | Edit::Delete => Ok(()),
-        Edit::Share(_) => Err(Refusal::Unsupported("this version keeps no snapshots".into())),
+        Edit::Share(source) => {
+            let is_sound = update.edits.len() == 1
+                && update.stat.is_some()
+                && ![SnapshotId::NONE, update.object.snapshot].contains(source)
+                && update.sibling.is_none_or(|sibling| sibling.snapshot != *source);
+            is_sound.then_some(()).ok_or_else(|| misfit("shares from what it may not"))
+        }
     })
 }
 
@@ -238,7 +251,7 @@ impl Planner {
 
     async fn prepare(&self, submission: &Submission, entry: &Entry) -> Result<(), Halt> {
         let (engine, shard) = (&*self.engine, self.shard);
-        let mut draft = None;
+        let (mut draft, mut sibling) = (None, None);
         if let Some((update, key)) = entry.update.as_ref().zip(submission.key.as_ref()) {
             let fail = |cause: &dyn std::fmt::Display| {
                 Halt::Failed(Fatal(format!("cannot prepare a write to {}: {cause}", update.object)))
@@ -248,8 +261,14 @@ impl Planner {
             if !shard.pg.hashes().contains(&key.hash) {
                 return Err(fail(&format_args!("it is not of group {}", shard.pg)));
             }
-            draft =
-                Some(Draft::new(engine, shard, key, update).await.map_err(|error| fail(&error))?);
+            let writer = entry.receipt.as_ref().map_or(Writer::Recovery, |_| Writer::Client);
+            if let Some(other) = update.sibling {
+                let drafted =
+                    Box::pin(Draft::of_sibling(engine, shard, key, other, &update.object));
+                sibling = Some(drafted.await.map_err(|error| fail(&error))?);
+            }
+            let drafted = Draft::new(engine, shard, key, update, writer).await;
+            draft = Some(drafted.map_err(|error| fail(&error))?);
         }
         let needed = draft.as_ref().map_or(0, Draft::needed_blocks);
         let taken = self.until(|state| engine.take(state, needed)).await?;
@@ -267,7 +286,19 @@ impl Planner {
         };
         let mut sources = Default::default();
         if let Some(draft) = draft {
-            let plan = draft.finish(taken, || ObjectId(state.new_id()));
+            let mut plan = draft.finish(taken, || ObjectId(state.new_id()));
+            plan.effect.sibling = sibling.map(|draft| {
+                Box::new(draft.finish(Runs::default(), || ObjectId(state.new_id())).effect)
+            });
+            state.lend(shard, &mut plan.effect);
+            // The entry itself does not tell how large a copy is.
+            let copies = plan.effect.parts().filter(|part| part.source.is_some());
+            let copied_bytes: usize = copies.map(|copy| 2 * copy.memory_bytes()).sum();
+            for total in
+                [&mut prepared.charge, &mut state.unlogged_bytes, &mut state.undecided_bytes]
+            {
+                *total += copied_bytes;
+            }
             if !plan.fresh.is_empty() {
                 prepared.landed = Some(self.land(&plan.effect.taken, plan.fresh));
             }

@@ -4,6 +4,7 @@
 //! Only its shard's planner changes that state, so a draft stays true however long it waits.
 
 mod packing;
+mod sharing;
 
 use std::io;
 use std::ops::Range;
@@ -11,13 +12,13 @@ use std::ops::Range;
 use bytes::Bytes;
 use shoal_io::{BLOCK_BYTES, Buffer, crc32c};
 use shoal_ops::canvas::{Canvas, Stroke};
-use shoal_ops::{Edit, Stat};
+use shoal_ops::{Edit, SnapshotId, Stat};
 use shoal_pg::Update;
 use smallvec::SmallVec;
 
 use self::packing::NewPack;
 use crate::changes::{Block, Changes, Effect};
-use crate::chunk::{CHUNK_BLOCKS, Chunk, Place, Runs};
+use crate::chunk::{CHUNK_BLOCKS, Chunk, Freed, Place, Runs};
 use crate::engine::Engine;
 use crate::head::{Attributes, Head, encode_attributes};
 use crate::keys::{ObjectId, ObjectKey};
@@ -31,6 +32,22 @@ use crate::{BLOCK, Shard, ShardUsage};
 const LOGGED_BLOCKS_MAX: usize = 16;
 /// A read that fails this often makes its block count as damaged.
 const READ_ATTEMPTS: usize = 3;
+
+/// Where an update comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Writer {
+    Client,
+    /// It brings the states of an object one by one, so the store must find what they share.
+    Recovery,
+}
+
+/// What becomes of the blocks that an update finds, or of those that it writes.
+#[derive(Clone, Copy, PartialEq)]
+enum Sharing {
+    Unchanged,
+    /// They are marked as shared.
+    Shared,
+}
 
 /// New contents for consecutive blocks.
 #[derive(Clone)]
@@ -73,7 +90,12 @@ pub(crate) struct Draft {
     packs: Vec<NewPack>,
     /// The packs of the chunks that do not change.
     other_packs: Tally,
-    freed: Runs,
+    freed: Freed,
+    /// The blocks that it takes from siblings.
+    shared: Runs,
+    source: Option<SnapshotId>,
+    found: Sharing,
+    written: Sharing,
     sources: Sources,
 }
 
@@ -90,16 +112,19 @@ impl Draft {
         shard: Shard,
         key: &ObjectKey,
         update: &Update,
+        writer: Writer,
     ) -> io::Result<Self> {
         let old = engine.snapshot(shard, key, PREPARED, &[]).await?.map(|old| old.head);
+        let ends_life = |edit: &Edit| matches!(edit, Edit::Delete | Edit::Share(_));
         let restart = match update.stat {
-            Some(_) => update.edits.iter().rposition(|edit| *edit == Edit::Delete).map(|at| at + 1),
+            Some(_) => update.edits.iter().rposition(ends_life).map(|at| at + 1),
             None => Some(update.edits.len()),
         };
         let edits = &update.edits[restart.unwrap_or(0)..];
         let old_usage = old.as_ref().map(Head::usage).unwrap_or_default();
         let (kept, ended) = if restart.is_some() { (None, old) } else { (old, None) };
         let canvas = Canvas::new(kept.as_ref().map_or(0, |head| head.size), edits);
+        let (found, written) = sharing::policy(update, writer);
         let mut draft = Self {
             key: key.clone(),
             stat: update.stat,
@@ -112,7 +137,11 @@ impl Draft {
             chunks: Vec::new(),
             pieces: SmallVec::new(),
             packs: Vec::new(),
-            freed: Runs::default(),
+            freed: Freed::default(),
+            shared: Runs::default(),
+            source: Edit::source(&update.edits),
+            found,
+            written,
             sources: Sources::new(),
         };
         let source = |(offset, data): (u64, &Bytes)| match canvas.shows(offset, data) {
@@ -125,6 +154,10 @@ impl Draft {
             // Boxed, like all that a new object does not need, to keep the planner's task small.
             Box::pin(draft.free_all(engine, shard)).await?;
         }
+        if let Some(source) = draft.source {
+            Box::pin(draft.copy(engine, shard, &key.sibling(source))).await?;
+            return Ok(draft);
+        }
 
         let spans = paint::spans(canvas);
         let mut old = None;
@@ -133,7 +166,8 @@ impl Draft {
                 Span::Patched { .. } => Want::Blocks(span.blocks()),
                 _ => Want::Places(span.blocks()),
             };
-            let wants: SmallVec<[Want; 2]> = spans.iter().map(want).collect();
+            let mut wants: SmallVec<[Want; 2]> = spans.iter().map(want).collect();
+            wants.extend((found == Sharing::Shared).then(Want::all_places));
             old = engine.snapshot(shard, key, PREPARED, &wants).await?;
         }
         draft.set_attributes(old.as_ref(), edits).await?;
@@ -155,6 +189,9 @@ impl Draft {
             Box::pin(draft.leave_packs(old, edge_units)).await;
         }
         drop(old);
+        if written == Sharing::Shared && update.sibling.is_none() && !draft.pieces.is_empty() {
+            Box::pin(draft.borrow_equal_blocks(engine, shard)).await;
+        }
         if engine.state.borrow().compressed_pools.contains(&shard.pg.pool) {
             Box::pin(draft.make_packs(engine)).await;
         }
@@ -162,12 +199,15 @@ impl Draft {
     }
 
     async fn free_all(&mut self, engine: &Engine, shard: Shard) -> io::Result<()> {
-        let wants = [Want::Places(blocks_of(0..u64::MAX))];
+        let wants = [Want::all_places()];
         let Some(old) = engine.snapshot(shard, &self.key, PREPARED, &wants).await? else {
             return Ok(());
         };
         let chunks = old.chunks(0..old.head.chunk_count()).await?;
-        chunks.iter().try_for_each(|chunk| Chunk::collect(chunk, &mut self.freed))
+        for encoded in chunks.iter().filter(|encoded| !encoded.is_empty()) {
+            self.found.decode(encoded)?.give_up(&mut self.freed);
+        }
+        Ok(())
     }
 
     async fn set_attributes(
@@ -198,7 +238,7 @@ impl Draft {
         Ok(())
     }
 
-    /// Loads the chunks that the spans touch, but for those that are holes and stay so.
+    /// Loads the chunks that change, but for those that are holes and stay so.
     async fn load_chunks(&mut self, old: Option<&Snapshot<'_>>, spans: &[Span]) -> io::Result<()> {
         let old_count = old.map_or(0, |old| old.head.chunk_count());
         let mut touched = SmallVec::<[(u32, bool); 2]>::new();
@@ -211,6 +251,11 @@ impl Draft {
                 }
             }
         }
+        if self.found == Sharing::Shared {
+            touched.extend((0..old_count).map(|number| (number, false)));
+            touched.sort_by_key(|(number, _)| *number);
+            touched.dedup_by_key(|(number, _)| *number);
+        }
         let stored = match old {
             Some(old) => old.chunks(touched.iter().map(|(number, _)| *number)).await?,
             None => SmallVec::new(),
@@ -219,7 +264,7 @@ impl Draft {
         for (at, (number, is_written)) in touched.into_iter().enumerate() {
             let encoded = stored.get(at).map_or(&[][..], |chunk| chunk);
             if is_written || !encoded.is_empty() {
-                let chunk = Chunk::decode(encoded)?;
+                let chunk = self.found.decode(encoded)?;
                 self.other_packs = self.other_packs.minus(chunk.tally());
                 self.chunks.push((number, chunk));
             }
@@ -320,12 +365,16 @@ impl Draft {
             && self.pieces.iter().all(|piece| piece.origin != Origin::Unpacked)
     }
 
+    /// Whether the block has an address that is this object's alone.
+    fn may_overwrite(&self, block: u32) -> bool {
+        let chunk = &self.chunks[self.chunk_at(block)].1;
+        chunk.get(block).is_some_and(|old| old != Place::LOST) && !chunk.is_shared(block)
+    }
+
     /// How many blocks [`finish`](Self::finish) must be given.
     pub fn needed_blocks(&self) -> u64 {
         let (blocks, is_logged) = (self.pieces.iter().flat_map(Piece::blocks), self.is_logged());
-        blocks
-            .filter(|block| !is_logged || self.place(*block).is_none_or(|old| old == Place::LOST))
-            .count() as u64
+        blocks.filter(|block| !is_logged || !self.may_overwrite(*block)).count() as u64
             + self.packed_blocks() as u64
     }
 
@@ -342,6 +391,8 @@ impl Draft {
             mut changes,
             chunks,
             freed,
+            shared,
+            source,
             sources,
             ..
         } = self;
@@ -371,7 +422,9 @@ impl Draft {
                 head.has_attributes || !changes.chunks.is_empty() || !changes.pairs.is_empty();
             changes.head = Some(head);
         }
-        Plan { effect: Effect { key, changes, taken, freed, dead, old_usage }, sources, fresh }
+        let effect =
+            Effect { key, changes, taken, freed, shared, dead, old_usage, source, sibling: None };
+        Plan { effect, sources, fresh }
     }
 
     /// Gives each written block its address and checksum. Returns what goes to fresh extents.
@@ -381,9 +434,9 @@ impl Draft {
         let mut fresh = Vec::new();
         for piece in std::mem::take(&mut self.pieces) {
             for (block, bytes) in piece.blocks().zip(piece.data.chunks(BLOCK_BYTES)) {
-                let at = self.chunk_at(block);
+                let (at, stays) = (self.chunk_at(block), is_logged && self.may_overwrite(block));
                 let chunk = &mut self.chunks[at].1;
-                if !is_logged || chunk.get(block) == Some(Place::LOST) {
+                if !stays {
                     chunk.punch(block, &mut self.freed);
                 }
                 let address = chunk.get(block).map(|old| old.address).or_else(|| addresses.next());
@@ -391,13 +444,16 @@ impl Draft {
                 // A damaged block keeps failing its check, until all of it is overwritten.
                 let stored = if piece.origin == Origin::Damaged { !checksum } else { checksum };
                 chunk.set(block, Place { address, checksum: stored });
+                if self.written == Sharing::Shared {
+                    chunk.share(block);
+                }
                 if is_logged {
                     // A slice would keep a whole network buffer alive until the next checkpoint.
                     let bytes = match piece.origin {
                         Origin::Entry => Buffer::copy_from(bytes).freeze(),
                         Origin::Patched | Origin::Damaged | Origin::Unpacked => piece.data.clone(),
                     };
-                    self.changes.blocks.insert(block, Block { address, checksum, bytes });
+                    self.changes.blocks.insert(block, Block::new(address, checksum, bytes));
                 }
             }
             if !is_logged {

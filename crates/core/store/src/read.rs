@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use shoal_ops::limits::{self, METADATA_BYTES_MAX, PAGE_BYTES_MAX, PAGE_ITEMS_MAX};
-use shoal_ops::{Answer, Edit, KeyRange, ObjectName, Page, Query, Refusal};
+use shoal_ops::{Answer, Edit, KeyRange, ObjectName, Page, Preserved, Query, Refusal, SnapshotId};
 use shoal_pg::Entry;
 use smallvec::SmallVec;
 
@@ -13,7 +13,8 @@ use crate::codec::damaged;
 use crate::engine::{Engine, Walk};
 use crate::keys::{self, Lineage, ObjectKey};
 use crate::record::{self, Record, Source};
-use crate::snapshot::{COMMITTED, PREPARED, Snapshot, Want, blocks_of};
+use crate::siblings::refuse;
+use crate::snapshot::{Snapshot, Want, blocks_of};
 use crate::{Fatal, Shard, ShardState, View};
 
 impl From<Fatal> for Refusal {
@@ -22,10 +23,22 @@ impl From<Fatal> for Refusal {
     }
 }
 
+/// Which state of an object a read is of.
+#[derive(Clone, Copy)]
+pub(crate) enum Sight {
+    /// The one that the name says.
+    Exact(View),
+    /// The committed one that a client finds at a snapshot, or at present.
+    At(SnapshotId),
+}
+
 fn want(query: &Query) -> Option<Want<'_>> {
     match query {
         Query::Stat | Query::Attribute(_) | Query::Attributes => None,
-        Query::Extents { .. } | Query::Changes { .. } | Query::Preserved => None,
+        Query::Preserved => None,
+        Query::Extents { offset, length } | Query::Changes { offset, length, .. } => {
+            Some(Want::Places(blocks_of(*offset..offset.saturating_add(*length))))
+        }
         Query::Data { offset, length } => {
             Some(Want::Blocks(blocks_of(*offset..offset.saturating_add(*length))))
         }
@@ -57,33 +70,48 @@ impl Engine {
         }
     }
 
+    /// `NotFound` unless the object belongs in a shard that exists.
+    pub fn key(&self, shard: Shard, object: &ObjectName) -> Result<ObjectKey, Refusal> {
+        let key = ObjectKey::new(shard, self.lineage(shard)?.ok_or(Refusal::NotFound)?, object);
+        shard.pg.hashes().contains(&key.hash).then_some(key).ok_or(Refusal::NotFound)
+    }
+
     pub async fn read(
         &self,
         shard: Shard,
         object: &ObjectName,
-        view: View,
+        sight: Sight,
         queries: &[Query],
     ) -> Result<Vec<Answer>, Refusal> {
         limits::check_queries(queries)?;
-        let key = ObjectKey::new(shard, self.lineage(shard)?.ok_or(Refusal::NotFound)?, object);
-        if !shard.pg.hashes().contains(&key.hash) {
-            return Err(Refusal::NotFound);
-        }
-        let through = match view {
-            View::Committed => COMMITTED,
-            View::Prepared => PREPARED,
-            View::Through(index) => index,
-        };
+        let (key, refuse) = (self.key(shard, object)?, refuse(object));
+        let view = if let Sight::Exact(view) = sight { view } else { View::Committed };
         if view != View::Committed {
             self.await_plans(shard, &key).await?;
         }
-        let refuse = |error: io::Error| Refusal::Damaged(format!("{object}: {error}"));
         let wants: SmallVec<[Want; 2]> = queries.iter().filter_map(want).collect();
-        let snapshot = self.snapshot(shard, &key, through, &wants).await.map_err(refuse)?;
-        let snapshot = snapshot.ok_or(Refusal::NotFound)?;
+        let found = match sight {
+            Sight::At(at) if queries != [Query::Preserved] => {
+                let found = self.state_at(shard, &key, at, &wants).await;
+                found.map(|found| found.map(|(_, snapshot)| snapshot))
+            }
+            _ => self.snapshot(shard, &key, view.through(), &wants).await,
+        };
+        let mut snapshot = found.map_err(refuse)?.ok_or(Refusal::NotFound)?;
+        let after = snapshot.head.stat.era.after;
+        if let Sight::At(_) = sight {
+            snapshot.head.stat = snapshot.head.stat.for_client();
+        }
         let (mut answers, mut bytes) = (Vec::with_capacity(queries.len()), 0);
         for query in queries {
-            let answer = snapshot.answer(query).await.map_err(refuse)?;
+            let answer = match query {
+                Query::Changes { since, .. } if after < *since => Ok(Answer::Ranges(Vec::new())),
+                Query::Changes { .. } | Query::Preserved => {
+                    Box::pin(snapshot.answer_with_siblings(shard, &key, view, query)).await
+                }
+                _ => snapshot.answer(query).await,
+            };
+            let answer = answer.map_err(refuse)?;
             bytes += metadata_bytes(&answer);
             limits::at_most("the size of the keys and values read", bytes, METADATA_BYTES_MAX)?;
             answers.push(answer);
@@ -91,8 +119,8 @@ impl Engine {
         Ok(answers)
     }
 
-    /// Waits until all that has been submitted for an object is planned.
-    async fn await_plans(&self, shard: Shard, key: &ObjectKey) -> Result<(), Refusal> {
+    /// Waits until all that has been submitted for an object and its siblings is planned.
+    pub async fn await_plans(&self, shard: Shard, key: &ObjectKey) -> Result<(), Refusal> {
         let mut last = None;
         let planned = self.until(&self.signals.progress, |state| {
             let Some(log) = state.living(shard, key.lineage) else {
@@ -165,13 +193,35 @@ impl Snapshot<'_> {
             Query::Pairs { range, limit } => {
                 Answer::Page(self.page(range, page_items(*limit)).await?)
             }
-            Query::Extents { .. } | Query::Changes { .. } | Query::Preserved => {
-                return Err(io::ErrorKind::Unsupported.into());
+            Query::Extents { offset, length } => {
+                let range = *offset..offset.saturating_add(*length);
+                Answer::Ranges(Box::pin(self.differences(None, range)).await?)
             }
+            Query::Changes { .. } | Query::Preserved => unreachable!("it takes siblings"),
         })
     }
 
-    async fn page(&self, range: &KeyRange, limit: usize) -> io::Result<Page> {
+    async fn answer_with_siblings(
+        &self,
+        shard: Shard,
+        key: &ObjectKey,
+        view: View,
+        query: &Query,
+    ) -> io::Result<Answer> {
+        let Query::Changes { since, offset, length } = *query else {
+            let siblings = self.engine.siblings(shard, key, view.through()).await?.into_iter();
+            let states =
+                siblings.map(|(through, stat)| Preserved { after: stat.era.after, through });
+            return Ok(Answer::Preserved(states.collect()));
+        };
+        let wants = Vec::from_iter(want(query));
+        let old = self.engine.preserved_at(shard, key, (since, view.through()), &wants).await?;
+        let (old, range) =
+            (old.as_ref().map(|(_, old)| old), offset..offset.saturating_add(length));
+        self.differences(old, range).await.map(Answer::Ranges)
+    }
+
+    pub async fn page(&self, range: &KeyRange, limit: usize) -> io::Result<Page> {
         let (id, mut page, mut bytes) = (self.head.id, Page::default(), 0);
         if !self.head.has_parts || range.is_empty() {
             return Ok(page);

@@ -8,12 +8,13 @@ use std::io;
 use bytes::Bytes;
 use prost::Message as _;
 use shoal_io::{Buffer, crc32c};
-use shoal_pg::{EncodedEntry, Entry, EntryId, Index, Receipts};
+use shoal_ops::Edit;
+use shoal_pg::{EncodedEntry, Entry, EntryId, Index, Receipts, Update};
 use shoal_placement::Term;
 use smallvec::SmallVec;
 
 use crate::changes::{Block, Changes, Effect};
-use crate::chunk::Runs;
+use crate::chunk::{Freed, Runs};
 use crate::codec::{Put, Reader, damaged};
 use crate::head::Head;
 use crate::keys::{Lineage, ObjectId, ObjectKey};
@@ -134,9 +135,7 @@ pub(crate) fn encode_prepare(
             Source::Record(data) => out.optional(Some(data)),
         }
     }
-    if let Some(effect) = effect {
-        encode_effect(effect, &mut out);
-    }
+    effect.into_iter().flat_map(Effect::parts).for_each(|part| encode_effect(part, &mut out));
     out.into()
 }
 
@@ -149,13 +148,21 @@ fn encode_effect(effect: &Effect, out: &mut Vec<u8>) {
         out.number(*number);
         out.blob(chunk);
     }
-    out.count(changes.blocks.len());
-    for (number, block) in &changes.blocks {
+    out.count(effect.logged_blocks().count());
+    for (number, block) in effect.logged_blocks() {
         out.number(*number);
         out.number(block.address);
     }
-    effect.taken.encode(out);
-    effect.freed.encode(out);
+    if effect.source.is_some() {
+        out.count(changes.pairs.len());
+        for (key, value) in &changes.pairs {
+            out.blob(key);
+            out.optional(value.as_deref());
+        }
+    }
+    for runs in [&effect.taken, &effect.freed.own, &effect.freed.shared, &effect.shared] {
+        runs.encode(out);
+    }
     out.count(effect.dead.iter().len());
     effect.dead.into_iter().for_each(|id| out.number(id.0));
     effect.old_usage.encode(out);
@@ -205,29 +212,50 @@ impl<'a> Prepare<'a> {
     ) -> io::Result<Option<Effect>> {
         let Some(update) = &self.entry.update else { return Ok(None) };
         let (mut reader, mut blocks) = (Reader(self.effect.0), Reader(blocks));
-        let head = reader.optional()?.map(Bytes::copy_from_slice);
-        let mut changes = Box::new(Changes {
-            head: head.as_ref().map(Head::decode).transpose()?,
-            attributes: reader.optional()?.map(Bytes::copy_from_slice),
-            chunks: reader.list(|reader| Ok((reader.number()?, reader.owned()?)))?,
-            blocks: reader.list(|reader| {
-                let (number, address) = (reader.number()?, reader.number()?);
-                let bytes = Buffer::copy_from(blocks.take(shoal_io::BLOCK_BYTES)?).freeze();
-                Ok((number, Block { address, checksum: crc32c(&bytes), bytes }))
-            })?,
-            pairs: Default::default(),
-        });
-        changes.set_pairs(&update.edits);
-        let optional = |reader: &mut Reader| {
-            reader.list(Reader::number::<u64>).map(|numbers: Vec<u64>| numbers.first().copied())
+        let mut decode = |update: &Update| {
+            let key = ObjectKey::new(shard, lineage, &update.object);
+            decode_effect(key, &update.edits, &mut reader, &mut blocks)
         };
-        Ok(Some(Effect {
-            key: ObjectKey::new(shard, lineage, &update.object),
-            changes,
-            taken: Runs::decode(&mut reader)?,
-            freed: Runs::decode(&mut reader)?,
-            dead: optional(&mut reader)?.map(ObjectId),
-            old_usage: ShardUsage::decode(&mut reader)?,
-        }))
+        let sibling = update.sibling.map(|it| decode(&it.update(&update.object)).map(Box::new));
+        Ok(Some(Effect { sibling: sibling.transpose()?, ..decode(update)? }))
     }
+}
+
+fn decode_effect(
+    key: ObjectKey,
+    edits: &[Edit],
+    reader: &mut Reader,
+    blocks: &mut Reader,
+) -> io::Result<Effect> {
+    let (head, source) = (reader.optional()?.map(Bytes::copy_from_slice), Edit::source(edits));
+    let mut changes = Box::new(Changes {
+        head: head.as_ref().map(Head::decode).transpose()?,
+        attributes: reader.optional()?.map(Bytes::copy_from_slice),
+        chunks: reader.list(|reader| Ok((reader.number()?, reader.owned()?)))?,
+        blocks: reader.list(|reader| {
+            let (number, address) = (reader.number()?, reader.number()?);
+            let bytes = Buffer::copy_from(blocks.take(shoal_io::BLOCK_BYTES)?).freeze();
+            Ok((number, Block::new(address, crc32c(&bytes), bytes)))
+        })?,
+        pairs: Default::default(),
+    });
+    changes.set_pairs(edits);
+    if source.is_some() {
+        changes.pairs = reader
+            .list(|reader| Ok((reader.owned()?, reader.optional()?.map(Bytes::copy_from_slice))))?;
+    }
+    let optional = |reader: &mut Reader| {
+        reader.list(Reader::number::<u64>).map(|numbers: Vec<u64>| numbers.first().copied())
+    };
+    Ok(Effect {
+        key,
+        changes,
+        taken: Runs::decode(reader)?,
+        freed: Freed { own: Runs::decode(reader)?, shared: Runs::decode(reader)? },
+        shared: Runs::decode(reader)?,
+        dead: optional(reader)?.map(ObjectId),
+        old_usage: ShardUsage::decode(reader)?,
+        source,
+        sibling: None,
+    })
 }

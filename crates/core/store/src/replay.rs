@@ -142,14 +142,16 @@ pub(crate) fn apply(
             state.control(shard, control);
         }
         (Record::Prepare(prepare), Some(log)) if prepare.entry.id.index == log.next_index() => {
-            let effect = prepare.effect(shard, log.lineage, blocks)?;
-            if let Some(id) = effect.as_ref().and_then(|effect| effect.changes.id()) {
-                state.next_id = state.next_id.max(id.0 + 1);
+            let mut effect = prepare.effect(shard, log.lineage, blocks)?;
+            if let Some(effect) = &mut effect {
+                let ids = effect.parts().filter_map(|part| part.changes.id());
+                state.next_id = ids.fold(state.next_id, |next, id| next.max(id.0 + 1));
+                state.lend(shard, effect);
             }
             let data_bytes = effect.as_ref().map_or(0, |effect| effect.taken.blocks() * BLOCK);
             let charge = 3 * encoded.len() + blocks.len() + data_bytes as usize;
             state.undecided_bytes += charge;
-            log.prepared.push_back(Prepared {
+            state.shards.get_mut(&shard).expect("the shard exists").prepared.push_back(Prepared {
                 id: prepare.entry.id,
                 receipt: prepare.entry.receipt,
                 effect,

@@ -133,7 +133,7 @@ impl Prepared {
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        self.effect.iter().flat_map(|effect| effect.changes.blocks.values())
+        self.effect.iter().flat_map(Effect::logged_blocks).map(|(_, block)| block)
     }
 }
 
@@ -184,15 +184,24 @@ impl ShardLog {
         &'a self,
         key: &'a ObjectKey,
     ) -> impl DoubleEndedIterator<Item = (&'a Prepared, &'a Effect)> {
-        let effects =
-            self.prepared.iter().filter_map(|entry| Some((entry, entry.effect.as_ref()?)));
-        effects.filter(move |(_, effect)| effect.key == *key)
+        self.touching_akin(key).filter(move |(_, effect)| effect.key == *key)
     }
 
-    /// The last unplanned submission that could change an object's prepared state.
+    /// The same for an object and all its siblings.
+    pub fn touching_akin<'a>(
+        &'a self,
+        key: &'a ObjectKey,
+    ) -> impl DoubleEndedIterator<Item = (&'a Prepared, &'a Effect)> {
+        let effects =
+            self.prepared.iter().filter_map(|entry| Some((entry, entry.effect.as_ref()?)));
+        let akin = effects.filter(move |(_, effect)| effect.key.is_akin(key));
+        akin.flat_map(|(entry, effect)| effect.parts().map(move |part| (entry, part)))
+    }
+
+    /// The last unplanned submission that could change the prepared state of an object or a sibling.
     pub fn last_waiting(&self, key: &ObjectKey) -> Option<Ticket> {
         let matters = |submission: &&Submission| {
-            submission.key.as_ref() == Some(key)
+            submission.key.as_ref().is_some_and(|other| other.is_akin(key))
                 || matches!(&submission.operation, Operation::Control(control) if matches!(**control, Control::Truncate(_)))
         };
         self.waiting.iter().rfind(matters).map(|submission| submission.ticket)

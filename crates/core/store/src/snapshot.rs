@@ -41,6 +41,12 @@ pub(crate) enum Want<'a> {
     Pairs(&'a KeyRange, usize),
 }
 
+impl Want<'_> {
+    pub fn all_places() -> Self {
+        Self::Places(blocks_of(0..u64::MAX))
+    }
+}
+
 /// The blocks that hold some bytes.
 pub(crate) fn blocks_of(bytes: Range<u64>) -> Range<u32> {
     let number = |block: u64| block.min(u64::from(u32::MAX - CHUNK_BLOCKS)) as u32;
@@ -204,7 +210,13 @@ impl Snapshot<'_> {
         Ok((places, packs))
     }
 
-    fn resident(&self, block: u32, place: Place) -> Option<&Bytes> {
+    pub async fn await_landings(&self) -> io::Result<()> {
+        let landed = |_: &mut _| self.landing.iter().all(|landed| landed.get()).then_some(());
+        self.engine.until(&self.engine.signals.progress, landed).await.map_err(io::Error::other)
+    }
+
+    /// A block that is not yet in place.
+    pub fn resident(&self, block: u32, place: Place) -> Option<&Bytes> {
         let resident = self.recent.blocks.get(&block)?;
         (resident.address == place.address).then_some(&resident.bytes)
     }
@@ -278,10 +290,8 @@ impl Snapshot<'_> {
             }
         }
         if !parts.is_empty() {
-            let engine = self.engine;
-            let landed = |_: &mut _| self.landing.iter().all(|landed| landed.get()).then_some(());
-            engine.until(&engine.signals.progress, landed).await.map_err(io::Error::other)?;
-            buffer = engine.data.read_into(buffer, &parts).await?;
+            self.await_landings().await?;
+            buffer = self.engine.data.read_into(buffer, &parts).await?;
         }
         for (&(block, place), bytes) in places.iter().zip(buffer.chunks(BLOCK_BYTES)) {
             if let Some(place) = place.filter(|place| place.checksum != crc32c(bytes)) {

@@ -149,7 +149,9 @@ impl State {
             if let Some(receipt) = entry.receipt {
                 log.receipts.record(receipt);
             }
-            if let Some(effect) = entry.effect {
+            let Some(mut effect) = entry.effect else { continue };
+            for mut effect in effect.sibling.take().map(|it| *it).into_iter().chain([effect]) {
+                effect.renew_loan(&self.active, self.frozen.as_deref());
                 let old = effect.old_usage;
                 let new = effect.changes.head.as_ref().map(Head::usage).unwrap_or_default();
                 log.usage.change(old, new);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use shoal_io::{Host, Task, Volume};
 use shoal_ops::request::RequestId;
-use shoal_ops::{Answer, ObjectName, Query, Refusal};
+use shoal_ops::{Answer, ObjectName, Query, Refusal, SnapshotId};
 use shoal_pg::{Entry, Index, Receipts, Seen};
 use shoal_placement::{PoolId, Term};
 
@@ -15,8 +15,10 @@ use crate::engine::Engine;
 use crate::journal::write_forever;
 use crate::keys::ObjectKey;
 use crate::label::{Stage, Superblock};
+use crate::read::Sight;
 use crate::record::Control;
 use crate::shard::Operation;
+use crate::snapshot::{COMMITTED, PREPARED};
 use crate::split::recount_forever;
 use crate::state::State;
 use crate::supply::supply_forever;
@@ -30,6 +32,17 @@ pub enum View {
     Prepared,
     /// With the undecided entries up to this index.
     Through(Index),
+}
+
+impl View {
+    /// The last undecided entry that it sees.
+    pub(crate) fn through(self) -> Index {
+        match self {
+            Self::Committed => COMMITTED,
+            Self::Prepared => PREPARED,
+            Self::Through(index) => index,
+        }
+    }
 }
 
 /// Cheap to clone; it stays on its reactor. Dropping the last one is like a crash, and unlocks the
@@ -170,7 +183,7 @@ impl Store {
         engine.until(&engine.signals.durable, collect).await
     }
 
-    /// Answers all the queries from one version of the object.
+    /// Answers all the queries from one version of exactly this state, even if it is a tombstone.
     pub async fn read(
         &self,
         shard: Shard,
@@ -178,30 +191,35 @@ impl Store {
         view: View,
         queries: &[Query],
     ) -> Result<Vec<Answer>, Refusal> {
-        self.0.engine.read(shard, object, view, queries).await
+        self.0.engine.read(shard, object, Sight::Exact(view), queries).await
     }
 
-    /// Whether an entry that touches the object is submitted and undecided.
+    /// Whether an entry that touches the object, or a sibling of it, is submitted and undecided.
     pub fn has_prepared(&self, shard: Shard, object: &ObjectName) -> bool {
         let state = self.0.engine.state.borrow();
         let log = state.shards.get(&shard);
         log.filter(|log| !log.prepared.is_empty() || !log.waiting.is_empty()).is_some_and(|log| {
             let key = ObjectKey::new(shard, log.lineage, object);
-            log.touching(&key).next().is_some()
-                || log.waiting.iter().any(|waiting| waiting.key.as_ref() == Some(&key))
+            log.touching_akin(&key).next().is_some()
+                || log
+                    .waiting
+                    .iter()
+                    .flat_map(|waiting| &waiting.key)
+                    .any(|other| other.is_akin(&key))
         })
     }
 
-    /// The committed names of a namespace that follow `after`, by hash and then by name; and
-    /// whether there are more.
+    /// The committed names of a namespace at a snapshot, or at present, that follow `after`, by hash
+    /// and then by name; and whether there are more.
     pub async fn list(
         &self,
         shard: Shard,
         namespace: &[u8],
         after: Option<&ObjectName>,
+        at: SnapshotId,
         limit: u32,
     ) -> Result<(Vec<Bytes>, bool), Refusal> {
-        self.0.engine.list(shard, namespace, after, limit as usize).await
+        self.0.engine.list(shard, namespace, after, at, limit as usize).await
     }
 
     /// What the committed entries say of a request.
@@ -266,7 +284,7 @@ impl Store {
         self.0.engine.checkpoint().await
     }
 
-    /// Checks that every block and key has exactly one owner. It reads all the metadata and none of
+    /// Checks that every key has one owner, and every block as many as it counts. It reads all the metadata and none of
     /// the data, and waits until nothing is being written.
     pub async fn audit(&self) -> Result<Audit, Refusal> {
         self.0.engine.audit().await.map_err(|error| Refusal::Damaged(error.to_string()))

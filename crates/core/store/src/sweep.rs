@@ -6,7 +6,7 @@ use std::io;
 
 use shoal_io::{Batch, Tree};
 
-use crate::chunk::{Chunk, Runs};
+use crate::chunk::{Chunk, Freed};
 use crate::engine::Walk;
 use crate::head::Head;
 use crate::keys::{self, ObjectId, ObjectKey};
@@ -24,12 +24,12 @@ pub(crate) enum Remains {
 pub(crate) struct Sweep<'a> {
     tree: &'a Tree,
     batch: &'a mut Batch,
-    freed: &'a mut Runs,
+    freed: &'a mut Freed,
     effort: usize,
 }
 
 impl<'a> Sweep<'a> {
-    pub fn new(tree: &'a Tree, batch: &'a mut Batch, freed: &'a mut Runs) -> Self {
+    pub fn new(tree: &'a Tree, batch: &'a mut Batch, freed: &'a mut Freed) -> Self {
         Self { tree, batch, freed, effort: 0 }
     }
 

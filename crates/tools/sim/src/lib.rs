@@ -18,6 +18,7 @@ pub mod rare;
 pub mod register;
 mod run;
 mod session;
+mod timeline;
 mod tolerance;
 mod trace;
 mod workload;

@@ -193,7 +193,7 @@ impl Plan {
     }
 
     fn draw_workloads(rng: &mut Rng, scope: &Scope) -> Vec<WorkloadKind> {
-        use WorkloadKind::{Buckets, Chase, Fencing, Filler, Loss, Objects, Table};
+        use WorkloadKind::{Buckets, Chase, Fencing, Filler, Loss, Objects, Snapshots, Table};
         // `Loss` waits for recovery, for which `Filler` must first have made room.
         let odds = [
             (Objects, 60),
@@ -203,6 +203,7 @@ impl Plan {
             (Chase, 30),
             (Fencing, 15),
             (Loss, 15),
+            (Snapshots, 20),
         ];
         let drawn = odds.into_iter().filter(|(_, percent)| rng.u8(..100) < *percent);
         let drawn: Vec<_> = drawn.map(|(kind, _)| kind).collect();

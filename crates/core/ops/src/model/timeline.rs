@@ -3,7 +3,7 @@
 use super::Object;
 use crate::{Answer, Change, Preserved, Query, Refusal, SnapshotId, Stat, Transaction, limits};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Timeline {
     pub current: Option<Object>,
     /// The newest snapshot that a writer has known. It is forgotten with the last state.

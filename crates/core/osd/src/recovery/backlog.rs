@@ -3,6 +3,7 @@
 //! A hash is first *unknown*. A survey compares its objects' versions on both sides, and those
 //! that differ are *missing* until they have been copied. From then on every write is forwarded.
 //! An object that is being copied gets its writes too, and bears version zero until it is whole.
+//! What a write would make from a sibling that is missing becomes missing too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -110,7 +111,8 @@ impl Backlog {
 
     /// Takes committed writes, in order.
     pub fn forward(&mut self, writes: Vec<(Index, Parcel)>) {
-        for (_, parcel) in writes {
+        for (_, mut parcel) in writes {
+            self.divert(&mut parcel);
             match self.missing.get(&parcel.object) {
                 Some(Missing { place: Some(_), .. }) => self.outbox.push(unfinished(parcel)),
                 None if self.is_known(parcel.object.name_hash()) => self.outbox.push(parcel),
@@ -119,14 +121,43 @@ impl Backlog {
         }
     }
 
+    /// Marks as missing, from their start, the states that a write shares from a missing one, or
+    /// shares into one. Returns them.
+    fn divert(&mut self, parcel: &mut Parcel) -> Vec<ObjectName> {
+        let (object, source) = (&parcel.object, Edit::source(&parcel.edits[0]));
+        let mut diverted = Vec::new();
+        if self.missing.is_empty() {
+            return diverted;
+        }
+        let mut miss = |target: ObjectName, source: &ObjectName, stat: Option<Stat>| {
+            let is_lacking =
+                self.missing.contains_key(source) || self.missing.contains_key(&target);
+            if is_lacking {
+                tracing::trace!(target: "rare", "a learner lacks a state that a write shares");
+                let weight = chunk::weight(&stat.unwrap_or_default(), self.chunk_bytes);
+                self.missing.insert(target.clone(), Missing { weight, place: None });
+                diverted.push(target);
+            }
+            is_lacking
+        };
+        if let Some(source) = source {
+            miss(object.clone(), &object.sibling(source), parcel.stat);
+        }
+        parcel.preserved.take_if(|it| miss(object.sibling(it.snapshot), object, it.stat));
+        diverted
+    }
+
+    /// Whether this is still the next chunk of the object.
+    pub fn awaits(&self, object: &ObjectName, place: &Place) -> bool {
+        self.missing.get(object).is_some_and(|it| it.place.clone().unwrap_or_default() == *place)
+    }
+
     /// Takes all sides' surveys of [`unknown`](Self::unknown), and every write since they began.
     pub fn compare(&mut self, own: Survey, learners: Vec<Survey>, meanwhile: Vec<(Index, Parcel)>) {
         let through = learners.iter().map(|survey| survey.through).fold(own.through, Ord::min);
         let (scans, parcels) = (self.dirty.is_empty(), meanwhile.iter().map(|(_, parcel)| parcel));
         let unknown = parcels.filter(|parcel| !self.is_known(parcel.object.name_hash()));
-        let written: Vec<_> = unknown
-            .map(|parcel| (parcel.object.clone(), parcel.stat.unwrap_or_default()))
-            .collect();
+        let written: Vec<_> = unknown.flat_map(Parcel::states).collect();
         self.forward(meanwhile);
         match scans {
             true => self.cursor = u64::from(through.0) + 1,
@@ -151,11 +182,7 @@ impl Backlog {
         for object in held.collect::<BTreeSet<_>>() {
             let is_gone = !own.objects.contains_key(&object) && !self.missing.contains_key(&object);
             if is_gone && self.is_known(object.name_hash()) {
-                self.outbox.push(Parcel {
-                    object,
-                    stat: None,
-                    edits: vec![vec![Edit::Delete]; count],
-                });
+                self.outbox.push(Parcel::deletion(object, count));
             }
         }
     }
@@ -164,9 +191,13 @@ impl Backlog {
     /// the place in the log at which it was read.
     pub fn absorb(
         &mut self,
-        chunks: BTreeMap<ObjectName, Copied>,
-        meanwhile: Vec<(Index, Parcel)>,
+        mut chunks: BTreeMap<ObjectName, Copied>,
+        mut meanwhile: Vec<(Index, Parcel)>,
     ) {
+        // What follows keeps the order of each state's writes, but not the order among siblings.
+        for object in meanwhile.iter_mut().flat_map(|(_, parcel)| self.divert(parcel)) {
+            chunks.remove(&object);
+        }
         let mut read_at: BTreeMap<_, _> = chunks
             .iter()
             .map(|(object, chunk)| (object, chunk.stat.map(|stat| Index(stat.version.0))))
@@ -186,7 +217,7 @@ impl Backlog {
         }
         self.forward(before);
         for (object, Copied { stat, edits, next }) in chunks {
-            let parcel = Parcel { object: object.clone(), stat, edits };
+            let parcel = Parcel { object: object.clone(), stat, edits, preserved: None };
             match (next, self.missing.get_mut(&object)) {
                 (Some(next), Some(missing)) => {
                     tracing::trace!(target: "rare", "an object is copied in several chunks");

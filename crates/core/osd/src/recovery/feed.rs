@@ -202,6 +202,9 @@ impl Feed<'_> {
                     Verdict::BadCopy(_) | Verdict::Lost => {}
                 }
             }
+            if !self.backlog.awaits(&object, &place) {
+                continue;
+            }
             let copied = self.source.read(&object, &place, Losses::Copy).await?;
             let meanwhile = self.take_writes()?;
             self.backlog.absorb([(object, copied)].into(), meanwhile);
@@ -231,10 +234,10 @@ impl Feed<'_> {
             (self.take_writes()?, self.tenure.inspect(|replica| replica.group.committed())?);
         self.backlog.forward(writes);
         let mut each = vec![Vec::new(); self.learners.len()];
-        for Parcel { object, stat, edits } in std::mem::take(&mut self.backlog.outbox) {
+        for Parcel { object, stat, edits, preserved } in std::mem::take(&mut self.backlog.outbox) {
             assert_eq!(edits.len(), each.len(), "a parcel has something for every learner");
             for (entries, edits) in each.iter_mut().zip(edits) {
-                let update = Update { object: object.clone(), stat, edits, ..Update::default() };
+                let update = Update { object: object.clone(), sibling: preserved, stat, edits };
                 entries.push(Rc::new(Entry { update: Some(update), ..Entry::default() }));
             }
         }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::{Message, Oneof};
 use shoal_ops::codec::{EncodedPg, EncodedRefusal, EncodedStat, Operation};
-use shoal_ops::{ObjectName, Stat};
+use shoal_ops::{ObjectName, SnapshotId, Stat};
 use shoal_pg::{EncodedEntry, EntryId, Index};
 use shoal_placement::Term;
 
@@ -143,6 +143,8 @@ pub(super) struct Name {
     namespace: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
     name: Bytes,
+    #[prost(uint64, tag = "3")]
+    snapshot: u64,
 }
 
 #[derive(Clone, Copy, Message)]
@@ -236,13 +238,14 @@ impl Digest {
 
 impl From<&ObjectName> for Name {
     fn from(object: &ObjectName) -> Self {
-        Self { namespace: object.namespace.clone(), name: object.name.clone() }
+        let ObjectName { namespace, name, snapshot } = object.clone();
+        Self { namespace, name, snapshot: snapshot.0 }
     }
 }
 
 impl From<Name> for ObjectName {
-    fn from(Name { namespace, name }: Name) -> Self {
-        Self::new(namespace, name)
+    fn from(Name { namespace, name, snapshot }: Name) -> Self {
+        Self { namespace, name, snapshot: SnapshotId(snapshot) }
     }
 }
 

@@ -106,7 +106,7 @@ impl<'a> Source<'a> {
         let length = self.chunk_bytes()?;
         let answers = match shards::read(tenure, object, &Chunk::queries(place, length)).await {
             Err(Setback::Refused(Refusal::NotFound)) => return Ok(None),
-            answers => answers?,
+            read => read?.1,
         };
         let chunk = Chunk::of_object(place, answers, length);
         let (stat, next) = (Some(chunk.stat), chunk.next.clone());

@@ -1,7 +1,7 @@
 //! The committed writes that a feed's learners have yet to be sent.
 
 use shoal_ops::{Edit, ObjectName, Stat};
-use shoal_pg::{Index, Update};
+use shoal_pg::{Index, Sibling, Update};
 use shoal_placement::Position;
 
 use crate::replica::Replica;
@@ -24,6 +24,8 @@ pub(super) struct Parcel {
     pub stat: Option<Stat>,
     /// One list for each learner.
     pub edits: Vec<Vec<Edit>>,
+    /// The state that is first preserved of the object.
+    pub preserved: Option<Sibling>,
 }
 
 pub(crate) struct Tap {
@@ -35,6 +37,17 @@ pub(crate) struct Tap {
 }
 
 impl Parcel {
+    pub fn deletion(object: ObjectName, learners: usize) -> Self {
+        Self { object, stat: None, edits: vec![vec![Edit::Delete]; learners], preserved: None }
+    }
+
+    /// The name and summary of each state that it writes.
+    pub fn states(&self) -> impl Iterator<Item = (ObjectName, Stat)> + use<> {
+        let sibling = self.preserved.map(|it| (self.object.sibling(it.snapshot), it.stat));
+        let states = sibling.into_iter().chain([(self.object.clone(), self.stat)]);
+        states.map(|(name, stat)| (name, stat.unwrap_or_default()))
+    }
+
     pub fn weight(&self) -> usize {
         self.edits.iter().map(|edits| weight_of(&self.object, edits)).sum()
     }
@@ -52,7 +65,12 @@ impl Tap {
             Audience::Learner(_) if shares.members.is_empty() => vec![own.edits.clone()],
             Audience::Learner(position) => vec![shares.members.swap_remove(position.0.into())],
         };
-        let parcel = Parcel { object: own.object.clone(), stat: own.stat, edits };
+        let mut preserved = own.sibling;
+        if let Some(forgotten) = preserved.take_if(|sibling| sibling.stat.is_none()) {
+            let object = own.object.sibling(forgotten.snapshot);
+            self.writes.push((index, Parcel::deletion(object, edits.len())));
+        }
+        let parcel = Parcel { object: own.object.clone(), stat: own.stat, edits, preserved };
         self.bytes += parcel.weight();
         self.writes.push((index, parcel));
     }

@@ -19,7 +19,7 @@ use crate::replica::Replica;
 use crate::tenure::{Setback, Tenure};
 
 /// When a member is this slow, the others are asked too.
-const HEDGE_DELAY: Duration = Duration::from_secs(1);
+pub(super) const HEDGE_DELAY: Duration = Duration::from_secs(1);
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
 pub(crate) struct Gather<'a> {
@@ -255,6 +255,6 @@ impl<'a> Gather<'a> {
     }
 }
 
-fn too_few() -> Setback {
+pub(super) fn too_few() -> Setback {
     Setback::Failed("too few shards are up".into())
 }

@@ -1,33 +1,64 @@
 //! Reading the committed state of a whole object, while writes to it go on.
 
-use shoal_ops::{Answer, ObjectName, Query, Refusal, Version};
+use shoal_ops::{Answer, ObjectName, Query, Refusal, SnapshotId, Stat, Version};
 use shoal_pg::State;
 
 use super::Gather;
+use super::ranges::ranges;
 use crate::recovery::Remote;
 use crate::replica::Replica;
 use crate::service::PATIENCE;
 use crate::tenure::{Setback, Tenure};
 
-/// Answers all the queries from one version.
+/// Reads as a client sees the object: at a snapshot, or without one at present.
+pub(crate) async fn read_at(
+    tenure: &Tenure,
+    object: &ObjectName,
+    at: SnapshotId,
+    queries: &[Query],
+) -> Result<Vec<Answer>, Setback> {
+    let mut state = object.clone();
+    // The current state is the only one that can move past a snapshot, and it does so once.
+    for _ in 0..2 {
+        if at != SnapshotId::NONE {
+            state = tenure.osd.store.resolve(tenure.shard, object, at).await?;
+        }
+        let (stat, mut answers) = read(tenure, &state, queries).await?;
+        if stat.is_seen_at(state.snapshot, at) {
+            let stats = answers.iter_mut().filter(|answer| matches!(answer, Answer::Stat(_)));
+            stats.for_each(|answer| *answer = Answer::Stat(stat.for_client()));
+            return Ok(answers);
+        } else if at == SnapshotId::NONE {
+            return Err(Refusal::NotFound.into());
+        }
+        tracing::trace!(target: "rare", "a state is preserved while it is gathered");
+    }
+    Err(Setback::Overtaken)
+}
+
+/// Answers all the queries from one version of exactly this state. At least one is of data.
 pub(crate) async fn read(
     tenure: &Tenure,
     object: &ObjectName,
     queries: &[Query],
-) -> Result<Vec<Answer>, Setback> {
+) -> Result<(Stat, Vec<Answer>), Setback> {
     // Every member has all but the data.
-    let is_data = |query: &&Query| matches!(query, Query::Data { .. });
-    let local = queries.iter().map(|query| if is_data(&query) { &Query::Stat } else { query });
+    let local = queries.iter().map(|query| if query.is_of_data() { &Query::Stat } else { query });
     let local: Vec<_> = local.cloned().collect();
     steadily(tenure, object, async || {
         let mut answers = read_metadata(tenure, object, &local).await?;
-        for (query, answer) in queries.iter().zip(&mut answers) {
-            if let (Query::Data { offset, length }, Answer::Stat(stat)) = (query, &*answer) {
-                let gather = Gather::new(tenure, object, *stat)?;
-                *answer = Answer::Data(gather.read(*offset, *length).await?);
-            }
+        let mut found = None;
+        for (query, answer) in queries.iter().zip(&mut answers).filter(|it| it.0.is_of_data()) {
+            let Answer::Stat(stat) = *answer else { unreachable!("answers fit their queries") };
+            found = Some(stat);
+            *answer = match query {
+                Query::Data { offset, length } => {
+                    Answer::Data(Gather::new(tenure, object, stat)?.read(*offset, *length).await?)
+                }
+                _ => Answer::Ranges(Box::pin(ranges(tenure, object, stat, query)).await?),
+            };
         }
-        Ok(answers)
+        Ok((found.expect("a query is of data"), answers))
     })
     .await
 }

@@ -80,7 +80,8 @@ pub(crate) async fn rebuild(
     wanted: &[Position],
 ) -> Result<(Vec<Rc<Entry>>, Option<Setback>), Setback> {
     let entry = pieces.shards[0].1.for_another();
-    let coded = entry.update.as_ref().filter(|_| pieces.shards.len() > 1);
+    let is_coded = |it: &&Update| pieces.shards.len() > 1 && Edit::source(&it.edits).is_none();
+    let coded = entry.update.as_ref().filter(is_coded);
     let Some((update, stat)) = coded.and_then(|update| Some((update, update.stat?))) else {
         return Ok((vec![entry; wanted.len()], None));
     };

@@ -110,7 +110,7 @@ fn seat(osd: usize, position: usize) -> Seat {
 }
 
 fn write_of(entry: &Entry) -> Option<u8> {
-    entry.update.as_ref().map(|update| update.snapshot.0 as u8)
+    entry.update.as_ref().map(|update| update.object.snapshot.0 as u8)
 }
 
 impl Osd {
@@ -252,7 +252,8 @@ impl World {
                 self.spent[WRITES] += 1;
                 let (group, snapshot) =
                     (&mut self.osds[n].group, shoal_ops::SnapshotId(self.spent[WRITES].into()));
-                let update = Some(Update { snapshot, ..Update::default() });
+                let object = shoal_ops::ObjectName::default().sibling(snapshot);
+                let update = Some(Update { object, ..Update::default() });
                 let entry =
                     Rc::new(Entry { id: group.next_id().unwrap(), update, ..Entry::default() });
                 group.propose(|_| entry.clone());

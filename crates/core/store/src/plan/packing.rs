@@ -4,7 +4,7 @@ use bytes::Bytes;
 use shoal_io::{BLOCK_BYTES, Buffer, crc32c};
 use smallvec::SmallVec;
 
-use super::{Draft, Origin, Piece, READ_ATTEMPTS};
+use super::{Draft, Origin, Piece, READ_ATTEMPTS, Sharing};
 use crate::changes::Block;
 use crate::chunk::Place;
 use crate::engine::Engine;
@@ -125,11 +125,14 @@ impl Draft {
                     pack.numbered(first).zip(blocks)
                 {
                     let bytes = Buffer::copy_from(bytes).freeze();
-                    self.changes.blocks.insert(number, Block { address, checksum, bytes });
+                    self.changes.blocks.insert(number, Block::new(address, checksum, bytes));
                 }
             }
             let at = self.chunk_at(first);
             self.chunks[at].1.set_pack(first, pack);
+            if self.written == Sharing::Shared {
+                held.blocks(first).for_each(|block| self.chunks[at].1.share(block));
+            }
         }
     }
 }

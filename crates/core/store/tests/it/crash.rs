@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use shoal_io::sim::{self, Latency, World};
 use shoal_io::{Host, Task};
 use shoal_ops::model::Object;
-use shoal_ops::{Answer, ObjectName, Query, Refusal, Stat};
+use shoal_ops::{Answer, ObjectName, Query, Refusal, SnapshotId, cover};
 use shoal_placement::{NameHash, PoolId};
 use shoal_store::{Options, Shard, ShardUsage, Store, View};
 
@@ -19,8 +19,27 @@ use crate::script::{self, History, Objects};
 
 const DEPTH_MAX: u8 = 3;
 
-fn answer(stat: Stat, object: &Object, query: &Query) -> Answer {
-    if *query == Query::Stat { Answer::Stat(stat) } else { object.answer(query) }
+/// Ranges are the least that will do.
+fn answer(objects: &Objects, name: &ObjectName, query: &Query) -> Answer {
+    let (stat, object) = &objects[name];
+    match *query {
+        Query::Stat => Answer::Stat(*stat),
+        Query::Changes { since, .. } if stat.era.after < since => Answer::Ranges(Vec::new()),
+        Query::Changes { since, offset, length } => {
+            let mut later = (since.0..=script::SNAPSHOTS).map(|id| name.sibling(SnapshotId(id)));
+            let old = later.find_map(|name| objects.get(&name)).filter(|it| it.0.era.after < since);
+            let absent = Object::default();
+            Answer::Ranges(object.differences(old.map_or(&absent, |it| &it.1), offset, length))
+        }
+        _ => object.answer(query),
+    }
+}
+
+fn satisfies(found: &Answer, expected: &Answer) -> bool {
+    match (found, expected) {
+        (Answer::Ranges(found), Answer::Ranges(least)) => cover::includes(found, least),
+        _ => found == expected,
+    }
 }
 
 /// The read begins in this call, so the model says exactly what it must find.
@@ -32,12 +51,19 @@ fn check_read(
     queries: Vec<Query>,
 ) -> impl Future<Output = ()> + use<> {
     let expected = objects.get(&name).ok_or(Refusal::NotFound);
-    let expected = expected
-        .map(|(stat, object)| queries.iter().map(|query| answer(*stat, object, query)).collect());
+    let expected: Result<Vec<_>, _> =
+        expected.map(|_| queries.iter().map(|query| answer(objects, &name, query)).collect());
     let store = store.clone();
     let mut check = Box::pin(async move {
         let found = store.read(shard, &name, view, &queries).await;
-        assert!(found == expected, "{name} is wrong in {view:?}: {queries:?}, {:?}", found.err());
+        let is_right = match (&found, &expected) {
+            (Ok(found), Ok(expected)) => {
+                Answer::all_fit(found, &queries)
+                    && found.iter().zip(expected).all(|(a, b)| satisfies(a, b))
+            }
+            _ => found == expected,
+        };
+        assert!(is_right, "{name} is wrong in {view:?}: {queries:?}, {:?}", found.err());
     });
     let is_done = tokio::task::unconstrained(&mut check).now_or_never().is_some();
     async move {
@@ -88,6 +114,9 @@ impl Run {
         let model = models.of(shard);
         // If the group has no name of its own, it is asked for another's.
         let name = script::any_name(rng, shard.pg).or_else(|| script::names().next()).unwrap();
+        let name = name.sibling(SnapshotId(
+            rng.u64(..2 * script::SNAPSHOTS).saturating_sub(script::SNAPSHOTS - 1),
+        ));
         match rng.u16(..215) {
             0..70 if model.now.log.len() < model.committed + 12 => {
                 let entry = model.now.extend(rng, shard.pg);
@@ -117,7 +146,8 @@ impl Run {
                 let queries = script::queries(rng);
                 let mut undecided =
                     model.now.log[model.committed..].iter().flat_map(|(entry, _)| &entry.update);
-                let is_touched = undecided.any(|update| update.object == name);
+                let is_touched =
+                    undecided.any(|update| update.object.sibling(name.snapshot) == name);
                 check_read(
                     store,
                     (shard, View::Prepared),
@@ -286,9 +316,10 @@ async fn check_scan(store: &Store, shard: Shard, model: &Model, rng: &mut Rng) {
     expected.retain(|(name, _)| hashes.contains(&name.name_hash()));
     expected.sort_by_key(|(name, _)| name.name_hash());
     let mut through = *hashes.end();
-    if expected.len() > limit.max(1) {
-        expected.truncate(limit.max(1));
-        through = expected.last().unwrap().0.name_hash();
+    let last = expected.get(limit.max(1) - 1).map(|(name, _)| name.name_hash());
+    if let Some(last) = last.filter(|last| expected.iter().any(|it| it.0.name_hash() > *last)) {
+        expected.retain(|(name, _)| name.name_hash() <= last);
+        through = last;
     }
     let scan = store.scan(shard, hashes, limit).await.unwrap();
     assert_eq!((scan.objects, scan.through), (expected, through));
@@ -297,13 +328,14 @@ async fn check_scan(store: &Store, shard: Shard, model: &Model, rng: &mut Rng) {
 async fn check_list(store: &Store, shard: Shard, model: &Model) {
     let objects = model.objects(View::Committed);
     for namespace in ["", "n"] {
-        let mut expected: Vec<_> =
-            objects.keys().filter(|name| name.namespace == namespace).collect();
+        let current = objects.keys().filter(|name| name.snapshot == SnapshotId::NONE);
+        let mut expected: Vec<_> = current.filter(|name| name.namespace == namespace).collect();
         expected.sort_by_key(|name| name.name_hash());
         for at in 0..=expected.len() {
             let after = at.checked_sub(1).map(|at| expected[at]);
             let next = expected.get(at).map(|next| next.name.clone());
-            let found = store.list(shard, namespace.as_bytes(), after, 1).await.unwrap();
+            let found =
+                store.list(shard, namespace.as_bytes(), after, SnapshotId::NONE, 1).await.unwrap();
             assert_eq!(found, (Vec::from_iter(next), at + 1 < expected.len()));
         }
     }
@@ -311,7 +343,7 @@ async fn check_list(store: &Store, shard: Shard, model: &Model) {
 
 async fn check_shard(world: &World, store: &Store, shard: Shard, model: &Model) {
     for view in [View::Committed, View::Prepared] {
-        for name in script::names() {
+        for name in script::names().flat_map(script::states) {
             check_read(store, (shard, view), &model.objects(view), name, script::everything())
                 .await;
         }

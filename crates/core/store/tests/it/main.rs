@@ -12,4 +12,5 @@ mod opening;
 mod pressure;
 mod rig;
 mod script;
+mod sharing;
 mod traffic;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
+use shoal_ops::Role;
 use shoal_store::{Shard, ShardState, Ticket, View};
 
 use crate::script::{History, Objects};
@@ -86,7 +87,8 @@ impl Model {
     /// The objects and their bytes. An audit checks the counts of compression.
     pub fn usage(&self) -> (u64, u64) {
         let objects = self.objects(View::Committed);
-        let bytes = objects.values().map(|(stat, _)| stat.size + stat.pair_bytes).sum();
+        let current = objects.values().filter(|(stat, _)| stat.era.role == Role::Current);
+        let bytes = current.map(|(stat, _)| stat.size + stat.pair_bytes).sum();
         (objects.len() as u64, bytes)
     }
 }

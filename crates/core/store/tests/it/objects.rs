@@ -66,7 +66,11 @@ fn a_listing_is_complete_and_in_hash_order_across_memory_and_the_tree() {
         expected.sort_by_key(ObjectName::name_hash);
         let (mut found, mut more) = (Vec::new(), true);
         while more {
-            let page = rig.store.list(shard(1), b"x", found.last(), 170).await.unwrap();
+            let page = rig
+                .store
+                .list(shard(1), b"x", found.last(), Default::default(), 170)
+                .await
+                .unwrap();
             found.extend(page.0.into_iter().map(|name| ObjectName::new("x", name)));
             more = page.1;
         }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use shoal_io::Host;
 use shoal_io::sim::{self, World};
-use shoal_ops::{Answer, Edit, ObjectName, Query, Refusal, SnapshotId, Stat};
+use shoal_ops::{Answer, Edit, ObjectName, Query, Refusal, Stat};
 use shoal_pg::{Entry, EntryId, Index, Update};
 use shoal_placement::{Generation, NameHash, PgId, PoolId, Position, Term};
 use shoal_store::{OpenError, Options, Shard, Store, Ticket, View};
@@ -102,10 +102,14 @@ impl Rig {
         object: &ObjectName,
         edits: Vec<Edit>,
     ) -> (Ticket, Rc<Entry>) {
+        let stat = (edits.last() != Some(&Edit::Delete)).then(Stat::default);
+        let update = Update { object: object.clone(), sibling: None, stat, edits };
+        self.submit_update(shard, update)
+    }
+
+    pub fn submit_update(&mut self, shard: Shard, update: Update) -> (Ticket, Rc<Entry>) {
         let index = self.last.entry(shard).or_default();
         *index = index.next();
-        let stat = (edits.last() != Some(&Edit::Delete)).then(Stat::default);
-        let update = Update { object: object.clone(), snapshot: SnapshotId::NONE, stat, edits };
         let id = EntryId { term: Term(1), index: *index };
         let entry = Rc::new(Entry { id, update: Some(update), ..Entry::default() });
         (self.store.prepare(shard, entry.clone()), entry)

@@ -7,14 +7,16 @@ use bytes::Bytes;
 use fastrand::Rng;
 use shoal_ops::model::Object;
 use shoal_ops::request::{ClientId, RequestId};
-use shoal_ops::{Edit, KeyRange, ObjectName, Query, SnapshotId, Stat, Version};
-use shoal_pg::{Entry, EntryId, Index, Receipt, Receipts, Update};
+use shoal_ops::{Edit, Era, KeyRange, ObjectName, Query, Role, SnapshotId, Stat, Version};
+use shoal_pg::{Entry, EntryId, Index, Receipt, Receipts, Sibling, Update};
 use shoal_placement::{PgId, Term};
 
 use crate::rig::{KIB, noise, prose};
 
 /// Each with the summary that its last update gave it, which the store takes on trust.
 pub type Objects = BTreeMap<ObjectName, (Stat, Rc<Object>)>;
+
+pub const SNAPSHOTS: u64 = 3;
 
 pub fn names() -> impl Iterator<Item = ObjectName> {
     [
@@ -29,6 +31,11 @@ pub fn names() -> impl Iterator<Item = ObjectName> {
     ]
     .into_iter()
     .map(|(namespace, name)| ObjectName::new(namespace, name))
+}
+
+/// An object's own name, and those that its preserved states may have.
+pub fn states(name: ObjectName) -> impl Iterator<Item = ObjectName> {
+    (0..=SNAPSHOTS).map(move |snapshot| name.sibling(SnapshotId(snapshot)))
 }
 
 /// `None` if the group has none of the names.
@@ -88,8 +95,14 @@ fn edit(rng: &mut Rng) -> Edit {
 }
 
 pub fn queries(rng: &mut Rng) -> Vec<Query> {
-    let query = |rng: &mut Rng| match rng.u8(..7) {
+    let query = |rng: &mut Rng| match rng.u8(..9) {
         0 => Query::Stat,
+        7 => Query::Extents { offset: offset(rng), length: 8 * length(rng) as u64 },
+        8 => Query::Changes {
+            since: SnapshotId(rng.u64(..=SNAPSHOTS)),
+            offset: offset(rng),
+            length: 8 * length(rng) as u64,
+        },
         1 => Query::Attribute(key(rng)),
         2 => Query::Pair(key(rng)),
         3 | 4 => {
@@ -106,7 +119,67 @@ pub fn everything() -> Vec<Query> {
     vec![Query::Stat, Query::Attributes, pairs, Query::Data { offset: 0, length: 1 << 20 }]
 }
 
+/// Some updates also preserve their object or delete a sibling, roll back, or recover a state.
 fn update(rng: &mut Rng, name: ObjectName, index: Index, objects: &mut Objects) -> Update {
+    let mut ids: Vec<_> = (1..=SNAPSHOTS).map(SnapshotId).collect();
+    rng.shuffle(&mut ids);
+    let (snapshot, other) = (ids[0], ids[1]);
+    let era = |role| Era { after: SnapshotId(snapshot.0 - 1), role };
+    let preserved = |stat: Stat| Stat { era: era(Role::Preserved(stat.version)), ..stat };
+    let mut sibling = None;
+    match (rng.u8(..20), objects.get(&name).cloned()) {
+        (0..5, Some((stat, object))) => {
+            sibling = Some(Sibling { snapshot, stat: Some(preserved(stat)) });
+            objects.insert(name.sibling(snapshot), (preserved(stat), object));
+        }
+        (5, _) => {
+            sibling = Some(Sibling { snapshot, stat: None });
+            objects.remove(&name.sibling(snapshot));
+        }
+        (6, _) => {
+            let mut update = edited(rng, name.sibling(snapshot), index, objects);
+            update.stat = update.stat.map(preserved);
+            objects.entry(update.object.clone()).and_modify(|it| it.0 = preserved(it.0));
+            return update;
+        }
+        (7..10, Some((stat, object))) => {
+            let (name, stat) = match rng.u8(..3) {
+                0 => (name.clone(), Stat { era: era(Role::Current), ..stat }),
+                _ => (name.sibling(snapshot), preserved(stat)),
+            };
+            return recovered(rng, name, (stat, &object), objects);
+        }
+        _ => {}
+    }
+    let Some((stat, object)) =
+        objects.get(&name.sibling(other)).cloned().filter(|_| rng.u8(..6) == 0)
+    else {
+        return Update { sibling, ..edited(rng, name, index, objects) };
+    };
+    let stat = Stat { era: Era { after: SnapshotId(SNAPSHOTS), role: Role::Current }, ..stat };
+    objects.insert(name.clone(), (stat, object));
+    Update { object: name, sibling, stat: Some(stat), edits: vec![Edit::Share(other)] }
+}
+
+/// Writes nearly the bytes of a sibling, in which the store finds blocks to share.
+fn recovered(
+    rng: &mut Rng,
+    name: ObjectName,
+    (stat, like): (Stat, &Object),
+    objects: &mut Objects,
+) -> Update {
+    let mut edits = Vec::from_iter(rng.bool().then_some(Edit::Delete));
+    edits.push(Edit::Write { offset: 0, data: like.data.clone().into() });
+    edits.extend(
+        rng.bool().then(|| Edit::Write { offset: offset(rng), data: noise(rng.u64(..), 99) }),
+    );
+    let mut object = Rc::unwrap_or_clone(objects.remove(&name).unwrap_or_default().1);
+    edits.iter().for_each(|edit| object.apply(edit));
+    objects.insert(name.clone(), (stat, Rc::new(object)));
+    Update { object: name, sibling: None, stat: Some(stat), edits }
+}
+
+fn edited(rng: &mut Rng, name: ObjectName, index: Index, objects: &mut Objects) -> Update {
     let count = if rng.bool() { 1 } else { rng.usize(..6) };
     let mut edits: Vec<Edit> = (0..count).map(|_| edit(rng)).collect();
     // A learner is sent objects in parts, under summaries that the parts do not add up to.
@@ -127,7 +200,7 @@ fn update(rng: &mut Rng, name: ObjectName, index: Index, objects: &mut Objects) 
         }
     };
     objects.extend(stat.map(|stat| (name.clone(), (stat, Rc::new(object)))));
-    Update { object: name, snapshot: SnapshotId::NONE, stat, edits }
+    Update { object: name, sibling: None, stat, edits }
 }
 
 fn receipt(rng: &mut Rng, index: Index, stat: Option<Stat>) -> Receipt {

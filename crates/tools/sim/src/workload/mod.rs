@@ -6,6 +6,7 @@ mod fencing;
 mod filler;
 mod loss;
 mod objects;
+mod snapshots;
 mod table;
 mod transactions;
 
@@ -55,6 +56,8 @@ pub enum WorkloadKind {
     Fencing,
     /// An object with a block that has rotted on every member
     Loss,
+    /// Objects that are preserved, read at snapshots, rolled back and forgotten
+    Snapshots,
 }
 
 impl WorkloadKind {
@@ -67,6 +70,7 @@ impl WorkloadKind {
             Self::Chase => Rc::new(chase::Chase::new(rng)),
             Self::Fencing => Rc::new(fencing::Fencing::default()),
             Self::Loss => Rc::new(loss::Loss::new(plan, rng)),
+            Self::Snapshots => Rc::new(snapshots::Snapshots::new(rng)),
         }
     }
 }

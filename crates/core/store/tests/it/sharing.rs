@@ -1,0 +1,120 @@
+//! What siblings cost, and what they tell of each other. `crash` checks their contents.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use shoal_ops::{Answer, Edit, Era, Query, Role, SnapshotId, Stat, Version};
+use shoal_pg::{Sibling, Update};
+use shoal_store::View;
+
+use crate::rig::{KIB, MIB, Rig, name, noise, prose, shard, simulate, small, write};
+
+const BLOCK: u64 = 4096;
+
+fn stat(after: u64, role: Role) -> Option<Stat> {
+    Some(Stat { era: Era { after: SnapshotId(after), role }, ..Stat::default() })
+}
+
+fn preserved(snapshot: u64) -> Option<Stat> {
+    stat(snapshot - 1, Role::Preserved(Version(0)))
+}
+
+async fn run(rig: &mut Rig, update: Update) {
+    let (ticket, _) = rig.submit_update(shard(1), update);
+    rig.await_durable(shard(1), ticket).await;
+    rig.commit(shard(1));
+}
+
+/// The first write after a snapshot.
+async fn preserve(rig: &mut Rig, snapshot: u64, edits: Vec<Edit>) {
+    let sibling = Some(Sibling { snapshot: SnapshotId(snapshot), stat: preserved(snapshot) });
+    run(rig, Update { object: name("a"), sibling, stat: stat(snapshot, Role::Current), edits })
+        .await;
+}
+
+async fn data_bytes(rig: &Rig) -> u64 {
+    rig.store.audit().await.unwrap().data_bytes
+}
+
+async fn read(rig: &Rig, snapshot: u64) -> Bytes {
+    rig.read(&name("a").sibling(SnapshotId(snapshot)), 0, 4 * MIB).await.unwrap()
+}
+
+async fn ranges(rig: &Rig, query: Query) -> Vec<Range<u64>> {
+    match rig.store.read(shard(1), &name("a"), View::Committed, &[query]).await.unwrap().pop() {
+        Some(Answer::Ranges(ranges)) => ranges,
+        other => panic!("{other:?} are no ranges"),
+    }
+}
+
+#[test]
+fn the_first_write_after_a_snapshot_takes_only_its_own_blocks() {
+    simulate(small(), async |world, mut rig| {
+        let (old, patch) = (noise(1, 2 * MIB), noise(2, 4 * KIB));
+        rig.apply(&name("a"), vec![write(0, &old)]).await;
+        preserve(&mut rig, 1, vec![write(300 * KIB, &patch)]).await;
+        assert_eq!(data_bytes(&rig).await, 2 * MIB as u64 + BLOCK);
+
+        let mut rig = rig.restart(world).await;
+        assert!(read(&rig, 1).await == old);
+        assert!(read(&rig, 0).await == [&old[..300 * KIB], &patch, &old[304 * KIB..]].concat());
+        rig.apply(&name("a"), vec![Edit::Delete]).await;
+        assert_eq!(data_bytes(&rig).await, 2 * MIB as u64);
+        assert!(read(&rig, 1).await == old);
+        rig.apply(&name("a").sibling(SnapshotId(1)), vec![Edit::Delete]).await;
+        assert_eq!(data_bytes(&rig).await, 0);
+    });
+}
+
+#[test]
+fn extents_and_changes_are_exact_to_the_block() {
+    simulate(small(), async |_, mut rig| {
+        let (at, data) = (|block: u64| block * BLOCK, noise(1, 400 * KIB));
+        rig.apply(&name("a"), vec![write(0, &data), write(MIB, &noise(2, 10))]).await;
+        let hole = Edit::Zero { offset: at(70), length: at(2) };
+        preserve(&mut rig, 1, vec![write(8 * KIB + 5, &noise(3, 10)), hole]).await;
+        preserve(&mut rig, 2, vec![Edit::Truncate(at(200))]).await;
+
+        let extents = Query::Extents { offset: 7, length: u64::MAX };
+        assert_eq!(ranges(&rig, extents).await, [7..at(70), at(72)..at(100)]);
+        let since = |id| Query::Changes { since: SnapshotId(id), offset: 0, length: u64::MAX };
+        let cut = at(256)..at(256) + 10;
+        assert_eq!(ranges(&rig, since(1)).await, [at(2)..at(3), at(70)..at(72), cut.clone()]);
+        assert_eq!(ranges(&rig, since(2)).await, [cut]);
+        assert_eq!(ranges(&rig, since(3)).await, []);
+    });
+}
+
+#[test]
+fn states_that_are_recovered_one_by_one_share_their_equal_blocks() {
+    for (is_compressed, length) in [(false, MIB), (true, MIB), (false, 32 * KIB)] {
+        simulate(small(), async |world, mut rig| {
+            rig.store.compress_pools(is_compressed.then_some(shard(1).pg.pool));
+            let mut states = vec![prose(1, length).to_vec()];
+            for block in 0..3 {
+                let mut next = states[block].clone();
+                next[block * 8 * KIB] ^= 1;
+                states.push(next);
+            }
+            // The current state comes first, and then the others from the oldest.
+            states.rotate_right(1);
+            let mut first_bytes = 0;
+            for (snapshot, data) in (0..).zip(&states) {
+                let stat = if snapshot == 0 { stat(3, Role::Current) } else { preserved(snapshot) };
+                let (object, edits) =
+                    (name("a").sibling(SnapshotId(snapshot)), vec![write(0, &data.clone().into())]);
+                run(&mut rig, Update { object, sibling: None, stat, edits }).await;
+                if snapshot == 0 && length == MIB {
+                    first_bytes = data_bytes(&rig).await;
+                }
+            }
+            let rig = rig.restart(world).await;
+            let more =
+                data_bytes(&rig).await - if length == MIB { first_bytes } else { length as u64 };
+            assert_eq!(more, 3 * BLOCK);
+            for (snapshot, data) in (0..).zip(&states) {
+                assert!(read(&rig, snapshot).await == data, "state {snapshot} is wrong");
+            }
+        });
+    }
+}
