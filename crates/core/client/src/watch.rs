@@ -193,6 +193,7 @@ impl Keeper {
         loop {
             match self.topic.call(Call::Poll { watcher, session, seen }).await {
                 Ok(Response::Nothing) => {}
+                Ok(Response::Unknown) => session = 0,
                 Ok(Response::Joined { session: new }) => {
                     (session, seen) = (new, 0);
                     self.deliver(Event::Gap);

@@ -103,6 +103,7 @@ impl Board {
                         wake(&mut watcher.waker);
                         Ok(wait(Some((id, seen))))
                     }
+                    None if session != 0 => Ok(Progress::Done(Response::Unknown)),
                     _ => {
                         let new = Watcher {
                             session: number,

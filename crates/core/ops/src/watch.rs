@@ -22,8 +22,9 @@ pub struct WatcherId(pub ClientId, pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Call {
-    /// Asks for the first notice after `seen`. Unless the primary knows the watcher in that
-    /// session, it begins a new one and says so at once.
+    /// Asks for the first notice after `seen`. If that session is over, the primary begins
+    /// a new one and says so at once. Only session 0 makes a watcher known, so that a poll which
+    /// [`Call::Leave`] has overtaken does not bring it back.
     Poll {
         watcher: WatcherId,
         session: u64,
@@ -47,6 +48,7 @@ pub enum Call {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Response {
     Nothing,
+    Unknown,
     Joined {
         session: u64,
     },
@@ -188,6 +190,7 @@ impl From<Response> for EncodedWatch {
     fn from(response: Response) -> Self {
         match response {
             Response::Nothing => Self::new(1),
+            Response::Unknown => Self::new(5),
             Response::Joined { session } => Self { session, ..Self::new(2) },
             Response::Notice { number, from, payload } => {
                 Self { number, ..Self::from_client(3, from, Some(&payload)) }
@@ -213,6 +216,7 @@ impl TryFrom<Option<EncodedWatch>> for Response {
                 Self::Notice { number: response.number, from, payload }
             }
             4 => Self::Watchers(response.parties.into_iter().map(Party::into_parts).collect()),
+            5 => Self::Unknown,
             kind => return Err(Malformed::unknown("a watch response", kind)),
         })
     }
