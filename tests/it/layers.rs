@@ -14,6 +14,8 @@ const ORDER: &[&str] = &[
     "buckets",
     "compat",
     "nbd",
+    "nbd",
+    "compat",
     "image",
     "table",
     "client",

@@ -26,6 +26,9 @@ pub fn run(arguments: &[&str]) -> Result<ExitCode> {
     }
     if !arguments.iter().any(|argument| argument.starts_with("--binary")) {
         shell::run(&mut cargo(&["build", "--release", "--package", "shoal"]))?;
+        if arguments.contains(&"block") {
+            crate::compat::run(crate::compat::Profile::Library)?;
+        }
     }
     Err(campaign().exec()).context("cannot start the campaign")
 }

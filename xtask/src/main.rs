@@ -1,6 +1,7 @@
 //! The project's chores, run as `cargo xtask CHORE`.
 
 mod campaign;
+mod compat;
 mod lint;
 mod python;
 mod shell;
@@ -15,6 +16,7 @@ Usage: cargo xtask CHORE
 
   test [WORD]           build, then run the Rust and Python tests, or those with WORD in their name
   lint                  rustfmt, clippy, ruff and mypy
+  compat-libs [--debug] librados.so.2 and librbd.so.1, in target/compat
   sim [...]             simulated clusters under faults; `sim --help` has the options
   campaign NAME [...]   a long run at full size; `campaign --help` lists them";
 
@@ -25,6 +27,8 @@ fn main() -> ExitCode {
         ["test"] => test::run(None),
         ["test", word] if !word.starts_with('-') => test::run(Some(word)),
         ["lint"] => lint::run(),
+        ["compat-libs"] => compat::run(compat::Profile::Library),
+        ["compat-libs", "--debug"] => compat::run(compat::Profile::Debug),
         ["sim", ref rest @ ..] => sim::run(rest),
         ["campaign", ref rest @ ..] => campaign::run(rest),
         ["help" | "--help" | "-h"] | [_, "--help" | "-h"] => {

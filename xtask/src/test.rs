@@ -18,7 +18,10 @@ pub fn run(word: Option<&str>) -> Result<ExitCode> {
 
     // Both commands select the same packages and their tests, so they resolve the same features
     // and the second compiles nothing.
-    shell::run(&mut cargo(&["build", "--workspace", "--bins", "--tests"]))?;
+    shell::run(&mut cargo(&["build", "--workspace", "--lib", "--bins", "--tests"]))?;
+    // Beside the binary, where the Python tests look. `target/compat` may hold a release.
+    let debug = shell::target().join("debug");
+    crate::compat::install(&debug, &debug.join("compat"))?;
     let mut rust = cargo(&["test", "--workspace", "--no-fail-fast", "--", "--color=never"]);
     let (status, output) = shell::record(rust.args(word))?;
     tally.add_libtest(&output, status);

@@ -6,9 +6,10 @@ import os
 import signal
 import sys
 
-from campaigns import brim, ceph, chaos, crowd, failover, growth, idle, listing, sync
+from campaigns import block, brim, ceph, chaos, crowd, failover, growth, idle, listing, sync
 from campaigns.report import Report
 from harness import binary
+from harness.block import obstacle as block_obstacle
 
 CAMPAIGNS = {
     "sync": sync,
@@ -20,9 +21,10 @@ CAMPAIGNS = {
     "brim": brim,
     "crowd": crowd,
     "ceph": ceph,
+    "block": block,
 }
 # What a campaign needs and this machine lacks.
-OBSTACLES = {"chaos": chaos.obstacle, "ceph": ceph.obstacle}
+OBSTACLES = {"chaos": chaos.obstacle, "ceph": ceph.obstacle, "block": block_obstacle}
 
 
 def scale(text: str) -> float:

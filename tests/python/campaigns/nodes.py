@@ -18,7 +18,7 @@ STEADY_S = 5
 
 
 def process(cluster: Cluster, name: str) -> Process:
-    return Process(int((cluster.dir / name / "pid").read_text()))
+    return cluster.node(name)
 
 
 def restart(cluster: Cluster, name: str) -> None:
@@ -46,9 +46,13 @@ def settle(cluster: Cluster, timeout: float = 900) -> Status:
     return status
 
 
-def report_memory(report: Report, processes: dict[str, Process]) -> None:
+def peak_mib(one: Process) -> float:
     """The kernel's own record of the peak, which no sampling can miss. It counts the binary's
     pages, and the monitor of a node that has one."""
+    [kib] = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{one.pid}/status").read_text())
+    return int(kib) / 1024
+
+
+def report_memory(report: Report, processes: dict[str, Process]) -> None:
     for name, one in processes.items():
-        [kib] = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{one.pid}/status").read_text())
-        report.at_most(f"peak memory of {name}", int(kib) / 1024, MEMORY_MIB_MAX, "MiB")
+        report.at_most(f"peak memory of {name}", peak_mib(one), MEMORY_MIB_MAX, "MiB")

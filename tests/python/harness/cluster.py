@@ -4,6 +4,8 @@ import shlex
 import sys
 from typing import Self
 
+from psutil import Process
+
 from harness.server import Server
 from harness.site import Site
 
@@ -34,6 +36,10 @@ class Cluster(Site):
         self.server = self.serve(*self.command, until=env_file.exists)
         words = shlex.split(env_file.read_text(), comments=True)
         self.env = dict(word.split("=", 1) for word in words if word != "export")
+
+    def node(self, name: str) -> Process:
+        """The process of a node, under `--processes`."""
+        return Process(int((self.dir / name / "pid").read_text()))
 
     def is_running(self) -> bool:
         return self.server.exit_code() is None

@@ -15,7 +15,7 @@ use super::nodes;
 use super::osd::departure::{Drain, Remove};
 use crate::failure::Usage;
 use crate::node::create::{Draft, Siting};
-use crate::node::{DiskRequest, Node, NodeDirectory, Reactors, Settings, random_uuid};
+use crate::node::{DiskRequest, NbdAddress, Node, NodeDirectory, Reactors, Settings, random_uuid};
 use crate::process::{self, StopSignals};
 use crate::session::{Session, reach};
 use crate::terminal::{announce, shell_word};
@@ -86,6 +86,14 @@ pub struct NewNode {
     /// Serve S3 here; the port is 7480 unless given
     #[arg(long, value_name = "IP[:PORT]", value_parser = |text: &str| parse_address(text, S3_PORT))]
     s3: Option<SocketAddr>,
+    /// Serve images over NBD here, or on this Unix socket [without a value: 127.0.0.1:10809]
+    #[arg(long, value_name = "IP[:PORT]|PATH", value_parser = parse_nbd_address)]
+    #[arg(num_args = 0..=1, default_missing_value = "127.0.0.1")]
+    nbd: Option<NbdAddress>,
+    /// Demand TLS and client certificates of NBD clients, with ca-cert.pem, server-cert.pem and
+    /// server-key.pem from this folder
+    #[arg(long, value_name = "DIR", requires = "nbd", value_parser = |path: &str| std::path::absolute(path))]
+    nbd_tls: Option<PathBuf>,
     /// The node's name [default: the host's]
     #[arg(long)]
     name: Option<String>,
@@ -151,6 +159,8 @@ impl NewNode {
             address,
             monitor: true,
             s3: self.s3,
+            nbd: self.nbd.clone(),
+            nbd_tls: self.nbd_tls.clone(),
             cores: self.cores,
         }
     }
@@ -158,6 +168,10 @@ impl NewNode {
     pub async fn prepare(&self, directory: NodeDirectory, settings: Settings) -> Result<Draft> {
         if settings.s3.is_some_and(|s3| s3.port() == settings.address.port()) {
             return Err(Usage("--s3 and --address need different ports".into()).into());
+        }
+        let nbd = settings.nbd.as_ref().and_then(NbdAddress::tcp).map(|nbd| nbd.port());
+        if settings.addresses().filter(|address| Some(address.port()) == nbd).count() > 1 {
+            return Err(Usage("--nbd needs a port of its own".into()).into());
         }
         let siting = if self.allow_boot_disk { Siting::Anywhere } else { Siting::OwnDisk };
         Draft::prepare(directory, settings, &self.osds, siting).await
@@ -214,6 +228,13 @@ pub fn parse_node_address(text: &str) -> Result<SocketAddr, String> {
         return Err("other nodes cannot connect there: give this host's own address".into());
     }
     Ok(address)
+}
+
+fn parse_nbd_address(text: &str) -> Result<NbdAddress, String> {
+    if text.contains('/') {
+        return std::path::absolute(text).map(NbdAddress::Unix).map_err(|error| error.to_string());
+    }
+    parse_address(text, shoal_nbd::PORT).map(NbdAddress::Tcp)
 }
 
 fn parse_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {

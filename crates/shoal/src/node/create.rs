@@ -82,7 +82,8 @@ impl Draft {
                 stored.address
             );
         }
-        for address in [Some(settings.address), settings.s3].into_iter().flatten() {
+        super::nbd::NbdGateway::of(&settings)?;
+        for address in settings.addresses() {
             port::check(directory.host(), address).await?;
         }
         directory.set_settings(&settings).await?;

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use super::gateway::{Gateway, Role};
 use super::lane::Lane;
+use super::nbd::NbdGateway;
 use super::part::Part;
 use super::steward::{Arrivals, Steward};
 use super::{NodeDirectory, Reactors, collector, port};
@@ -30,7 +31,8 @@ impl Node {
     /// Returns once every port is open. Disks and monitors come up in their own time.
     pub async fn start(directory: NodeDirectory, reactors: &Reactors) -> Result<Self> {
         let (settings, mut member) = (directory.settings().await?, directory.member().await?);
-        for address in [Some(settings.address), settings.s3].into_iter().flatten() {
+        let nbd = NbdGateway::of(&settings)?;
+        for address in settings.addresses() {
             port::check(directory.host(), address).await?;
         }
         let (arrivals, mut disks) = Arrivals::begin(directory.records()).await?;
@@ -63,6 +65,10 @@ impl Node {
         for (index, disks) in hands.into_iter().enumerate() {
             let lane = lane(1 + index, disks);
             parts.push(reactors.start(|host, stop| lane.start(host, stop)).await?);
+        }
+        // First, so that whoever has seen S3 answer finds this listening too.
+        if let Some((nbd, member)) = nbd.zip(Some(member.clone())) {
+            parts.push(reactors.start(|host, stop| nbd.start(host, member, stop)).await?);
         }
         if let Some(address) = settings.s3 {
             for index in 0..reactors.count_max() {

@@ -2,11 +2,13 @@
 
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use shoal_monitor::NodeSpec;
 use shoal_placement::{Candidacy, Uuid};
 
+use super::NbdAddress;
 use crate::toml_file::{self, Format};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,13 +23,22 @@ pub struct Settings {
     pub address: SocketAddr,
     /// Whether the cluster may make it a monitor.
     pub monitor: bool,
-    /// Where its gateway listens, if it has one.
+    /// Where its S3 gateway listens, if it has one.
     pub s3: Option<SocketAddr>,
+    pub nbd: Option<NbdAddress>,
+    /// The folder of the NBD gateway's certificates.
+    pub nbd_tls: Option<PathBuf>,
     /// The most reactors that it runs. One for each core, if none.
     pub cores: Option<NonZeroU16>,
 }
 
 impl Settings {
+    /// The TCP addresses that it listens on.
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
+        let nbd = self.nbd.as_ref().and_then(NbdAddress::tcp);
+        [Some(self.address), self.s3, nbd].into_iter().flatten()
+    }
+
     /// The part that the monitors know, and that cannot change.
     pub fn spec(&self) -> NodeSpec {
         NodeSpec {
@@ -67,6 +78,22 @@ mod tests {
     fn a_later_format_is_named_before_its_unknown_keys() {
         let error = parse(&format!("novelty = 1\n{}", FILE.replace("= 1", "= 2"))).unwrap_err();
         assert_eq!(error, "line 2: it has format 2, and this release reads format 1");
+    }
+
+    #[test]
+    fn nbd_beyond_this_host_needs_certificates() {
+        let refusal = |lines: &str| {
+            let gateway =
+                crate::node::nbd::NbdGateway::of(&parse(&format!("{FILE}{lines}")).unwrap());
+            gateway.err().map(|error| error.to_string()).unwrap_or_default()
+        };
+        for address in ["127.0.0.1:10809", "[::1]:10809", "/run/shoal/nbd"] {
+            assert_eq!(refusal(&format!("nbd = {address:?}")), "");
+        }
+        for address in ["0.0.0.0:10809", "[::]:10809", "10.0.0.1:10809"] {
+            assert!(refusal(&format!("nbd = {address:?}")).contains("--nbd-tls"));
+        }
+        assert!(refusal("nbd = '0.0.0.0:10809'\nnbd_tls = 'absent'").contains("ca-cert.pem"));
     }
 
     #[test]

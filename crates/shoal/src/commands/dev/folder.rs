@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use shoal_client::Config;
 use shoal_io::{Address, Host, Volume};
 use shoal_monitor::MonitorCount;
+use shoal_nbd::PORT as NBD_PORT;
 use shoal_placement::FailureDomain;
 
 use super::Dev;
@@ -18,7 +19,9 @@ use super::ports::{FreePorts, loopback};
 use crate::commands::node::S3_PORT;
 use crate::failure::Usage;
 use crate::node::create::{Charter, Draft, Siting};
-use crate::node::{DiskRequest, NodeDirectory, Settings, port, random_uuid, usable_bytes};
+use crate::node::{
+    DiskRequest, NbdAddress, NodeDirectory, Settings, port, random_uuid, usable_bytes,
+};
 use crate::session::reach;
 use crate::terminal::size;
 use crate::toml_file::{self, Format};
@@ -58,6 +61,7 @@ pub struct Cluster {
 pub struct Access {
     pub admin: Config,
     pub gateways: Vec<SocketAddr>,
+    pub nbd: Vec<SocketAddr>,
 }
 
 impl Folder {
@@ -114,17 +118,22 @@ impl Folder {
             true => self.find_nodes().await?,
             false => self.make_nodes(flags, &mut ports).await?,
         };
-        let (mut monitors, mut gateways) = (Vec::new(), Vec::new());
+        let (mut monitors, mut gateways, mut nbd) = (Vec::new(), Vec::new(), Vec::new());
         for directory in &directories {
             let mut settings = directory.settings().await?;
             ports.reserve(settings.address);
             port::check(&self.host, settings.address).await?;
+            let kept = settings.clone();
             if let Some(address) = &mut settings.s3 {
-                let usable = self.s3_address(*address, flags, &mut ports).await?;
-                gateways.push(usable);
-                if std::mem::replace(address, usable) != usable {
-                    directory.set_settings(&settings).await?;
-                }
+                *address = self.gateway_address(*address, S3_PORT, flags, &mut ports).await?;
+                gateways.push(*address);
+            }
+            if let Some(NbdAddress::Tcp(address)) = &mut settings.nbd {
+                *address = self.gateway_address(*address, NBD_PORT, flags, &mut ports).await?;
+                nbd.push(*address);
+            }
+            if settings != kept {
+                directory.set_settings(&settings).await?;
             }
             monitors.extend(settings.monitor.then_some(Address::new(settings.address, 0)));
             let member = directory.member().await?;
@@ -139,7 +148,7 @@ impl Folder {
             (Err(error), _) => return Err(error),
         };
         self.volume.replace(CLIENT, admin.to_toml()).await?;
-        Ok(Cluster { directories, access: Access { admin, gateways } })
+        Ok(Cluster { directories, access: Access { admin, gateways, nbd } })
     }
 
     /// The nodes with OSDs come first, so that node-N, its id and its OSD have one number.
@@ -180,7 +189,9 @@ impl Folder {
         if !flags.any_port {
             // Before anything is written, so that the next try is free to choose.
             for gateway in 0..self.shape.gateways {
-                self.s3_address(loopback(S3_PORT + gateway), flags, ports).await?;
+                for usual in [S3_PORT, NBD_PORT] {
+                    self.gateway_address(loopback(usual + gateway), usual, flags, ports).await?;
+                }
             }
         }
         toml_file::write(&self.volume, SHAPE, &self.shape).await?;
@@ -224,22 +235,24 @@ impl Folder {
     }
 
     fn settings(&self, number: u16, flags: &Dev, ports: &mut FreePorts) -> Result<Settings> {
-        let s3 = match number {
-            _ if (1..=self.shape.osds).contains(&number) => None,
-            _ if flags.any_port => Some(ports.take()?),
-            _ => Some(loopback(S3_PORT + number.saturating_sub(self.shape.osds))),
+        let mut address = |usual: u16| match number {
+            _ if (1..=self.shape.osds).contains(&number) => Ok(None),
+            _ if flags.any_port => ports.take().map(Some),
+            _ => Ok(Some(loopback(usual + number.saturating_sub(self.shape.osds)))),
         };
-        Ok(Settings { s3, ..node_settings(&self.host, number, ports.take()?) })
+        let (s3, nbd) = (address(S3_PORT)?, address(NBD_PORT)?.map(NbdAddress::Tcp));
+        Ok(Settings { s3, nbd, ..node_settings(&self.host, number, ports.take()?) })
     }
 
     /// A gateway keeps its address. Only a usual port that is taken gives way to `--any-port`.
-    async fn s3_address(
+    async fn gateway_address(
         &self,
         kept: SocketAddr,
+        usual: u16,
         flags: &Dev,
         ports: &mut FreePorts,
     ) -> Result<SocketAddr> {
-        let is_usual = (S3_PORT..S3_PORT + self.shape.gateways).contains(&kept.port());
+        let is_usual = (usual..usual + self.shape.gateways).contains(&kept.port());
         match port::check(&self.host, kept).await {
             Ok(()) => Ok(kept),
             Err(_) if is_usual && flags.any_port => ports.take(),
@@ -264,6 +277,8 @@ pub fn node_settings(host: &Host, number: u16, address: SocketAddr) -> Settings 
         address,
         monitor: (1..=MONITORS).contains(&number),
         s3: None,
+        nbd: None,
+        nbd_tls: None,
         cores: CORES_MAX,
     }
 }

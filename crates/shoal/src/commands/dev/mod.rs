@@ -47,13 +47,13 @@ pub struct Dev {
     /// Run each node as a process of its own, over TCP
     #[arg(long)]
     processes: bool,
-    /// How many S3 gateways [default: 1]
+    /// How many gateways, each for S3 and NBD [default: 1]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=16))]
     gateways: Option<u16>,
     /// Encrypt traffic, or only authenticate and checksum it [default: secure]
     #[arg(long, value_name = "secure|crc")]
     wire: Option<Mode>,
-    /// Take free ports, in place of 7480 for S3
+    /// Take free ports, in place of 7480 for S3 and 10809 for NBD
     #[arg(long)]
     any_port: bool,
 }

@@ -15,7 +15,7 @@ pub struct Welcome {
 impl Welcome {
     pub fn new(folder: &Folder, access: &Access, key: AccessKey) -> Self {
         let urls: Vec<_> = access.gateways.iter().map(|at| format!("http://{at}")).collect();
-        let variables = vec![
+        let mut variables = vec![
             ("SHOAL_CONF", folder.client_path().display().to_string()),
             ("AWS_ENDPOINT_URL", urls[0].clone()),
             ("AWS_ACCESS_KEY_ID", key.id),
@@ -25,6 +25,7 @@ impl Welcome {
             ("AWS_DEFAULT_REGION", crate::node::region()),
             ("SHOAL_S3_ENDPOINTS", urls.join(",")),
         ];
+        variables.extend(access.nbd.first().map(|at| ("SHOAL_NBD", format!("nbd://{at}"))));
         let text = format!(
             "Shoal is serving: {} OSDs in {}, and S3 at {}.\n\n\
              In another terminal:\n\n    \

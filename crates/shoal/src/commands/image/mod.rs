@@ -3,6 +3,7 @@
 mod bench;
 mod lifecycle;
 mod locks;
+mod map;
 mod names;
 mod reports;
 mod stream;
@@ -39,6 +40,10 @@ enum Verb {
     /// Show, add and break locks
     #[command(subcommand)]
     Lock(locks::Verb),
+    /// Show an image as /dev/nbdN, through the kernel's NBD client
+    Map(map::Map),
+    /// Detach a mapped image, named by itself or by its device
+    Unmap(names::Subject),
     /// Measure reads or writes of an image. Writes destroy its contents
     Bench(bench::Bench),
 }
@@ -53,6 +58,9 @@ pub struct Scope<'a> {
 
 impl Image {
     pub async fn run(self, session: &Session) -> Result<()> {
+        if let Verb::Unmap(target) = &self.verb {
+            return map::unmap(session, &self.names, target).await;
+        }
         let images = Images::new(session.host.clone(), session.client().await?).await?;
         let scope = &Scope { session, images, names: self.names, hides_progress: self.no_progress };
         match self.verb {
@@ -60,6 +68,8 @@ impl Image {
             Verb::Reports(verb) => verb.run(scope).await,
             Verb::Transfer(verb) => verb.run(scope).await,
             Verb::Lock(verb) => verb.run(scope).await,
+            Verb::Map(flags) => map::map(scope, flags).await,
+            Verb::Unmap(_) => unreachable!("it has run above"),
             Verb::Bench(bench) => bench.run(scope).await,
         }
     }
