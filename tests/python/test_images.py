@@ -2,6 +2,7 @@
 
 import os
 import signal
+import struct
 import subprocess
 
 import pytest
@@ -40,13 +41,35 @@ class Images:
     def read(self, spec):
         return ok(self.piped("export", spec, "-"))
 
+    def write(self, spec, offset, data):
+        ok(self.piped("import-diff", self.file(diff((offset, data), size=self.size(spec))), spec))
+
     def size(self, spec):
         return self.json("info", spec)["size"]
+
+    def file(self, data):
+        path = self.cluster.folder / f"{self.name}.input"
+        path.write_bytes(data)
+        return path
 
     def objects(self, spec):
         """A function that lists the image's objects, also once it is gone."""
         namespace = self.json("info", spec)["object_namespace"]
         return lambda: self.cluster.json("object", "-p", "data", "-N", namespace, "ls")
+
+
+def diff(*records, size, start=None, end=None):
+    """Ceph's format. A record is an offset, and either data or a count of zeros."""
+    parts = [b"rbd diff v1\n"]
+    for tag, name in [(b"f", start), (b"t", end)]:
+        parts += [tag, struct.pack("<I", len(name)), name.encode()] if name else []
+    parts += [b"s", struct.pack("<Q", size)]
+    for offset, body in records:
+        if isinstance(body, int):
+            parts += [b"z", struct.pack("<QQ", offset, body)]
+        else:
+            parts += [b"w", struct.pack("<QQ", offset, len(body)), body]
+    return b"".join([*parts, b"e"])
 
 
 @pytest.fixture
@@ -67,6 +90,9 @@ def test_a_sparse_file_comes_back_as_it_was_and_takes_no_more_space(images, tmp_
     images("export", f"meta/{images.name}", received)
     assert received.read_bytes() == images.read(images.disk) == sent.read_bytes()
     assert received.stat().st_blocks * 512 < MIB
+    usage = images.json("du", images.disk)
+    assert usage["total_provisioned_size"] == 40 * MIB + 1
+    assert 210_003 <= usage["total_used_size"] < MIB
     assert "exists" in refusal(images.attempt("export", images.disk, received))
     assert "exists" in refusal(images.attempt("import", sent, images.disk))
     assert [name for name in images.json("ls") if images.name in name] == [images.name]
@@ -88,6 +114,24 @@ def test_under_the_name_rbd_a_bare_size_is_in_mib(images, tmp_path):
     flags = ["--pool", "data", "--image", images.name, "--image-feature", "layering"]
     ok(images.cluster.run(tmp_path / "rbd", "create", "--size", "3", *flags))
     assert images.size(images.disk) == 3 * MIB
+
+
+def test_a_diff_that_is_cut_short_changes_nothing(images):
+    images.load(images.disk, b"old")
+    whole = diff((0, content(1, MIB)), (2 * MIB, content(2, MIB)), size=4 * MIB, end="s")
+    for cut in [whole[:20], whole[:-1000], whole[:-1]]:
+        assert "cut short" in refusal(images.attempt("import-diff", images.file(cut), images.disk))
+    later = images.file(diff(size=1, start="missing"))
+    assert "missing" in refusal(images.attempt("import-diff", later, images.disk))
+    assert images.read(images.disk) == b"old"
+    assert images.json("snap", "ls", images.disk) == []
+
+
+def test_overlapping_records_of_a_diff_apply_in_their_order(images):
+    images("create", images.disk, "--size", "1")
+    records = [(0, b"a" * MIB), (1, b"bb"), (2, 1), (3, b"c")]
+    images("import-diff", images.file(diff(*records, size=MIB)), images.disk)
+    assert images.read(images.disk)[:5] == b"ab\0ca"
 
 
 def test_advisory_locks_keep_out_each_other_and_removal(images):
@@ -112,16 +156,60 @@ def test_a_frozen_writer_is_fenced_and_the_space_of_a_removed_image_comes_back(i
             wait_until(objects, "the writer to write")
             assert "in use" in refusal(images.attempt("rm", images.disk))
             writer.send_signal(signal.SIGSTOP)
-            images("resize", images.disk, "--size", "0", "--allow-shrink")
-            images("resize", images.disk, "--size", "64K")
+            images.write(images.disk, 0, b"x" * 65536)
             writer.send_signal(signal.SIGCONT)
             assert b"was taken from this writer" in writer.communicate(timeout=180)[1]
         finally:
             writer.kill()
-    assert images.read(images.disk) == bytes(65536)
-    images("bench", images.disk, "--io-type", "write", "--io-total", "4K")
-    assert objects()
+    assert images.read(images.disk) == b"x" * 65536
     read = images.json("bench", images.disk, "--io-type", "read", "--io-total", "40K")
     assert (read["operations"], read["reads"]) == (10, 10)
     images("rm", images.disk)
     wait_until(lambda: not objects(), "the objects to be deleted")
+
+
+def test_snapshots_and_clones_keep_their_contents(images):
+    disk, base, clone = images.disk, f"{images.disk}@base", f"meta/{images.name}"
+    data = content(1, 4 * MIB + 100)
+    images.load(disk, data)
+    images("snap", "create", base)
+    images("clone", base, clone)
+    images.write(disk, 5, b"parent")
+    images.write(clone, 7, b"child")
+    assert images.read(base) == data
+    assert images.read(disk) == data[:5] + b"parent" + data[11:]
+    assert images("children", base) == f"{clone}\n"
+    assert images.json("info", clone)["parent"]["snapshot"] == "base"
+    assert clone in refusal(images.attempt("snap", "rm", base))
+    assert "snap purge" in refusal(images.attempt("rm", disk))
+
+    images("snap", "rollback", base)
+    assert images.read(disk) == data
+    images("flatten", clone)
+    images("snap", "protect", base)
+    assert "protected" in refusal(images.attempt("snap", "purge", disk))
+    images("snap", "unprotect", base)
+    images("snap", "purge", disk)
+    images("rm", disk)
+    assert images.read(clone) == data[:7] + b"child" + data[12:]
+
+
+def test_diffs_carry_an_image_and_its_snapshots_to_another(images):
+    disk, copy = images.disk, f"{images.disk}-copy"
+    images.load(disk, content(1, MIB))
+    images("snap", "create", f"{disk}@one")
+    change = diff((0, 128 * 1024), (5 * MIB, b"far"), size=6 * MIB, start="one", end="two")
+    images("import-diff", images.file(change), disk)
+    changes = images.json("diff", f"{disk}@two", "--from-snap", "one")
+    assert [(it["offset"], it["exists"]) for it in changes] == [(0, "false"), (5 * MIB, "true")]
+
+    images("create", copy, "--size", "1")
+    first = ok(images.piped("export-diff", f"{disk}@one", "-"))
+    second = ok(images.piped("export-diff", f"{disk}@two", "-", "--from-snap", "one"))
+    ok(images.piped("import-diff", "-", copy, stdin=first))
+    assert b"cut short" in images.piped("import-diff", "-", copy, stdin=second[:-1]).stderr
+    assert images.read(copy) == content(1, MIB)
+    ok(images.piped("import-diff", "-", copy, stdin=second))
+    assert [it["name"] for it in images.json("snap", "ls", copy)] == ["one", "two"]
+    for snapshot in ["one", "two"]:
+        assert images.read(f"{copy}@{snapshot}") == images.read(f"{disk}@{snapshot}")

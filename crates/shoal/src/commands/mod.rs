@@ -71,7 +71,7 @@ enum Noun {
     Pool(pool::Verb),
     /// Read and write a pool's objects, with the verbs of `rados`
     Object(object::Object),
-    /// Block devices, with the verbs of `rbd`
+    /// Block devices, their snapshots and clones, with the verbs of `rbd`
     Image(image::Image),
     /// Create, list and remove S3 users
     #[command(subcommand)]
@@ -156,6 +156,9 @@ mod tests {
             "shoal object get name - --pool data -N space",
             "/usr/bin/rados -p data bench 10 write -b 4096 -t 32 --no-cleanup",
             "shoal image create data/disk --size 2G",
+            "shoal image snap create data/disk@one",
+            "rbd -p data clone disk@one --dest-pool other --dest copy --no-progress",
+            "rbd export-diff --from-snap one data/disk@two -",
             "rbd bench --io-type rw --io-size 4K --io-pattern rand data/disk",
             "rados -c conf -p data setomapval name key -1",
         ] {

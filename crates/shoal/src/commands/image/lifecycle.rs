@@ -21,6 +21,15 @@ pub enum Verb {
         #[command(flatten)]
         shape: Shape,
     },
+    /// Make an image that starts as a snapshot, and stores only its own changes
+    Clone {
+        #[command(flatten)]
+        subject: Subject,
+        #[command(flatten)]
+        destination: Destination,
+    },
+    /// Copy into a clone all that it shares with its parent
+    Flatten(Subject),
     /// Grow or shrink an image
     Resize {
         #[command(flatten)]
@@ -88,6 +97,15 @@ impl Verb {
             Self::Create { subject, size, shape } => {
                 let object_bytes = shape.object_bytes().unwrap_or(OBJECT_BYTES_DEFAULT);
                 Ok(images.create_with(&names.head(&subject)?, size, object_bytes).await?)
+            }
+            Self::Clone { subject, destination } => {
+                let (parent, snapshot) = names.snapshot(&subject)?;
+                let child = destination.resolve(&parent.pool, None)?;
+                Ok(images.create_clone(&parent.at(snapshot), &child).await?)
+            }
+            Self::Flatten(subject) => {
+                let flatten = async |image: &shoal_image::Image| Ok(image.flatten().await?);
+                scope.reshape(&names.head(&subject)?, "flattening", flatten).await
             }
             Self::Resize { subject, size, allow_shrink } => {
                 let spec = names.head(&subject)?;

@@ -1,11 +1,13 @@
 //! `shoal image`: block devices, with the verbs and flags of Ceph's `rbd`.
 
 mod bench;
+mod diffs;
 mod lifecycle;
 mod locks;
 mod map;
 mod names;
 mod reports;
+mod snapshots;
 mod stream;
 mod transfer;
 
@@ -37,6 +39,11 @@ enum Verb {
     Reports(reports::Verb),
     #[command(flatten)]
     Transfer(transfer::Verb),
+    #[command(flatten)]
+    Diffs(diffs::Verb),
+    /// Take, list, remove and return to snapshots
+    #[command(subcommand)]
+    Snap(snapshots::Verb),
     /// Show, add and break locks
     #[command(subcommand)]
     Lock(locks::Verb),
@@ -67,6 +74,8 @@ impl Image {
             Verb::Lifecycle(verb) => verb.run(scope).await,
             Verb::Reports(verb) => verb.run(scope).await,
             Verb::Transfer(verb) => verb.run(scope).await,
+            Verb::Diffs(verb) => verb.run(scope).await,
+            Verb::Snap(verb) => verb.run(scope).await,
             Verb::Lock(verb) => verb.run(scope).await,
             Verb::Map(flags) => map::map(scope, flags).await,
             Verb::Unmap(_) => unreachable!("it has run above"),

@@ -80,6 +80,15 @@ impl Names {
         }
     }
 
+    /// The image, and the name of the snapshot.
+    pub fn snapshot(&self, given: &Subject) -> Result<(Spec, String)> {
+        let spec = self.any(given)?;
+        match spec.snapshot.clone() {
+            Some(name) => Ok((spec.head(), name)),
+            None => usage(format!("name a snapshot, as {spec}@SNAP")),
+        }
+    }
+
     /// With `--image`, a lone argument is the one that would have followed the image.
     pub fn shift(&self, given: &mut Subject) -> Option<String> {
         given.subject.take_if(|_| self.image.is_some())

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::{Value, json};
-use shoal_image::{Error, Info, Parent, Spec};
+use shoal_image::{Access, Error, Image, Info, Parent, Spec};
 
 use super::Scope;
 use super::names::Subject;
@@ -24,6 +24,17 @@ pub enum Verb {
     },
     /// Describe an image or a snapshot
     Info(Subject),
+    /// Show the space that an image, or each in a pool, takes before redundancy
+    #[command(visible_alias = "disk-usage")]
+    Du {
+        #[command(flatten)]
+        subject: Subject,
+        /// It always is.
+        #[arg(long, hide = true)]
+        exact: bool,
+    },
+    /// List the clones of a snapshot, or of all an image's snapshots
+    Children(Subject),
 }
 
 pub fn time(seconds: u64) -> String {
@@ -44,6 +55,13 @@ impl Verb {
                 session.show(&names, || names.iter().map(|name| format!("{name}\n")).collect())
             }
             Self::Info(subject) => describe(scope, &names.any(&subject)?).await,
+            Self::Du { subject, .. } => usage(scope, names.optional(&subject)?).await,
+            Self::Children(subject) => {
+                let children = images.children(&names.any(&subject)?).await?;
+                let row = |child: &Spec| json!({"pool": child.pool, "image": child.name});
+                let rows: Vec<_> = children.iter().map(row).collect();
+                session.show(&rows, || children.iter().map(|child| format!("{child}\n")).collect())
+            }
         }
     }
 }
@@ -122,4 +140,58 @@ async fn describe(scope: &Scope<'_>, spec: &Spec) -> Result<()> {
         writeln!(text, "\tparent: {}\n\toverlap: {}", parent.spec, size(parent.overlap))?;
     }
     scope.session.show(&data, || text)
+}
+
+/// The size, and the bytes that are allocated and not shared with `previous` or the parent.
+async fn measure(image: &Image, previous: Option<&str>) -> Result<(u64, u64)> {
+    let ranges = match previous {
+        None => image.extents_of(shoal_image::Scope::Own, 0, image.size()).await?,
+        Some(previous) => {
+            let changes = image.changes(previous, 0, image.size()).await?.into_iter();
+            changes.filter(|change| change.is_allocated).map(|change| change.range).collect()
+        }
+    };
+    Ok((image.size(), ranges.iter().map(|range| range.end - range.start).sum()))
+}
+
+async fn usage(scope: &Scope<'_>, only: Option<Spec>) -> Result<()> {
+    let images = match &only {
+        Some(spec) => vec![(spec.head(), scope.images.info(spec).await?)],
+        None => all_in(scope, scope.names.pool()).await?,
+    };
+    let wanted = |spec: &Spec| only.as_ref().is_none_or(|it| it.snapshot.is_none() || it == spec);
+    let (mut rows, mut table) = (Vec::new(), Table::new(["NAME", ">PROVISIONED", ">USED"]));
+    let (mut all_provisioned, mut all_used) = (0, 0);
+    for (head, info) in images {
+        let mut previous = None;
+        let snapshots = info.snapshots.iter().map(|snapshot| head.at(&snapshot.name));
+        for spec in snapshots.chain([head.clone()]) {
+            let since = std::mem::replace(&mut previous, spec.snapshot.clone());
+            if !wanted(&spec) {
+                continue;
+            }
+            let measure = async |image: &Image| measure(image, since.as_deref()).await;
+            let (provisioned, used) = scope.with(&spec, Access::Read, measure).await?;
+            let mut row =
+                json!({"name": spec.name, "provisioned_size": provisioned, "used_size": used});
+            let mut name = spec.name;
+            match spec.snapshot {
+                Some(snapshot) => {
+                    name = format!("{name}@{snapshot}");
+                    row["snapshot"] = snapshot.into();
+                }
+                None => all_provisioned += provisioned,
+            }
+            all_used += used;
+            table.row([&name, &size(provisioned), &size(used)]);
+            rows.push(row);
+        }
+    }
+    if rows.len() > 1 {
+        table.row([&"<TOTAL>", &size(all_provisioned), &size(all_used)]);
+    }
+    let data = json!({
+        "images": rows, "total_provisioned_size": all_provisioned, "total_used_size": all_used,
+    });
+    scope.session.show(&data, || table.to_string())
 }

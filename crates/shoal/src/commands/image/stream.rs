@@ -37,9 +37,10 @@ fn span(record: &Record) -> Range<u64> {
     }
 }
 
-/// The whole image, as a change from nothing.
+/// All that is allocated, as a change from nothing.
 pub async fn everything(image: &Image) -> Result<Vec<Difference>> {
-    Ok(vec![Difference { range: 0..image.size(), is_allocated: true }])
+    let extents = image.extents(0, image.size()).await?.into_iter();
+    Ok(extents.map(|range| Difference { range, is_allocated: true }).collect())
 }
 
 /// In order.

@@ -216,9 +216,7 @@ fn lay(mut file: &File, sink: Sink, mut feed: Feed, size: u64) -> io::Result<()>
     while let Some(record) = feed.take()? {
         let Record::Data { offset, data } = record else { continue };
         match sink {
-            Sink::Fresh => data_runs(&data, 4096).into_iter().try_for_each(|run| {
-                file.write_all_at(&data[run.clone()], offset + run.start as u64)
-            })?,
+            Sink::Fresh => file.write_all_at(&data, offset)?,
             Sink::Existing => pad(file, position, offset).and_then(|()| file.write_all(&data))?,
         }
         position = offset + data.len() as u64;
