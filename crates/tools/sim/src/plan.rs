@@ -229,8 +229,9 @@ impl Plan {
 
     /// A pool that nothing uses would only cost time.
     pub fn pools(&self) -> Vec<PoolPlan> {
-        use WorkloadKind::{Buckets, Table};
-        let is_meta_used = self.workloads.iter().any(|kind| matches!(kind, Table | Buckets));
+        use WorkloadKind::{Buckets, Images, Table};
+        let is_meta_used =
+            self.workloads.iter().any(|kind| matches!(kind, Table | Buckets | Images));
         [self.data].into_iter().chain(is_meta_used.then_some(self.meta)).collect()
     }
 

@@ -4,6 +4,7 @@ mod buckets;
 mod chase;
 mod fencing;
 mod filler;
+mod images;
 mod loss;
 mod objects;
 mod snapshots;
@@ -48,6 +49,8 @@ pub enum WorkloadKind {
     Objects,
     Table,
     Buckets,
+    /// Images, their snapshots and clones, and writers that take their locks
+    Images,
     /// Writes until the OSDs are full
     Filler,
     /// Writes to large objects while recovery copies them
@@ -66,6 +69,7 @@ impl WorkloadKind {
             Self::Objects => Rc::new(objects::Objects::new(rng)),
             Self::Table => Rc::new(table::Rows::new(rng)),
             Self::Buckets => Rc::new(buckets::Gateways::new(plan, rng)),
+            Self::Images => Rc::new(images::Disks::new(rng)),
             Self::Filler => Rc::new(filler::Filler::default()),
             Self::Chase => Rc::new(chase::Chase::new(rng)),
             Self::Fencing => Rc::new(fencing::Fencing::default()),

@@ -69,6 +69,13 @@ fn a_member_that_is_cut_off_serves_no_stale_read() {
 }
 
 #[test]
+fn images_keep_their_bytes_while_their_locks_pass_between_clients() {
+    let mut campaign = campaign();
+    campaign.scope.workloads = vec![WorkloadKind::Images];
+    check(&campaign, shoal_io::sim::seeds(3));
+}
+
+#[test]
 fn one_seed_gives_one_trace() {
     let run = |seed| campaign().run_seed(seed).unwrap_or_else(|failure| panic!("{failure}"));
     let mut digests = BTreeSet::new();
