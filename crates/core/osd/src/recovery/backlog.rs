@@ -243,3 +243,75 @@ fn unfinished(mut parcel: Parcel) -> Parcel {
     parcel.stat.iter_mut().for_each(|stat| stat.version = Version(0));
     parcel
 }
+
+#[cfg(test)]
+mod tests {
+    use shoal_ops::SnapshotId;
+    use shoal_pg::Sibling;
+    use shoal_placement::{Generation, PoolId};
+
+    use super::*;
+
+    fn state(snapshot: u64) -> ObjectName {
+        ObjectName::new("", "a").sibling(SnapshotId(snapshot))
+    }
+
+    fn stat(version: u64) -> Stat {
+        Stat { version: Version(version), ..Stat::default() }
+    }
+
+    /// The object has one preserved state, and the learner lacks one of the two.
+    fn lacking(lacked: u64) -> Backlog {
+        let pg = PgId { pool: PoolId(1), generation: Generation(0), start: NameHash(0), depth: 0 };
+        let survey = |states: &[u64]| Survey {
+            objects: states.iter().map(|it| (state(*it), stat(1))).collect(),
+            through: NameHash(u32::MAX),
+        };
+        let mut backlog = Backlog::new(pg, 0, None::<std::iter::Empty<_>>, 1 << 20);
+        backlog.compare(survey(&[0, 1]), vec![survey(&[1 - lacked])], Vec::new());
+        backlog
+    }
+
+    fn write(edit: Edit, preserved: Option<u64>) -> Vec<(Index, Parcel)> {
+        let preserved =
+            preserved.map(|it| Sibling { snapshot: SnapshotId(it), stat: Some(stat(5)) });
+        vec![(
+            Index(5),
+            Parcel { object: state(0), stat: Some(stat(5)), edits: vec![vec![edit]], preserved },
+        )]
+    }
+
+    fn whole(snapshot: u64, version: u64) -> BTreeMap<ObjectName, Copied> {
+        [(state(snapshot), Copied { stat: Some(stat(version)), edits: vec![vec![]], next: None })]
+            .into()
+    }
+
+    fn wanted(backlog: &Backlog) -> Vec<u64> {
+        backlog.wanted().iter().map(|(object, _)| object.snapshot.0).collect()
+    }
+
+    #[test]
+    fn a_learner_preserves_only_an_object_that_it_had_before_the_write() {
+        let mut backlog = lacking(1);
+        backlog.forward(write(Edit::Truncate(0), Some(2)));
+        assert_eq!((wanted(&backlog), backlog.outbox[0].preserved.is_some()), (vec![1], true));
+
+        // The chunk was read before the write, or after it.
+        for version in [1, 5] {
+            let mut backlog = lacking(0);
+            backlog.absorb(whole(0, version), write(Edit::Truncate(0), Some(2)));
+            assert_eq!(wanted(&backlog), [2]);
+            assert!(backlog.outbox.iter().all(|parcel| parcel.preserved.is_none()));
+        }
+    }
+
+    #[test]
+    fn a_rollback_from_or_of_a_missing_state_has_the_object_copied_afresh() {
+        for lacked in [0, 1] {
+            let mut backlog = lacking(lacked);
+            backlog.absorb(whole(lacked, 1), write(Edit::Share(SnapshotId(1)), None));
+            assert_eq!(wanted(&backlog), [0]);
+            assert!(backlog.outbox.iter().all(|parcel| parcel.object == state(1)));
+        }
+    }
+}

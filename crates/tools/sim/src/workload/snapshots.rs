@@ -199,7 +199,31 @@ impl Subject {
     }
 }
 
+/// The history accepts any cover, but a healthy cluster gives the least.
+async fn check_least_covers(objects: &Namespace) -> Result<(), Error> {
+    let (name, first) = ("sparse", SnapshotId(1));
+    let block = |number: u64| number * 4096..(number + 1) * 4096;
+    let fill = |it: Transaction, number| it.write(block(number).start, pattern(number, 4096));
+    objects.transact(name, [3, 40, 77].into_iter().fold(Transaction::new(), fill)).await?;
+    let change = fill(Transaction::new(), 9).zero(block(40).start, 4096);
+    objects.after(first).transact(name, change).await?;
+    assert_eq!(objects.extents(name, 0, u64::MAX).await?, [3, 9, 77].map(block));
+    assert_eq!(objects.changes(name, first, 0, u64::MAX).await?, [9, 40].map(block));
+    objects.delete(name).await?;
+    assert_eq!(objects.changes(name, first, 0, u64::MAX).await?, [3, 40, 77].map(block));
+    objects.forget(name, &[first], first).await?;
+    assert_eq!(objects.preserved(name).await?.len(), 1);
+    objects.forget(name, &[], first).await
+}
+
 impl Workload for Snapshots {
+    fn prepare<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async move {
+            let checked = check_least_covers(&session.data(NAMESPACE)).await;
+            checked.expect("a healthy cluster keeps snapshots");
+        })
+    }
+
     fn run<'a>(&'a self, session: &'a Session) -> LocalBoxFuture<'a, ()> {
         Box::pin(async move {
             let objects = session.data(NAMESPACE);
