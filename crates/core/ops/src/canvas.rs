@@ -116,7 +116,7 @@ impl Canvas {
     pub fn margins(&self, old_size: u64) -> Vec<Range<u64>> {
         let painted = self.strokes.iter().map(|(start, stroke)| *start..start + stroke.len());
         let (mut margins, mut end) = (Vec::new(), 0u64);
-        for next in painted.chain([u64::MAX - BLOCK + 1..u64::MAX]) {
+        for next in painted.chain(std::iter::once(u64::MAX - BLOCK + 1..u64::MAX)) {
             let after = end.next_multiple_of(BLOCK).min(next.start);
             let before = (next.start - next.start % BLOCK).max(after);
             let both = [end..after.min(old_size), before..next.start.min(old_size)];
