@@ -1,8 +1,8 @@
-//! `cargo xtask test`: the Rust tests, then the Python tests on the real binary.
+//! `cargo xtask test`: the Rust tests, and beside them the Python tests on the real binary.
 
-use std::process::ExitCode;
+use std::process::{ExitCode, Output};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::python::Python;
 use crate::shell::{self, cargo};
@@ -23,16 +23,20 @@ pub fn run(word: Option<&str>) -> Result<ExitCode> {
     let debug = shell::target().join("debug");
     crate::compat::install(&debug, &debug.join("compat"))?;
     let mut rust = cargo(&["test", "--workspace", "--no-fail-fast", "--", "--color=never"]);
-    let (status, output) = shell::record(rust.args(word))?;
+    let python = Python::install();
+    // The Python tests mostly wait, and the Rust tests never do.
+    let (rust, pytest) = std::thread::scope(|scope| {
+        let pytest = python.as_ref().map(|python| scope.spawn(|| pytest(python, word)));
+        let rust = shell::record(rust.args(word));
+        (rust, pytest.map(|thread| thread.join().expect("it does not panic")))
+    });
+    let (status, output) = rust?;
     tally.add_libtest(&output, status);
-
-    match Python::install() {
-        Ok(python) => {
-            let mut pytest = python.module("pytest");
-            pytest.args(["tests/python", "--color=no", "--durations=5"]);
-            pytest.args(word.into_iter().flat_map(|word| ["-k", word]));
-            pytest.env("SHOAL_BINARY", shell::target().join("debug/shoal"));
-            let (status, output) = shell::record(&mut pytest)?;
+    match pytest {
+        Ok(ran) => {
+            let Output { status, stdout, stderr } = ran?;
+            let output = String::from_utf8_lossy(&stdout);
+            println!("$ pytest\n{output}{}", String::from_utf8_lossy(&stderr));
             if word.is_none() || status.code() != Some(NOTHING_COLLECTED) {
                 tally.add_pytest(&output, status);
             }
@@ -43,4 +47,12 @@ pub fn run(word: Option<&str>) -> Result<ExitCode> {
     let verdict = tally.verdict(skips);
     println!("\n{}", verdict.text);
     Ok(if verdict.has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn pytest(python: &Python, word: Option<&str>) -> Result<Output> {
+    let mut pytest = python.module("pytest");
+    pytest.args(["tests/python", "--color=no", "--durations=10"]);
+    pytest.args(word.into_iter().flat_map(|word| ["-k", word]));
+    pytest.env("SHOAL_BINARY", shell::target().join("debug/shoal"));
+    pytest.output().context("cannot run pytest")
 }

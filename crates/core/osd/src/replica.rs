@@ -285,7 +285,8 @@ impl Replica {
     }
 
     pub fn handle_durable(&mut self, ticket: Ticket) {
-        self.durable = ticket;
+        // A copy that this one replaced, at another position, may report its older tickets later.
+        self.durable = self.durable.max(ticket);
         let writes = self.tickets.partition_point(|earlier| *earlier <= ticket);
         self.tickets.drain(..writes);
         self.group.handle_durable(writes);
@@ -370,5 +371,22 @@ impl Replica {
 impl Drop for Replica {
     fn drop(&mut self) {
         self.stirred.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_ticket_of_the_copy_that_was_replaced_undoes_nothing() {
+        let shard = Shard { pg: "1.0.00000000/0".parse().unwrap(), position: Position(1) };
+        let mut replica = Replica::new(shard, ShardState::default());
+        replica.note_ticket.set(Ticket(5));
+        replica.handle_durable(Ticket(2));
+        assert!(!replica.is_durable());
+        replica.handle_durable(Ticket(5));
+        replica.handle_durable(Ticket(3));
+        assert!(replica.is_durable());
     }
 }

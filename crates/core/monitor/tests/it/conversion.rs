@@ -143,7 +143,8 @@ fn a_hand_over_counts_only_in_its_term_and_while_the_heirs_stand() {
 
         let term = Term(hand_over(pg, record.term).await.0);
         let new = farm.map().await.record(pg.heir()).unwrap().clone();
-        assert_eq!(new, PgRecord::settled(pg.heir().generation, term, new.primary, record.heirs));
+        let settled = PgRecord::settled(pg.heir().generation, term, new.primary, record.heirs);
+        assert_eq!(new, PgRecord { emptied: record.emptied, ..settled });
     });
 }
 

@@ -122,6 +122,7 @@ fn a_hand_over_makes_the_heirs_the_members_in_the_next_generation() {
 
     rig.change(Change::HandOver(vec![(pg, Position(4))]));
     let new = PgRecord::settled(Generation(1), Term(rig.map.epoch().0), Position(4), old.heirs);
+    let new = PgRecord { emptied: old.emptied, ..new };
     assert_eq!((rig.map.record(pg), rig.map.record(pg.heir())), (None, Some(&new)));
     assert_eq!([pg, pg.heir()].map(|it| rig.map.shape(it).unwrap().layout.k), [1, 4]);
     let mut pages = Vec::new();

@@ -18,7 +18,7 @@ fn check(campaign: &Campaign, seeds: impl Iterator<Item = u64> + Clone + Send) {
 
 #[test]
 fn a_cluster_keeps_its_promises_through_any_faults() {
-    check(&campaign(), shoal_io::sim::seeds(120));
+    check(&campaign(), shoal_io::sim::seeds(200));
 }
 
 #[test]
