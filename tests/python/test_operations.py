@@ -274,6 +274,30 @@ def test_flags_settings_and_weights_take_effect_and_a_node_can_leave():
         check(cluster, objects)
 
 
+def test_a_damaged_block_is_not_given_up_while_an_osd_that_is_out_may_hold_it():
+    with small(3, "--processes", "--data-layout", "2x") as cluster:
+        objects = fill(cluster, count=1)
+        block = objects["object-0"][BLOCK : 2 * BLOCK]
+        stored = {n: (cluster.dir / f"node-{n}/osd/data").read_bytes() for n in (1, 2, 3)}
+        damaged, sound = (number for number, data in stored.items() if block in data)
+        ok(cluster.shoal("scrub", "--wait"))
+        # With the third OSD away, nothing is copied until the sound one is both out and down.
+        spare = 6 - damaged - sound
+        ok(cluster.shoal("osd", "out", spare))
+        overwrite(cluster, damaged, objects.values())
+        kill_node(cluster, sound)
+        await_down(cluster, sound)
+        ok(cluster.shoal("osd", "out", sound))
+        ok(cluster.shoal("osd", "in", spare))
+        wait_until(
+            lambda: "may hold a good copy" in cluster.shoal("health", "detail").stdout,
+            "recovery to wait",
+        )
+        run_node(cluster, sound)
+        await_clean(cluster)
+        check(cluster, objects)
+
+
 def test_one_survivor_rebuilds_the_quorum():
     with small(3, "--processes") as cluster:
         objects = fill(cluster)

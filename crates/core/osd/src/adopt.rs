@@ -89,12 +89,13 @@ pub(crate) fn adopt(service: &Rc<Service>, osd: &Rc<Osd>, map: &ClusterMap) {
                 }
                 unsettled.extend(replica.split(&osd.store));
             }
+            // Even if the group has been given up: whoever did that knew nothing of this copy.
+            _ if replica.note.learning.is_none() && may_be_forgotten(&replica, map) => {
+                osd.unplaced.borrow_mut().push(replica)
+            }
             Some((_, record)) if is_void(&replica, record) => {
                 tracing::trace!(target: "rare", "a copy of what was given up is removed");
                 osd.store.remove(shard);
-            }
-            _ if replica.note.learning.is_none() && may_be_forgotten(&replica, map) => {
-                osd.unplaced.borrow_mut().push(replica)
             }
             _ => {
                 tracing::trace!(target: "rare", "a copy that is not wanted is removed");

@@ -206,7 +206,10 @@ fn is_answering(server: &Server, metrics: &Metrics, seat: u64) -> bool {
 
 /// The role of a node's monitor as the leader sees it, and whether it is in the quorum.
 pub fn standing(server: &Server, metrics: &Metrics, node: NodeId) -> (MonitorRole, bool) {
-    let mut voters = metrics.committed_membership_config.voter_ids();
+    // In the midst of a change, the cluster cannot yet count on one that only the new set has.
+    let membership = metrics.committed_membership_config.membership();
+    let is_in_all = |seat: &u64| membership.get_joint_config().iter().all(|it| it.contains(seat));
+    let mut voters = membership.voter_ids().filter(is_in_all);
     match voters.find(|&seat| Seat(seat).node() == node) {
         _ if Seat(metrics.id).node() == node => (MonitorRole::Leader, true),
         Some(seat) => (MonitorRole::Follower, is_answering(server, metrics, seat)),

@@ -3,7 +3,7 @@
 use shoal_erasure::Rewrite;
 use shoal_ops::{Edit, ObjectName, Refusal};
 use shoal_pg::Seat;
-use shoal_placement::Position;
+use shoal_placement::{Position, Standing};
 
 use super::backlog::Copied;
 use super::chunk::{Blocks, Chunk, DATA_BYTES, overwrite};
@@ -139,16 +139,18 @@ impl<'a> Source<'a> {
         Ok(Some(copied))
     }
 
-    /// Nothing is given up for lost while a member that may have it can still return.
+    /// Nothing is given up for lost while a member that may have it can still return. Being out
+    /// says nothing against that: an OSD goes out by itself.
     pub fn accept_loss(&self, object: &ObjectName, damage: &str) -> Result<(), Setback> {
         let (tenure, map) = (self.own.tenure, self.own.tenure.service.map());
-        let may_return = |seat: &&Seat| map.osd(seat.osd).is_some_and(|osd| osd.is_in());
+        let may_return =
+            |seat: &&Seat| map.osd(seat.osd).is_some_and(|osd| osd.standing != Standing::Replaced);
         let absent = tenure.inspect(|replica| {
             replica.config.iter().flat_map(|config| &config.absent).find(may_return).copied()
         })?;
         if let Some(absent) = absent {
             return Err(Setback::Failed(format!(
-                "{object} is damaged ({damage}), and {absent} may hold a good copy: start it, or mark it out"
+                "{object} is damaged ({damage}), and {absent} may hold a good copy: start it, or give it up with `shoal osd remove --force`"
             )));
         }
         tracing::trace!(target: "rare", "lost blocks are copied as lost");

@@ -63,7 +63,7 @@ pub struct PoolV1 {
     /// The current shape's k+m for each of those, written as members are.
     #[prost(uint64, repeated, tag = "22")]
     heirs: Vec<u64>,
-    /// The term in which each record was last empty.
+    /// The term in which each record was last empty. Zeros, if there are none.
     #[prost(uint64, repeated, tag = "23")]
     emptied: Vec<u64>,
 }
@@ -351,7 +351,7 @@ impl TryFrom<PoolV1> for Pool {
             let members = take(&mut members, own.layout.width())?;
             records.push(PgRecord::settled(own.generation, term, primary, members));
         }
-        if pool.emptied.len() != count {
+        if ![0, count].contains(&pool.emptied.len()) {
             return Err(MISCOUNTED);
         }
         records.iter_mut().zip(&pool.emptied).for_each(|(it, term)| it.emptied = Term(*term));
