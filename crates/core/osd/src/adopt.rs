@@ -53,7 +53,8 @@ fn fits(osd: OsdId, replica: &Replica, map: &ClusterMap) -> bool {
         _ if is_void(replica, record) || may_have_taken_over(replica, map) => false,
         Some(position) => position == replica.shard.position,
         None if pg.generation != record.generation => false,
-        None => seats.any(|seat| matches!(seat, (None, Some(_)))) || may_be_forgotten(replica, map),
+        None if replica.note.learning.is_none() && may_be_forgotten(replica, map) => true,
+        None => seats.any(|seat| matches!(seat, (None, Some(_)))),
     }
 }
 
