@@ -193,7 +193,7 @@ impl Plan {
     }
 
     fn draw_workloads(rng: &mut Rng, scope: &Scope) -> Vec<WorkloadKind> {
-        use WorkloadKind::{Buckets, Chase, Fencing, Filler, Loss, Objects, Snapshots, Table};
+        use WorkloadKind::*;
         // `Loss` waits for recovery, for which `Filler` must first have made room.
         let odds = [
             (Objects, 60),
@@ -204,6 +204,7 @@ impl Plan {
             (Fencing, 15),
             (Loss, 15),
             (Snapshots, 20),
+            (Images, 20),
         ];
         let drawn = odds.into_iter().filter(|(_, percent)| rng.u8(..100) < *percent);
         let drawn: Vec<_> = drawn.map(|(kind, _)| kind).collect();

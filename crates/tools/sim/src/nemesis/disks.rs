@@ -72,10 +72,11 @@ impl Nemesis<'_> {
         mend(node);
     }
 
-    pub(super) fn stall(&self, node: &Node) {
+    pub(super) async fn stall(&self, node: &Node) {
         let span = self.span();
         tracing::info!("the disks of {} stall for {span:?}", node.name);
         self.cluster.world.stall_disks(&node.host(), span);
+        self.endure(span).await;
     }
 
     pub(super) async fn hang(&self, node: &Node) {

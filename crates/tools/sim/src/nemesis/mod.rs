@@ -230,7 +230,7 @@ impl<'a> Nemesis<'a> {
             FaultKind::Delay => self.delay().await,
             FaultKind::Rot => self.rot().await,
             FaultKind::IoError => self.fail_io(&node).await,
-            FaultKind::Stall => self.stall(&node),
+            FaultKind::Stall => self.stall(&node).await,
             FaultKind::FullDisk => self.fill_disk(&node).await,
             FaultKind::Add => self.add(&node).await,
             FaultKind::Out => self.take_out(&node).await,
