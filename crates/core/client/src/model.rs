@@ -196,7 +196,7 @@ impl Model {
         if self.0.fences.borrow().get(&self.1).is_some_and(|end| self.0.host.now() < *end) {
             return Err(Refusal::Fenced);
         }
-        if self.0.space.get() == Space::Full && transaction.needs_space() {
+        if self.0.space.get() == Space::Full && transaction.needs_space(newest) {
             return Err(Refusal::Full("the model is full".into()));
         }
         let key = (pool, name.name_hash(), name);

@@ -177,11 +177,17 @@ impl Transaction {
 
     /// Whether a full OSD refuses this. Deleting through an index rewrites a few pairs, so a
     /// transaction that removes something may also set a little. Object data is always refused.
-    pub fn needs_space(&self) -> bool {
+    /// So is cutting bytes out under a `snapshot`: that may free nothing, and rewrites the edges.
+    pub fn needs_space(&self, snapshot: SnapshotId) -> bool {
         let (mut removes, mut set_bytes) = (false, 0);
         for change in &self.changes {
             match change {
                 Change::Append(_) | Change::Edit(Edit::Write { .. }) => return true,
+                Change::Edit(Edit::Zero { .. } | Edit::Truncate(_))
+                    if snapshot != SnapshotId::NONE =>
+                {
+                    return true;
+                }
                 Change::Edit(
                     Edit::SetAttribute { name: key, value } | Edit::SetPair { key, value },
                 ) => set_bytes += key.len() + value.len(),
@@ -214,17 +220,27 @@ impl Transaction {
 mod tests {
     use super::*;
 
+    const NONE: SnapshotId = SnapshotId::NONE;
+
+    #[test]
+    fn under_a_snapshot_a_full_osd_deletes_objects_but_cuts_nothing_out_of_them() {
+        for cut in [Transaction::new().zero(1, 2), Transaction::new().truncate(1)] {
+            assert!(!cut.needs_space(NONE) && cut.needs_space(SnapshotId(1)));
+        }
+        assert!(!Transaction::new().delete().needs_space(SnapshotId(1)));
+    }
+
     #[test]
     fn only_removals_and_small_freeing_steps_pass_a_full_osd() {
         let set = |length| Transaction::new().set_pair("k", vec![0; length]);
-        assert!(set(1).needs_space());
-        assert!(!set(RESERVE_BYTES_MAX - 1).remove_pair("other").needs_space());
-        assert!(set(RESERVE_BYTES_MAX).remove_pair("other").needs_space());
-        assert!(!set(HANDOVER_BYTES_MAX - 1).remove_pair("other").freeing().needs_space());
-        assert!(set(HANDOVER_BYTES_MAX).remove_pair("other").freeing().needs_space());
-        assert!(!Transaction::new().delete().needs_space());
-        assert!(!set(RESERVE_BYTES_MAX - 1).freeing().needs_space());
-        assert!(set(RESERVE_BYTES_MAX).freeing().needs_space());
-        assert!(Transaction::new().remove_pair("k").write(0, "data").freeing().needs_space());
+        assert!(set(1).needs_space(NONE));
+        assert!(!set(RESERVE_BYTES_MAX - 1).remove_pair("other").needs_space(NONE));
+        assert!(set(RESERVE_BYTES_MAX).remove_pair("other").needs_space(NONE));
+        assert!(!set(HANDOVER_BYTES_MAX - 1).remove_pair("other").freeing().needs_space(NONE));
+        assert!(set(HANDOVER_BYTES_MAX).remove_pair("other").freeing().needs_space(NONE));
+        assert!(!Transaction::new().delete().needs_space(NONE));
+        assert!(!set(RESERVE_BYTES_MAX - 1).freeing().needs_space(NONE));
+        assert!(set(RESERVE_BYTES_MAX).freeing().needs_space(NONE));
+        assert!(Transaction::new().remove_pair("k").write(0, "data").freeing().needs_space(NONE));
     }
 }

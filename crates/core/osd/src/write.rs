@@ -97,7 +97,7 @@ async fn prepare(
         )));
     }
 
-    let evaluated = match full.filter(|_| transaction.needs_space()) {
+    let evaluated = match full.filter(|_| transaction.needs_space(target.snapshot)) {
         Some(member) => {
             Err(Refusal::Full(format!("osd.{member} is full; delete data or add disks")))
         }
