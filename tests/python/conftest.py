@@ -15,7 +15,7 @@ def pytest_configure() -> None:
 
 @pytest.fixture(scope="session")
 def cluster() -> Iterator[Cluster]:
-    """One `shoal dev` for the whole run. Leave it running, and choose names that no test shares."""
+    """One `shoal dev` for each worker. Leave it running, and choose names that no test shares."""
     with Cluster() as shared:
         yield shared
         assert shared.is_running(), "the shared cluster ended by itself"

@@ -1,5 +1,6 @@
 """A cluster made as on real hosts, by `cluster init` and `node join`."""
 
+import os
 import random
 import socket
 
@@ -22,7 +23,9 @@ def free_address():
     raise OSError("no port is free")
 
 
-UNUSED_PORTS = iter(random.sample(range(8000, 10_000), 2000))
+# Each of pytest's workers has its own.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+UNUSED_PORTS = iter(random.sample(range(8000 + WORKER, 10_000, 8), 240))
 
 
 def node_flags(name):
