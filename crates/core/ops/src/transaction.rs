@@ -183,7 +183,7 @@ impl Transaction {
         for change in &self.changes {
             match change {
                 Change::Append(_) | Change::Edit(Edit::Write { .. }) => return true,
-                Change::Edit(Edit::Zero { .. } | Edit::Truncate(_))
+                Change::Edit(Edit::Zero { .. } | Edit::Truncate(1..))
                     if snapshot != SnapshotId::NONE =>
                 {
                     return true;
@@ -228,6 +228,7 @@ mod tests {
             assert!(!cut.needs_space(NONE) && cut.needs_space(SnapshotId(1)));
         }
         assert!(!Transaction::new().delete().needs_space(SnapshotId(1)));
+        assert!(!Transaction::new().truncate(0).needs_space(SnapshotId(1)));
     }
 
     #[test]
