@@ -5,12 +5,30 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
+from chaos import network
 from harness import Cluster
+
+# Each spends most of its time waiting for a cluster.
+WORKERS = 3
 
 
 def pytest_configure() -> None:
     # An interrupt unwinds through the fixtures, which end their servers.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def pytest_xdist_auto_num_workers() -> int:
+    return 1 if network.obstacle() else WORKERS
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_loopback() -> Iterator[None]:
+    """Keeps one worker's clusters from taking the ports of another's that are stopped."""
+    if network.obstacle():
+        yield
+        return
+    with network.Network([]) as alone, alone.inside(network.HUB):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -84,6 +84,7 @@ def test_metadata_moves_to_another_device_and_back_while_the_other_osds_run() ->
         assert "move-metadata" in refusal(site.shoal("osd", "add", "a", "--metadata", "flash"))
 
         check(site, data)
+        wait_until(lambda: site.shoal("osd", "ok-to-stop", 1).returncode == 0, "its groups")
         moved = site.json(*move, 1, "flash")
         assert moved["up"]
         assert copies(site, "a", "flash") == ["flash:log", "flash:tree"]
@@ -93,6 +94,7 @@ def test_metadata_moves_to_another_device_and_back_while_the_other_osds_run() ->
         assert [site.log().count(f"osd.{osd} starts") for osd in (1, 2, 3)] == [2, 1, 1]
         check(site, data)
 
+        wait_until(lambda: site.shoal("osd", "ok-to-stop", 1).returncode == 0, "its groups")
         # Killed once it has begun to copy. The node starts the OSD again by itself.
         command = [str(binary()), *move, "1", "--back"]
         with subprocess.Popen(command, cwd=site.folder, env=os.environ | site.env) as mover:

@@ -294,6 +294,8 @@ def test_a_damaged_block_is_not_given_up_while_an_osd_that_is_out_may_hold_it():
             "recovery to wait",
         )
         run_node(cluster, sound)
+        wait_until(lambda: "may hold" not in cluster.shoal("health", "detail").stdout, "a repair")
+        ok(cluster.shoal("osd", "in", sound))
         await_clean(cluster)
         check(cluster, objects)
 

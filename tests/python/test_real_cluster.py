@@ -1,6 +1,5 @@
 """A cluster made as on real hosts, by `cluster init` and `node join`."""
 
-import os
 import random
 import socket
 
@@ -23,9 +22,7 @@ def free_address():
     raise OSError("no port is free")
 
 
-# Each of pytest's workers has its own.
-WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-UNUSED_PORTS = iter(random.sample(range(8000 + WORKER, 10_000, 8), 240))
+UNUSED_PORTS = iter(random.sample(range(8000, 10_000), 2000))
 
 
 def node_flags(name):

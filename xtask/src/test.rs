@@ -10,8 +10,6 @@ use crate::tally::{Skips, Tally};
 
 /// pytest's exit code when no test matched.
 const NOTHING_COLLECTED: i32 = 5;
-/// Python tests at a time. Each spends most of its time waiting for a cluster.
-const WORKERS: &str = "3";
 
 pub fn run(word: Option<&str>) -> Result<ExitCode> {
     let is_ci = std::env::var("CI").is_ok_and(|value| matches!(value.as_str(), "true" | "1"));
@@ -54,7 +52,7 @@ pub fn run(word: Option<&str>) -> Result<ExitCode> {
 fn pytest(python: &Python, word: Option<&str>) -> Result<Output> {
     let mut pytest = python.module("pytest");
     pytest.args(["tests/python", "--color=no", "--durations=10"]);
-    pytest.args(["--numprocesses", WORKERS, "--dist=worksteal"]);
+    pytest.args(["--numprocesses=auto", "--dist=worksteal"]);
     pytest.args(word.into_iter().flat_map(|word| ["-k", word]));
     pytest.env("SHOAL_BINARY", shell::target().join("debug/shoal"));
     pytest.output().context("cannot run pytest")
