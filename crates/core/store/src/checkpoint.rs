@@ -22,6 +22,9 @@ use crate::{BLOCK, Fatal, bitmap, keys, references};
 
 /// How long changes stay in memory when nothing presses.
 const DELAY_MAX: Duration = Duration::from_secs(10);
+/// After a burst, a pause this long is used to make room for the next.
+const LULL: Duration = Duration::from_millis(500);
+const LULL_BYTES_MIN: usize = 1 << 20;
 /// Bounds on writing in place, which leave the disk time for reads.
 const BLOCKS_PER_WRITE_MAX: usize = 256;
 const WRITES_IN_FLIGHT_MAX: usize = 32;
@@ -67,7 +70,17 @@ pub(crate) async fn checkpoint_forever(engine: &Engine) -> Result<(), Fatal> {
         engine
             .until(signal, |state| is_due(state).or(state.checkpoints.is_dirty.then_some(())))
             .await?;
-        engine.host.timeout(DELAY_MAX, engine.until(signal, is_due)).await.unwrap_or(Ok(()))?;
+        for _ in 0..DELAY_MAX.div_duration_f32(LULL) as u32 {
+            let before = engine.state.borrow().journal.tail.record;
+            if let Ok(due) = engine.host.timeout(LULL, engine.until(signal, is_due)).await {
+                due?;
+                break;
+            }
+            let state = engine.state.borrow();
+            if state.journal.tail.record == before && state.active.memory_bytes >= LULL_BYTES_MIN {
+                break;
+            }
+        }
         run(engine).await?;
     }
 }
