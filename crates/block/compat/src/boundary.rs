@@ -20,7 +20,8 @@ pub const UNSUPPORTED: Errno = Errno(libc::ENOTSUP);
 impl Errno {
     /// A number cannot name a cause or a remedy, so those go to standard error.
     pub fn explained(number: c_int, why: impl Display) -> Self {
-        let _ = writeln!(std::io::stderr(), "shoal: {why}");
+        // In one piece, since other processes may share the stream.
+        let _ = std::io::stderr().write_all(format!("shoal: {why}\n").as_bytes());
         Self(number)
     }
 
@@ -118,7 +119,9 @@ pub unsafe fn text(pointer: *const c_char) -> Result<String> {
 
 /// The caller's memory for one request, in pieces.
 pub struct Memory {
-    pieces: Vec<libc::iovec>,
+    /// Most have only this one, and so allocate nothing.
+    first: Option<libc::iovec>,
+    others: Vec<libc::iovec>,
     pub length: usize,
 }
 
@@ -135,20 +138,24 @@ impl Memory {
     pub unsafe fn many(pieces: *const libc::iovec, count: c_int) -> Result<Self> {
         let count = usize::try_from(count).ok().filter(|_| !pieces.is_null()).ok_or(INVALID)?;
         // SAFETY: the caller's promise.
-        let mut pieces = unsafe { std::slice::from_raw_parts(pieces, count) }.to_vec();
-        pieces.retain(|piece| piece.iov_len > 0);
-        let length = pieces.iter().try_fold(0_usize, |sum, piece| {
+        let pieces = unsafe { std::slice::from_raw_parts(pieces, count) };
+        let mut pieces = pieces.iter().copied().filter(|piece| piece.iov_len > 0);
+        let length = pieces.clone().try_fold(0_usize, |sum, piece| {
             sum.checked_add(piece.iov_len).filter(|_| !piece.iov_base.is_null())
         });
         // Some functions return the count as an `int`.
         let length = length.filter(|length| *length <= c_int::MAX as usize).ok_or(INVALID)?;
-        Ok(Self { pieces, length })
+        Ok(Self { first: pieces.next(), others: pieces.collect(), length })
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = &libc::iovec> {
+        self.first.iter().chain(&self.others)
     }
 
     /// Copies it out.
     pub fn gather(&self) -> Bytes {
         let (mut buffer, mut done) = (Buffer::new(self.length), 0);
-        for piece in &self.pieces {
+        for piece in self.pieces() {
             let into = buffer[done..][..piece.iov_len].as_mut_ptr();
             // SAFETY: the piece is readable, as promised when this was made, and the buffer is ours.
             unsafe { into.copy_from_nonoverlapping(piece.iov_base.cast(), piece.iov_len) };
@@ -157,14 +164,18 @@ impl Memory {
         buffer.freeze()
     }
 
-    /// Copies into it, and returns how much.
-    pub fn scatter(&self, data: &[u8]) -> usize {
+    /// Copies into it, after its first `skipped` bytes, and returns how much.
+    pub fn scatter(&self, mut skipped: usize, data: &[u8]) -> usize {
         let mut rest = data;
-        for piece in &self.pieces {
-            let (now, later) = rest.split_at(rest.len().min(piece.iov_len));
+        for piece in self.pieces() {
+            let start = skipped.min(piece.iov_len);
+            let (now, later) = rest.split_at(rest.len().min(piece.iov_len - start));
             // SAFETY: a read's pieces are writable, as promised when this was made.
-            unsafe { now.as_ptr().copy_to_nonoverlapping(piece.iov_base.cast(), now.len()) };
-            rest = later;
+            unsafe {
+                now.as_ptr()
+                    .copy_to_nonoverlapping(piece.iov_base.cast::<u8>().add(start), now.len())
+            };
+            (rest, skipped) = (later, skipped - start);
         }
         data.len() - rest.len()
     }

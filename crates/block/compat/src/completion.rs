@@ -1,11 +1,12 @@
 //! The completion of an asynchronous request, for both interfaces.
 
-use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use crate::boundary::{Errno, INVALID, Result, enter, enter_sized, handle, lock};
 use crate::engine::{Engine, Request, Work, may_block};
+use crate::events::Events;
+use crate::fork::Generation;
 
 pub type Callback = Option<unsafe extern "C" fn(*const Completion, *mut c_void)>;
 
@@ -26,8 +27,11 @@ unsafe impl Sync for Completion {}
 struct State {
     stage: Stage,
     result: isize,
-    is_awaited: bool,
+    /// The earliest stage that a thread waits for.
+    awaited: Option<Stage>,
     is_released: bool,
+    /// The process that submitted the request.
+    submitter: Option<Generation>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,35 +41,6 @@ enum Stage {
     Complete,
     /// The callbacks have returned.
     Reported,
-}
-
-/// The finished requests of an image, for a program that polls a descriptor.
-pub struct Events {
-    descriptor: c_int,
-    /// An eventfd takes eight bytes, and a pipe one.
-    signal_bytes: usize,
-    finished: Mutex<VecDeque<Weak<Completion>>>,
-}
-
-impl Events {
-    pub fn new(descriptor: c_int, signal_bytes: usize) -> Self {
-        Self { descriptor, signal_bytes, finished: Mutex::default() }
-    }
-
-    /// The next one that the program has not released.
-    pub fn take(&self) -> Option<*const Completion> {
-        let mut finished = lock(&self.finished);
-        let live = std::iter::from_fn(|| finished.pop_front()).filter_map(|weak| weak.upgrade());
-        live.filter(|it| !lock(&it.state).is_released).map(|it| Arc::as_ptr(&it)).next()
-    }
-
-    fn add(&self, completion: &Arc<Completion>) {
-        lock(&self.finished).push_back(Arc::downgrade(completion));
-        // SAFETY: it reads at most the eight bytes that it is given.
-        unsafe {
-            libc::write(self.descriptor, 1_u64.to_ne_bytes().as_ptr().cast(), self.signal_bytes)
-        };
-    }
 }
 
 impl Completion {
@@ -85,22 +60,30 @@ impl Completion {
             Arc::increment_strong_count(this);
             Arc::from_raw(this)
         };
+        lock(&this.state).submitter = Some(Generation::current());
         engine.submit(request, move |outcome| {
-            lock(&this.state).result = enter_sized(|| outcome);
-            this.advance(Stage::Complete);
+            let result = enter_sized(|| outcome);
+            this.advance(Stage::Complete, result);
             for callback in this.callbacks.into_iter().flatten() {
                 // SAFETY: the program gave both for this purpose.
                 unsafe { callback(Arc::as_ptr(&this), this.argument) };
             }
-            this.advance(Stage::Reported);
-            events.inspect(|events| events.add(&this));
+            let signal = events.and_then(|events| events.add(&this));
+            this.advance(Stage::Reported, result);
+            signal
         })
     }
 
-    fn advance(&self, stage: Stage) {
+    pub fn is_released(&self) -> bool {
+        lock(&self.state).is_released
+    }
+
+    fn advance(&self, stage: Stage, result: isize) {
         let mut state = lock(&self.state);
-        state.stage = stage;
-        if state.is_awaited {
+        (state.stage, state.result) = (stage, result);
+        let is_awaited = state.awaited.take_if(|awaited| *awaited <= stage).is_some();
+        drop(state);
+        if is_awaited {
             self.changed.notify_all();
         }
     }
@@ -109,7 +92,8 @@ impl Completion {
         let mut state = lock(&self.state);
         while state.stage < stage {
             may_block()?;
-            state.is_awaited = true;
+            state.submitter.map_or(Ok(()), Generation::check)?;
+            state.awaited = Some(state.awaited.map_or(stage, |other| other.min(stage)));
             state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
         Ok(())

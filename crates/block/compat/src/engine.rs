@@ -5,9 +5,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::rc::Rc;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::task::Poll;
 use std::thread::JoinHandle;
 
 use shoal_client::{Client, Config};
@@ -16,6 +18,8 @@ use shoal_io::Host;
 use tokio::sync::{OnceCell, mpsc};
 
 use crate::boundary::{Errno, Result, lock};
+use crate::events::Signal;
+use crate::fork::Generation;
 use crate::order::{Claim, Order};
 
 /// As much as a main thread has: unoptimised futures are deep.
@@ -33,8 +37,7 @@ type Job = Box<dyn FnOnce(&Rc<Local>) + Send>;
 pub struct Engine {
     running: Option<(mpsc::UnboundedSender<Job>, JoinHandle<()>)>,
     flight: Arc<Flight>,
-    /// A child of `fork` has the handle, but not the thread.
-    process: u32,
+    process: Generation,
 }
 
 /// What lives on the engine's thread.
@@ -81,26 +84,30 @@ impl Flight {
     }
 }
 
+/// Tells the program of a request's end.
+pub trait Done<T>: FnOnce(Result<T>) -> Option<Signal> + Send + 'static {}
+
+impl<T, D: FnOnce(Result<T>) -> Option<Signal> + Send + 'static> Done<T> for D {}
+
 /// Reports a request's end exactly once, also if the request is dropped unfinished.
-struct Promise<T, D: FnOnce(Result<T>)> {
-    outcome: Result<T>,
+struct Promise<T, D: Done<T>> {
     done: Option<D>,
     flight: Arc<Flight>,
     cost_bytes: usize,
+    outcome: PhantomData<T>,
 }
 
-impl<T, D: FnOnce(Result<T>)> Promise<T, D> {
-    fn keep(mut self, outcome: Result<T>) {
-        self.outcome = outcome;
+impl<T, D: Done<T>> Promise<T, D> {
+    fn keep(&mut self, outcome: Result<T>) -> Option<Signal> {
+        let done = self.done.take()?;
+        self.flight.land(self.cost_bytes);
+        done(outcome)
     }
 }
 
-impl<T, D: FnOnce(Result<T>)> Drop for Promise<T, D> {
+impl<T, D: Done<T>> Drop for Promise<T, D> {
     fn drop(&mut self) {
-        self.flight.land(self.cost_bytes);
-        if let Some(done) = self.done.take() {
-            done(std::mem::replace(&mut self.outcome, Err(Errno(libc::EIO))));
-        }
+        self.keep(Err(Errno(libc::EIO)));
     }
 }
 
@@ -140,7 +147,7 @@ impl Engine {
         Ok(Self {
             running: Some((jobs, thread)),
             flight: Arc::default(),
-            process: std::process::id(),
+            process: Generation::current(),
         })
     }
 
@@ -148,25 +155,24 @@ impl Engine {
     pub fn submit<T: Send + 'static>(
         &self,
         Request { claim, bytes, work }: Request<impl Work<T>>,
-        done: impl FnOnce(Result<T>) + Send + 'static,
+        done: impl Done<T>,
     ) -> Result<()> {
-        if self.process != std::process::id() {
-            let why = "a handle was connected before a fork; connect anew in the child";
-            return Err(Errno::explained(libc::ENOTCONN, why));
-        }
+        self.process.check()?;
         let running = self.running.as_ref().filter(|(jobs, _)| !jobs.is_closed());
         let (jobs, _) = running.ok_or(Errno(libc::EIO))?;
         let (flight, cost_bytes) = (self.flight.clone(), bytes + OVERHEAD_BYTES);
         flight.board(cost_bytes);
-        let promise =
-            Promise { outcome: Err(Errno(libc::EIO)), done: Some(done), flight, cost_bytes };
+        let mut promise = Promise { done: Some(done), flight, cost_bytes, outcome: PhantomData };
         drop(jobs.send(Box::new(move |local| {
             let (mut turn, own) = (claim.map(|claim| local.order.join(claim)), local.clone());
             let task = async move {
                 if let Some(turn) = &mut turn {
                     turn.wait().await;
                 }
-                promise.keep(work(&own).await);
+                if let Some(signal) = promise.keep(work(&own).await) {
+                    let_others_finish().await;
+                    drop(signal);
+                }
                 drop(turn);
             };
             local.host.spawn(task).detach();
@@ -178,7 +184,10 @@ impl Engine {
     pub fn run<T: Send + 'static>(&self, request: Request<impl Work<T>>) -> Result<T> {
         may_block()?;
         let (sender, receiver) = std::sync::mpsc::sync_channel(1);
-        self.submit(request, move |outcome| drop(sender.send(outcome)))?;
+        self.submit(request, move |outcome| {
+            drop(sender.send(outcome));
+            None
+        })?;
         receiver.recv().unwrap_or(Err(Errno(libc::EIO)))
     }
 
@@ -194,14 +203,29 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         match self.running.take() {
-            running if self.process != std::process::id() => std::mem::forget(running),
+            running if !self.process.is_current() => std::mem::forget(running),
             Some((jobs, thread)) if !IS_ENGINE.get() => {
+                // With room for this, nothing else is in flight.
+                self.flight.board(FLIGHT_BYTES_MAX);
                 drop(jobs);
                 drop(thread.join());
             }
             _ => {}
         }
     }
+}
+
+/// Goes to the back of the tasks that are ready. Unlike `yield_now`, it costs no look at the sockets.
+async fn let_others_finish() {
+    let mut has_waited = false;
+    std::future::poll_fn(|context| match std::mem::replace(&mut has_waited, true) {
+        true => Poll::Ready(()),
+        false => {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        }
+    })
+    .await
 }
 
 pub fn may_block() -> Result<()> {
@@ -241,7 +265,12 @@ mod tests {
         let (sender, waiting) = std::sync::mpsc::channel();
         let work = async |_: &Local| std::future::pending::<Result<()>>().await;
         let request = Request { claim: None, bytes: 0, work };
-        engine.submit(request, move |outcome| sender.send(outcome).unwrap()).unwrap();
+        engine
+            .submit(request, move |outcome| {
+                sender.send(outcome).unwrap();
+                None
+            })
+            .unwrap();
 
         let in_an_inner_task =
             async |local: &Local| local.host.spawn(async { panic!("a bug") }).await;

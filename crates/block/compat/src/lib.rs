@@ -13,6 +13,8 @@
 mod boundary;
 mod completion;
 mod engine;
+mod events;
+mod fork;
 mod order;
 mod rados;
 mod rbd;

@@ -45,24 +45,27 @@ impl Claim {
     }
 }
 
+/// Never empty, so that a flush or a close waits for every request.
 pub fn span(offset: u64, length: u64) -> Range<u64> {
-    offset..offset.saturating_add(length)
+    offset.min(u64::MAX - 1)..offset.saturating_add(length.max(1))
 }
 
 /// It has no permits, and is closed when its request ends.
 type Gate = Rc<Semaphore>;
+/// A subject, and the number of a request.
+type Key = (u64, u64);
 
 #[derive(Default)]
 pub struct Order {
-    /// By subject and number.
-    running: RefCell<BTreeMap<(u64, u64), (Claim, Gate)>>,
+    /// Only a request that another waits for has a gate.
+    running: RefCell<BTreeMap<Key, (Claim, Option<Gate>)>>,
     last_number: Cell<u64>,
 }
 
 /// A request's place, which it holds until this is dropped.
 pub struct Turn {
     order: Rc<Order>,
-    key: (u64, u64),
+    key: Key,
     ahead: Vec<Gate>,
 }
 
@@ -72,9 +75,9 @@ impl Order {
         let (mut running, key) =
             (self.running.borrow_mut(), (claim.subject, self.last_number.get()));
         let mut ahead = Vec::new();
-        for (_, (earlier, gate)) in running.range((key.0, 0)..key).rev() {
+        for (_, (earlier, gate)) in running.range_mut((key.0, 0)..key).rev() {
             if claim.must_follow(earlier) {
-                ahead.push(gate.clone());
+                ahead.push(gate.get_or_insert_with(|| Rc::new(Semaphore::new(0))).clone());
                 // That one waits for all the rest.
                 let covers = earlier.bytes.start <= claim.bytes.start
                     && claim.bytes.end <= earlier.bytes.end;
@@ -83,7 +86,7 @@ impl Order {
                 }
             }
         }
-        running.insert(key, (claim, Rc::new(Semaphore::new(0))));
+        running.insert(key, (claim, None));
         Turn { order: self.clone(), key, ahead }
     }
 }
@@ -98,7 +101,7 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        if let Some((_, gate)) = self.order.running.borrow_mut().remove(&self.key) {
+        if let Some((_, Some(gate))) = self.order.running.borrow_mut().remove(&self.key) {
             gate.close();
         }
     }
@@ -123,6 +126,9 @@ mod tests {
             ("a", 14..15, Write, 2),
             ("a", EVERYTHING, Write, 7),
             ("a", 0..1, Read, 1),
+            ("c", span(0, 0), Write, 0),
+            ("c", span(u64::MAX, 1), Read, 0),
+            ("c", EVERYTHING, Write, 2),
         ];
         let turns = requests.map(|(subject, bytes, access, expected)| {
             let turn = order.join(Claim::new(subject, bytes.clone(), access));

@@ -29,6 +29,7 @@ int rados_conf_read_file(rados_t cluster, const char *path);
 int rados_conf_set(rados_t cluster, const char *key, const char *value);
 /* Starts a thread. A child that is forked after this must make a handle of its own. */
 int rados_connect(rados_t cluster);
+/* Once its pools and images are gone too, this waits for the requests in flight. */
 void rados_shutdown(rados_t cluster);
 
 int rados_ioctx_create(rados_t cluster, const char *pool_name, rados_ioctx_t *pool);

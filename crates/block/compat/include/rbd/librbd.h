@@ -60,7 +60,8 @@ int rbd_get_parent_info(rbd_image_t image, char *pool, size_t pool_size, char *n
                         size_t name_size, char *snapshot, size_t snapshot_size);
 int rbd_resize(rbd_image_t image, uint64_t size);
 
-/* A read stops at the image's end. A change that passes it gives -EINVAL. */
+/* A read stops at the image's end. One that starts there, or a change that passes it, gives
+ * -EINVAL. */
 ssize_t rbd_read(rbd_image_t image, uint64_t offset, size_t length, char *into);
 ssize_t rbd_write(rbd_image_t image, uint64_t offset, size_t length, const char *from);
 int rbd_flush(rbd_image_t image);
@@ -90,7 +91,8 @@ int rbd_aio_write_zeroes(rbd_image_t image, uint64_t offset, size_t length,
 /* Completes after every change that was submitted before it. */
 int rbd_aio_flush(rbd_image_t image, rbd_completion_t completion);
 
-/* Once set, each completion is signalled on `descriptor`, and can be collected by polling. */
+/* Once set, each completion is signalled on a copy of `descriptor`, and can be collected by
+ * polling. */
 int rbd_set_image_notification(rbd_image_t image, int descriptor, int type);
 int rbd_poll_io_events(rbd_image_t image, rbd_completion_t *completions, int count);
 

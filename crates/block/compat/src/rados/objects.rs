@@ -52,15 +52,15 @@ impl Object<'_> {
     fn read(&self, into: Memory, offset: u64) -> Request<impl Work<usize> + use<>> {
         // A program may offer far more room than the object needs.
         let length = into.length.min(DATA_BYTES_MAX + 1);
-        // Any write can move the end, and so change what a read returns.
-        self.request((offset..u64::MAX, Access::Read), length, async move |objects, name| {
+        // Any write can create the object or move its end, and so change what a read returns.
+        self.request((EVERYTHING, Access::Read), length, async move |objects, name| {
             let data = objects.read(&name, offset, length.min(DATA_BYTES_MAX) as u64).await?;
             if data.len() == DATA_BYTES_MAX {
                 // A short count would pass for the object's end.
                 let rest = objects.stat(&name).await?.size.saturating_sub(offset) as usize;
                 at_most("the length of the read", into.length.min(rest), DATA_BYTES_MAX)?;
             }
-            Ok(into.scatter(&data))
+            Ok(into.scatter(0, &data))
         })
     }
 
@@ -77,7 +77,7 @@ impl Object<'_> {
 
     fn write(&self, from: Memory, offset: u64) -> Result<Request<impl Work<usize> + use<>>> {
         let transaction = Transaction::new().write(offset, payload(&from)?);
-        Ok(self.change(span(offset, from.length.max(1) as u64), from.length, transaction))
+        Ok(self.change(span(offset, from.length as u64), from.length, transaction))
     }
 }
 

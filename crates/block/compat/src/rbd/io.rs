@@ -3,17 +3,20 @@
 use std::ffi::{c_char, c_int};
 use std::sync::Arc;
 
-use shoal_image::{Error, Image, REQUEST_BYTES_MAX};
+use shoal_image::{Error, Image};
 use shoal_io::Buffer;
 
 use super::Handle;
 use crate::boundary::{INVALID, Memory, Result, enter, enter_sized, handle, lock};
-use crate::completion::{Completion, Events};
+use crate::completion::Completion;
 use crate::engine::{Request, Work};
+use crate::events::{Events, Kind};
 use crate::order::{Access, EVERYTHING, span};
 
 const THICK_PROVISION: c_int = 1;
 const ZEROS_BYTES_MAX: u64 = 4 << 20;
+/// QEMU sets no limit on a request, so a longer one is carried out in parts.
+const PART_BYTES: usize = 32 << 20;
 const EVENT_PIPE: c_int = 1;
 const EVENT_EVENTFD: c_int = 2;
 
@@ -21,22 +24,30 @@ impl Handle {
     fn read(&self, into: Memory, offset: u64) -> Request<impl Work<usize> + use<>> {
         let length = into.length as u64;
         self.request(Some((span(offset, length), Access::Read)), into.length, async move |image| {
-            if offset.saturating_add(length) > image.size() {
-                Box::pin(image.refresh()).await?;
+            let size = size_for(&image, offset, length).await?;
+            if offset >= size && length > 0 {
+                // QEMU would take a count of 0 for zeros, and fio for success.
+                return Err(Error::OutOfRange { offset, length, size });
             }
-            let length = length.min(image.size().saturating_sub(offset));
-            Ok(into.scatter(&image.read(offset, length).await?))
+            let length = length.min(size.saturating_sub(offset)) as usize;
+            for done in (0..length).step_by(PART_BYTES) {
+                let part = PART_BYTES.min(length - done) as u64;
+                into.scatter(done, &image.read(offset + done as u64, part).await?);
+            }
+            Ok(length)
         })
     }
 
-    fn write(&self, from: Memory, offset: u64) -> Result<Request<impl Work<usize> + use<>>> {
-        let length = from.length as u64;
-        if length > REQUEST_BYTES_MAX {
-            return Err(Error::TooLarge(length).into());
-        }
-        let (data, claim) = (from.gather(), Some((span(offset, length), Access::Write)));
-        Ok(self
-            .request(claim, from.length, async move |it| it.write(offset, data).await.map(|()| 0)))
+    fn write(&self, from: Memory, offset: u64) -> Request<impl Work<usize> + use<>> {
+        let (data, length) = (from.gather(), from.length as u64);
+        self.request(Some((span(offset, length), Access::Write)), from.length, async move |image| {
+            check_fit(&image, offset, length).await?;
+            for done in (0..data.len()).step_by(PART_BYTES) {
+                let part = data.slice(done..data.len().min(done + PART_BYTES));
+                image.write(offset + done as u64, part).await?;
+            }
+            Ok(0)
+        })
     }
 
     fn flush(&self) -> Request<impl Work<usize> + use<>> {
@@ -56,11 +67,24 @@ impl Handle {
     }
 }
 
-async fn fill_with_zeros(image: &Image, offset: u64, length: u64) -> super::Outcome<()> {
-    let (range, size) = (span(offset, length), image.size());
-    if range.end > size {
-        return Err(Error::OutOfRange { offset, length, size });
+/// The image's size. If the range passes it, another client may just have made the image grow.
+async fn size_for(image: &Image, offset: u64, length: u64) -> super::Outcome<u64> {
+    if offset.saturating_add(length) > image.size() {
+        Box::pin(image.refresh()).await?;
     }
+    Ok(image.size())
+}
+
+/// A change in parts must be refused before its first.
+async fn check_fit(image: &Image, offset: u64, length: u64) -> super::Outcome<()> {
+    let size = size_for(image, offset, length).await?;
+    let fits = offset.saturating_add(length) <= size;
+    if fits { Ok(()) } else { Err(Error::OutOfRange { offset, length, size }) }
+}
+
+async fn fill_with_zeros(image: &Image, offset: u64, length: u64) -> super::Outcome<()> {
+    check_fit(image, offset, length).await?;
+    let range = offset..offset + length;
     let zeros = Buffer::zeroed(length.min(ZEROS_BYTES_MAX) as usize).freeze();
     for at in range.clone().step_by(ZEROS_BYTES_MAX as usize) {
         image.write(at, zeros.slice(..(range.end - at).min(ZEROS_BYTES_MAX) as usize)).await?;
@@ -92,7 +116,7 @@ unsafe extern "C" fn rbd_write(
     enter_sized(|| {
         // SAFETY: the interface's contract.
         let (image, from) = unsafe { (handle(image)?, Memory::one(from, length)?) };
-        image.engine.run(image.write(from, offset)?).map(|_| length)
+        image.engine.run(image.write(from, offset)).map(|_| length)
     })
 }
 
@@ -147,7 +171,7 @@ unsafe extern "C" fn rbd_aio_writev(
     // SAFETY: the interface's contract.
     enter(|| unsafe {
         let image = handle(image)?;
-        image.submit(completion, image.write(Memory::many(from, count)?, offset)?)
+        image.submit(completion, image.write(Memory::many(from, count)?, offset))
     })
 }
 
@@ -218,14 +242,14 @@ unsafe extern "C" fn rbd_set_image_notification(
     kind: c_int,
 ) -> c_int {
     enter(|| {
-        let signal_bytes = match kind {
-            EVENT_PIPE if descriptor >= 0 => 1,
-            EVENT_EVENTFD if descriptor >= 0 => 8,
+        let kind = match kind {
+            EVENT_PIPE => Kind::Pipe,
+            EVENT_EVENTFD => Kind::Eventfd,
             _ => return Err(INVALID),
         };
         // SAFETY: the interface's contract.
         let image = unsafe { handle(image) }?;
-        *lock(&image.events) = Some(Arc::new(Events::new(descriptor, signal_bytes)));
+        *lock(&image.events) = Some(Arc::new(Events::new(descriptor, kind)?));
         Ok(())
     })
 }

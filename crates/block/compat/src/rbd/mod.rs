@@ -12,8 +12,8 @@ use shoal_image::{Access, Image, Images, OBJECT_BYTES_DEFAULT, Spec};
 
 use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, enter, hand_out, handle, lock};
 use crate::boundary::{optional_text, put, reclaim, text};
-use crate::completion::Events;
-use crate::engine::{Engine, Local, Request, Work};
+use crate::engine::{Engine, Local, Request, Work, may_block};
+use crate::events::Events;
 use crate::order::{self, Claim, EVERYTHING};
 use crate::rados::Pool;
 
@@ -183,7 +183,12 @@ unsafe extern "C" fn rbd_close(image: *mut Handle) -> c_int {
             Ok(image.close().await?)
         };
         let claim = Some(Claim::new(number, EVERYTHING, order::Access::Write));
-        engine.run(Request { claim, bytes: 0, work })
+        let request = Request { claim, bytes: 0, work };
+        match may_block() {
+            Ok(()) => engine.run(request),
+            // The handle is gone, so nothing else could ever close the image.
+            refused => engine.submit(request, |_| None).and(refused),
+        }
     })
 }
 
