@@ -57,6 +57,7 @@ struct State {
     objects: RefCell<BTreeMap<(PoolId, NameHash, ObjectName), Timeline>>,
     version: Cell<u64>,
     faults_per_1000: Cell<u64>,
+    write_delay: Cell<Duration>,
     space: Cell<Space>,
     calls: RefCell<Calls>,
     clients: Cell<u128>,
@@ -77,6 +78,7 @@ impl Model {
                 objects,
                 version,
                 faults_per_1000,
+                write_delay: Cell::default(),
                 space,
                 calls,
                 clients,
@@ -94,6 +96,11 @@ impl Model {
     /// Makes this share of calls fail. A write of unknown outcome lands at once, late, or never.
     pub fn set_faults_per_1000(&self, faults: u64) {
         self.0.faults_per_1000.set(faults);
+    }
+
+    /// Holds back each write that is sent from now on.
+    pub fn set_write_delay(&self, delay: Duration) {
+        self.0.write_delay.set(delay);
     }
 
     pub fn set_space(&self, space: Space) {
@@ -144,6 +151,9 @@ impl Model {
         newest: SnapshotId,
         transaction: Transaction,
     ) -> Result<Option<Stat>, Error> {
+        if !self.0.write_delay.get().is_zero() {
+            self.0.host.sleep(self.0.write_delay.get()).await;
+        }
         self.reach().await?;
         if !self.faulty() {
             let result = self.apply(pool, object, newest, &transaction);
