@@ -83,7 +83,7 @@ impl Commit {
     /// Keeps the names, the links to parents and the collector's queue in step with the header.
     pub fn replace(mut self, old: &Header, new: &Header) -> Self {
         self = self.unchanged(old).withdraw(old);
-        let mut leaves_garbage = new.is_removed;
+        let mut leaves_garbage = new.is_removed || new.retired != old.retired;
         for snapshot in old.snapshots.iter().filter(|it| new.snapshot(it.id).is_none()) {
             let children = KeyRange::prefix(&key(CHILD, &[old.id, snapshot.id]));
             self = self.check(Check::NoPairs(children), Conflict::Children(snapshot.id));
@@ -102,11 +102,14 @@ impl Commit {
         self.unchanged(old).withdraw(old).edit(remove)
     }
 
-    /// Unless more garbage has been queued since.
+    /// Checks that no garbage has been queued since that revision.
+    pub fn queued_at(self, image: u64, revision: u64) -> Self {
+        let (key, value) = (key(GARBAGE, &[image]), Some(encode(revision)));
+        self.check(Check::Pair { key, value }, Conflict::Stale)
+    }
+
     pub fn collected(self, image: u64, revision: u64) -> Self {
-        let key = key(GARBAGE, &[image]);
-        let queued = Check::Pair { key: key.clone(), value: Some(encode(revision)) };
-        self.check(queued, Conflict::Stale).edit(|it| it.remove_pair(key))
+        self.queued_at(image, revision).edit(|it| it.remove_pair(key(GARBAGE, &[image])))
     }
 
     /// Removing the header also gets a change past a full OSD, where it may be needed to free space.

@@ -2,19 +2,31 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::rc::Rc;
 
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use shoal_client::SnapshotId;
 
 use crate::error::found;
 use crate::grid::{Piece, for_each, merged};
+use crate::image::State;
 use crate::view::{Layer, View};
 use crate::{Error, Image};
+
+const BATCH_OBJECTS: usize = 256;
 
 /// What counts as allocated in a clone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     WithParent,
     Own,
+}
+
+/// What a survey compares an image with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis<'a> {
+    Nothing(Scope),
+    Snapshot(&'a str),
 }
 
 /// A range that may have changed.
@@ -40,9 +52,8 @@ impl Image {
         length: u64,
     ) -> Result<Ranges, Error> {
         let map = async |view: &View| {
-            let layers = if scope == Scope::Own { &view.layers[..1] } else { &view.layers };
-            let heads = layers.iter().map(|layer| &layer.head);
-            let pieces = view.grid().candidates(heads, view.range(offset, length)?).await?;
+            let layers = scope.layers(view);
+            let pieces = view.grid().candidates(&[layers], view.range(offset, length)?).await?;
             gather(pieces, async |piece| allocated(layers, piece).await).await
         };
         self.state().consult(map).await
@@ -56,38 +67,101 @@ impl Image {
         offset: u64,
         length: u64,
     ) -> Result<Vec<Difference>, Error> {
-        let state = self.state();
-        let header = state.refresh().await?.header.clone();
-        let id = header.snapshot_named(since)?.id;
-        if state.snapshot.is_some_and(|shown| shown < id) {
-            let why = format!("the snapshot {since} is later than {}; swap the two", self.spec());
-            return Err(Error::Invalid(why));
-        }
-        let then = View::new(&state.images.client, header, Some(id))?;
+        let (state, then) = (self.state(), self.state().earlier(since).await?);
         let compare = async |now: &View| {
-            let heads = now.layers.iter().chain(then.inherited()).map(|layer| &layer.head);
-            let pieces = now.grid().candidates(heads, now.range(offset, length)?).await?;
-            let filled = RefCell::new(Vec::new());
-            let compare = async |piece| {
-                let changed = changed(&then, now, SnapshotId(id), piece).await?;
-                if !changed.is_empty() {
-                    let ranges = allocated(&now.layers, piece).await?;
-                    filled.borrow_mut().extend(ranges);
-                }
-                Ok(changed)
-            };
-            let changed = gather(pieces, compare).await?;
-            Ok(classify(changed, &merged(filled.into_inner())))
+            let layers = [&now.layers[..], then.inherited()];
+            let pieces = now.grid().candidates(&layers, now.range(offset, length)?).await?;
+            differences(&then, now, pieces).await
         };
         let differences = state.consult(compare).await?;
-        // Had the snapshot gone meanwhile, what it kept might have too.
-        View::new(&state.images.client, state.refresh().await?.header.clone(), Some(id))?;
-        Ok(differences)
+        state.check_kept(&then).await.map(|()| differences)
+    }
+
+    /// The [`changes`](Self::changes) or the [`extents`](Self::extents_of) of the first `size`
+    /// bytes, found a batch at a time. Ranges that touch may come apart.
+    pub async fn survey(
+        &self,
+        basis: Basis<'_>,
+        size: u64,
+    ) -> Result<impl Stream<Item = Result<Difference, Error>> + use<'_>, Error> {
+        let state = self.state();
+        let (scope, then) = match basis {
+            Basis::Nothing(scope) => (scope, None),
+            Basis::Snapshot(name) => (Scope::WithParent, Some(Rc::new(state.earlier(name).await?))),
+        };
+        let list = async |now: &View| {
+            let layers = [scope.layers(now), then.as_ref().map_or(&[], |then| then.inherited())];
+            now.grid().candidates(&layers, now.range(0, size)?).await
+        };
+        let batches = stream::iter(state.consult(list).await?).chunks(BATCH_OBJECTS);
+        let find = move |pieces: Vec<Piece>| {
+            let then = then.clone();
+            async move {
+                let find = async |now: &View| {
+                    let (layers, pieces) = (scope.layers(now), pieces.iter().copied());
+                    now.range(0, size)?;
+                    if let Some(then) = &then {
+                        return differences(then, now, pieces).await;
+                    }
+                    let ranges = gather(pieces, async |piece| allocated(layers, piece).await);
+                    let filled = |range| Difference { range, is_allocated: true };
+                    Ok(ranges.await?.into_iter().map(filled).collect())
+                };
+                let found = state.consult(find).await?;
+                if let Some(then) = &then {
+                    state.check_kept(then).await?;
+                }
+                Ok::<_, Error>(stream::iter(found).map(Ok))
+            }
+        };
+        Ok(batches.then(find).try_flatten())
     }
 }
 
+impl Scope {
+    fn layers(self, view: &View) -> &[Layer] {
+        if self == Self::Own { &view.layers[..1] } else { &view.layers }
+    }
+}
+
+impl State {
+    /// A snapshot to compare with.
+    async fn earlier(&self, name: &str) -> Result<View, Error> {
+        let header = self.refresh().await?.header.clone();
+        let id = header.snapshot_named(name)?.id;
+        if self.snapshot.is_some_and(|shown| shown < id) {
+            let why = format!("the snapshot {name} is later than {}; swap the two", self.spec());
+            return Err(Error::Invalid(why));
+        }
+        View::new(&self.images.client, header, Some(id))
+    }
+
+    /// Had the snapshot gone meanwhile, what it kept might have too.
+    async fn check_kept(&self, then: &View) -> Result<(), Error> {
+        View::new(&self.images.client, self.refresh().await?.header.clone(), then.shown).map(drop)
+    }
+}
+
+async fn differences(
+    then: &View,
+    now: &View,
+    pieces: impl Iterator<Item = Piece>,
+) -> Result<Vec<Difference>, Error> {
+    let (since, filled) = (then.shown.expect("it is of a snapshot"), RefCell::new(Vec::new()));
+    let compare = async |piece| {
+        let changed = changed(then, now, SnapshotId(since), piece).await?;
+        if !changed.is_empty() {
+            let ranges = allocated(&now.layers, piece).await?;
+            filled.borrow_mut().extend(ranges);
+        }
+        Ok(changed)
+    };
+    let changed = gather(pieces, compare).await?;
+    Ok(classify(changed, &merged(filled.into_inner())))
+}
+
 async fn gather(
-    pieces: Vec<Piece>,
+    pieces: impl Iterator<Item = Piece>,
     map: impl AsyncFn(Piece) -> Result<Ranges, Error>,
 ) -> Result<Ranges, Error> {
     let all = RefCell::new(Vec::new());

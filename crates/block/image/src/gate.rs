@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use shoal_client::{Client, ClientId, Namespace, Refusal};
+use shoal_client::{Client, ClientId, Namespace, Refusal, SnapshotId};
 use shoal_io::{Host, Instant};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 
@@ -42,6 +42,8 @@ pub(crate) struct Gate {
     /// The objects that are being copied from the parent.
     pub copying: RefCell<BTreeSet<u64>>,
     pub copied: Notify,
+    /// The snapshot of a write that outlasted its lease, and so may have come after the collector.
+    pub straggler: Cell<SnapshotId>,
 }
 
 pub(crate) struct Tenure {
@@ -107,7 +109,7 @@ impl Drop for Doubt<'_> {
 impl Gate {
     pub fn new(host: &Host) -> Self {
         let (tenure, candidate, has_written, is_ousted, turn) = Default::default();
-        let (is_shut, passes, drained, copying, copied) = Default::default();
+        let (is_shut, passes, drained, copying, copied, straggler) = Default::default();
         Self {
             handle: host.random_u64() | 1,
             tenure,
@@ -120,6 +122,7 @@ impl Gate {
             drained,
             copying,
             copied,
+            straggler,
         }
     }
 
@@ -160,18 +163,28 @@ impl Gate {
 }
 
 impl Pass<'_> {
-    /// The image's objects, for writing.
-    pub fn objects(&self) -> Namespace {
-        self.tenure.objects.after(self.view.header.newest_snapshot())
-    }
-
     /// Every write to the image's objects goes through here. False if a check did not hold.
     pub async fn send<T>(
         &self,
-        write: impl Future<Output = Result<T, shoal_client::Error>>,
+        write: impl AsyncFnOnce(Namespace) -> Result<T, shoal_client::Error>,
     ) -> Result<bool, Error> {
+        let state = self.state;
+        // Work on many objects can outlast its lease, its snapshots, and even a fence.
+        if !state.has_lease() {
+            Box::pin(state.refresh()).await?;
+        }
+        let (newest, lease_end) = match &state.view().header {
+            header if header.lock.holder() == Some(self.tenure.client.id()) => {
+                (header.newest_snapshot(), state.lease_end.get())
+            }
+            _ => return Err(Error::Cluster(Refusal::Fenced.into())),
+        };
         let doubt = Doubt(&self.tenure);
-        let Err(error) = write.await else {
+        let outcome = write(self.tenure.objects.after(newest)).await;
+        if newest != SnapshotId::NONE && state.host().now() >= lease_end {
+            state.gate.straggler.update(|other| other.max(newest));
+        }
+        let Err(error) = outcome else {
             std::mem::forget(doubt);
             return Ok(true);
         };

@@ -7,6 +7,7 @@ use futures_util::{StreamExt, stream};
 use shoal_client::{Namespace, limits};
 
 use crate::Error;
+use crate::view::Layer;
 
 pub const OBJECT_BYTES_DEFAULT: u64 = 4 << 20;
 const OBJECT_BYTES_MIN: u64 = 4096;
@@ -61,23 +62,23 @@ impl Grid {
         self.indexes(&range).map(move |index| self.piece(index, &range))
     }
 
-    /// The pieces of `range`, in order, perhaps without those whose object is in no namespace.
-    pub async fn candidates<'a>(
+    /// The pieces of `range`, in order, perhaps without those whose object is in no layer.
+    pub async fn candidates(
         self,
-        namespaces: impl IntoIterator<Item = &'a Namespace>,
+        layers: &[&[Layer]],
         range: Range<u64>,
-    ) -> Result<Vec<Piece>, Error> {
-        let wanted = self.indexes(&range);
+    ) -> Result<impl ExactSizeIterator<Item = Piece> + use<>, Error> {
+        let (wanted, mut indexes) = (self.indexes(&range), Vec::new());
         if wanted.end - wanted.start <= PROBES_MAX {
-            return Ok(self.pieces(range).collect());
+            indexes.extend(wanted);
+        } else {
+            for Layer { head, .. } in layers.iter().copied().flatten() {
+                indexes.extend(list(head).await?.into_iter().filter(|it| wanted.contains(it)));
+                indexes.sort_unstable();
+                indexes.dedup();
+            }
         }
-        let mut indexes = Vec::new();
-        for objects in namespaces {
-            indexes.extend(list(objects).await?.into_iter().filter(|it| wanted.contains(it)));
-        }
-        indexes.sort_unstable();
-        indexes.dedup();
-        Ok(indexes.into_iter().map(|index| self.piece(index, &range)).collect())
+        Ok(indexes.into_iter().map(move |index| self.piece(index, &range)))
     }
 }
 

@@ -50,6 +50,13 @@ pub(crate) struct Header {
     /// Only the collector still knows of it.
     #[prost(bool, tag = "17")]
     pub is_removed: bool,
+    /// The highest removed snapshot that may still have readers. Writes go on preserving it, or
+    /// those would read them, until the collector resets this.
+    #[prost(uint64, tag = "18")]
+    pub retired: u64,
+    /// How many have begun. Nothing else deletes an object of a clone, or raises its overlap.
+    #[prost(uint64, tag = "19")]
+    pub rollbacks: u64,
 }
 
 /// A snapshot of another image.
@@ -213,7 +220,12 @@ impl Header {
 
     /// What writes must preserve.
     pub fn newest_snapshot(&self) -> SnapshotId {
-        self.snapshots.last().map_or(SnapshotId::NONE, |snapshot| SnapshotId(snapshot.id))
+        SnapshotId(self.snapshots.last().map_or(0, |snapshot| snapshot.id).max(self.retired))
+    }
+
+    /// Whether writes preserve states that only a removed snapshot sees.
+    pub fn preserves_garbage(&self) -> bool {
+        !self.is_removed && self.retired > self.snapshots.last().map_or(0, |snapshot| snapshot.id)
     }
 
     /// The parent, while the image or one of its snapshots still needs it.

@@ -38,7 +38,7 @@ pub(crate) struct State {
     pub access: Access,
     view: RefCell<Rc<View>>,
     /// Until then, nothing that the view needs can have been freed.
-    lease_end: Cell<Instant>,
+    pub lease_end: Cell<Instant>,
     pub gate: Gate,
     pub is_closed: Cell<bool>,
     /// The header has changed, or the image has been closed.

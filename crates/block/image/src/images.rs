@@ -138,7 +138,7 @@ impl Images {
         let header = self.find(spec).await?;
         check(&header)?;
         let state = State::new(self, header, None, crate::Access::Write)?;
-        if state.announcement().await? > 0 {
+        if state.is_open_anywhere().await? {
             return Err(state.in_use());
         }
         let remove = async {

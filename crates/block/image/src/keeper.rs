@@ -4,7 +4,7 @@ use std::future::pending;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use shoal_client::{Event, Watch};
+use shoal_client::{ClientId, Event, SnapshotId, Watch};
 
 use crate::Error;
 use crate::header::{self, Header};
@@ -13,6 +13,10 @@ use crate::timing::{NOTICE_WAIT, POLL, PULSE, TENURE_MIN};
 
 /// An open handle's reply to any notice, once it has caught up with the header.
 const OPEN: Bytes = Bytes::from_static(b"open");
+/// So many notices in a row outlast the watch of a dead or frozen client.
+const ROLL_CALLS_MAX: usize = 10;
+
+type Replies = Vec<(ClientId, Option<Bytes>)>;
 
 impl State {
     /// Without a watch, an image hears of changes only when it polls.
@@ -21,13 +25,23 @@ impl State {
         watch.inspect_err(|error| tracing::debug!("{} is not watched: {error}", self.spec())).ok()
     }
 
-    /// Tells the open handles to look at the header, and counts those that say that they have.
-    pub fn announcement(&self) -> impl Future<Output = Result<usize, Error>> + use<> {
+    /// Tells the open handles to look at the header.
+    pub fn announcement(&self) -> impl Future<Output = Result<Replies, Error>> + use<> {
         let (objects, topic) = (self.images.catalog.0.clone(), header::namespace(self.id));
-        async move {
-            let replies = objects.notify(topic, Bytes::new(), NOTICE_WAIT).await?;
-            Ok(replies.iter().filter(|(_, reply)| *reply == Some(OPEN)).count())
+        async move { Ok(objects.notify(topic, Bytes::new(), NOTICE_WAIT).await?) }
+    }
+
+    /// A handle that is silent may be only slow, so it is asked until it answers or its watch lapses.
+    pub async fn is_open_anywhere(&self) -> Result<bool, Error> {
+        for _ in 0..ROLL_CALLS_MAX {
+            let replies = self.announcement().await?;
+            if replies.iter().any(|(_, reply)| *reply == Some(OPEN)) {
+                break;
+            } else if replies.iter().all(|(_, reply)| reply.is_some()) {
+                return Ok(false);
+            }
         }
+        Ok(true)
     }
 
     /// Runs until the image is closed.
@@ -51,6 +65,9 @@ impl State {
     async fn follow(&self, mut watch: Option<Watch>) {
         loop {
             let next = async {
+                if watch.is_none() {
+                    watch = self.watch().await;
+                }
                 match &mut watch {
                     Some(watch) => watch.next().await,
                     None => pending().await,
@@ -63,7 +80,26 @@ impl State {
             if let Ok(Event::Notice(notice)) = event {
                 notice.reply(OPEN);
             }
+            if let Err(error) = self.report_straggler().await {
+                tracing::debug!("cannot queue the garbage of {}: {error}", self.spec());
+            }
         }
+    }
+
+    /// Has the collector come again, if a slow write may have preserved a removed snapshot.
+    pub async fn report_straggler(&self) -> Result<(), Error> {
+        let SnapshotId(id) = self.gate.straggler.take();
+        let retire = |header: &mut Header| {
+            if header.snapshot(id).is_none() {
+                header.retired = header.retired.max(id);
+            }
+            Ok(())
+        };
+        if id == 0 {
+            return Ok(());
+        }
+        let keep = |_: &Error| self.gate.straggler.update(|other| other.max(SnapshotId(id)));
+        self.amend(retire).await.inspect_err(keep)
     }
 
     async fn answer(&self) {

@@ -33,7 +33,7 @@ mod view;
 mod write;
 
 pub use error::Error;
-pub use extents::{Difference, Scope};
+pub use extents::{Basis, Difference, Scope};
 pub use grid::{OBJECT_BYTES_DEFAULT, REQUEST_BYTES_MAX, SIZE_MAX, data_runs};
 pub use image::{Access, Image};
 pub use images::Images;

@@ -134,6 +134,9 @@ impl State {
     pub async fn release(&self) -> Result<(), Error> {
         let gate = &self.gate;
         let _shut = gate.shut(gate.turn.lock().await).await;
+        if gate.tenure().is_none() && gate.candidate.borrow().is_none() {
+            return Ok(());
+        }
         let lock = self.refresh().await?.header.lock.clone();
         gate.observe(&lock);
         let mut epoch = Epoch(0);
@@ -154,7 +157,8 @@ impl State {
             }
             Ok(())
         };
-        self.amend(pass_on).await
+        self.amend(pass_on).await?;
+        self.report_straggler().await
     }
 
     pub fn in_use(&self) -> Error {

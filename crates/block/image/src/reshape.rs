@@ -1,7 +1,5 @@
 //! Work on all of an image's objects: resizing, rolling back and flattening.
 
-use std::cell::Cell;
-
 use shoal_client::{Check, SnapshotId, Transaction};
 
 use crate::error::found;
@@ -15,17 +13,26 @@ use crate::{Error, Image};
 impl Image {
     /// What is cut off is lost, and what is added reads as zeros.
     pub async fn resize(&self, size: u64) -> Result<(), Error> {
+        if self.grow(size).await? {
+            return Ok(());
+        }
+        self.state().alone(Purpose::Write, async |turn| turn.set_size(size).await).await
+    }
+
+    /// Like [`resize`](Self::resize), but false, with nothing done, if that would cut anything off.
+    pub async fn grow(&self, size: u64) -> Result<bool, Error> {
         check_size(size)?;
         let state = self.state();
         state.check_writable()?;
-        let resize = |header: &mut Header| {
-            header.chore = (size < header.size).then_some(Chore::Trim(header.size));
-            (header.size, header.overlap) = (size, header.overlap.min(size));
-            Ok(())
+        if size < state.refresh().await?.size {
+            return Ok(false);
+        }
+        // Another may have grown it further while the lock was waited for.
+        let grow = async |turn: &Turn| match size < turn.pass.view.size {
+            true => Ok(false),
+            false => turn.set_size(size).await.map(|()| true),
         };
-        let shrinks = size < state.refresh().await?.size;
-        let purpose = if shrinks { Purpose::Write } else { Purpose::Upkeep };
-        state.alone(purpose, async |turn| turn.reshape(resize).await).await
+        state.alone(Purpose::Upkeep, grow).await
     }
 
     /// Returns the image to a snapshot, in one step as far as any reader can tell.
@@ -37,6 +44,7 @@ impl Image {
             let to = header.snapshot_named(snapshot)?.clone();
             (header.size, header.overlap) = (to.size, to.overlap);
             header.chore = Some(Chore::RollBack(to.id));
+            header.rollbacks += 1;
             Ok(())
         };
         state.alone(Purpose::Write, async |turn| turn.reshape(roll_back).await).await
@@ -55,25 +63,17 @@ impl Image {
             )));
         }
         loop {
-            // No object of a clone is ever deleted, so each copy stays made.
-            let overlap = view.overlap();
-            let parents = view.inherited().iter().map(|layer| &layer.head);
-            let pieces = view.grid().candidates(parents, 0..overlap).await?;
+            let pieces = view.grid().candidates(&[view.inherited()], 0..view.overlap()).await?;
             let count = state.meter(pieces.len());
-            // A shrink that a rollback then undoes would leave objects out.
-            let was_cut = Cell::new(false);
             let copy = async |piece| {
-                let copy = async |pass: &Pass| {
-                    was_cut.update(|was| was || pass.view.overlap() != overlap);
-                    pass.copy(piece).await
-                };
-                state.alongside(Purpose::Upkeep, copy).await?;
+                state.alongside(Purpose::Upkeep, async |pass| pass.copy(piece).await).await?;
                 count();
                 Ok(())
             };
             for_each(pieces, copy).await?;
             let detach = |header: &mut Header| {
-                let is_whole = header.overlap <= overlap && !was_cut.get();
+                // A rollback may have undone copies, or shown more of the parent.
+                let is_whole = header.rollbacks == view.header.rollbacks;
                 header.overlap = if is_whole { 0 } else { header.overlap };
                 Ok(is_whole)
             };
@@ -99,6 +99,15 @@ impl Pass<'_> {
 }
 
 impl Turn<'_> {
+    async fn set_size(&self, size: u64) -> Result<(), Error> {
+        let resize = |header: &mut Header| {
+            header.chore = (size < header.size).then_some(Chore::Trim(header.size));
+            (header.size, header.overlap) = (size, header.overlap.min(size));
+            Ok(())
+        };
+        self.reshape(resize).await
+    }
+
     async fn reshape(
         &self,
         change: impl Fn(&mut Header) -> Result<(), Error>,
@@ -125,7 +134,7 @@ impl Turn<'_> {
     }
 
     async fn trim(&self, view: &View, former_size: u64) -> Result<(), Error> {
-        let pieces = view.grid().candidates([&view.own().head], view.size..former_size).await?;
+        let pieces = view.grid().candidates(&[&view.layers[..1]], view.size..former_size).await?;
         let count = self.pass.state.meter(pieces.len());
         let trim = async |piece: Piece| {
             let existing = Transaction::new().check(Check::Exists);
@@ -141,14 +150,19 @@ impl Turn<'_> {
 
     /// `view` shows the snapshot.
     async fn restore(&self, view: &View, to: SnapshotId) -> Result<(), Error> {
-        let (objects, indexes) = (self.pass.objects(), grid::list(&view.own().head).await?);
+        let (head, is_newest) = (&view.own().head, view.header.newest_snapshot() == to);
+        let indexes = grid::list(head).await?;
         let count = self.pass.state.meter(indexes.len());
         let restore = async |index| {
             let piece = view.grid().piece(index, &(0..u64::MAX));
             if found(view.own().objects.stat(piece.name()).await)?.is_some() {
-                self.pass.send(objects.roll_back(piece.name(), to)).await?;
+                self.pass.send(async |objects| objects.roll_back(piece.name(), to).await).await?;
+            } else if is_newest && head.preserved(piece.name()).await?.is_empty() {
+                self.pass
+                    .send(async |objects| objects.after(to).delete(piece.name()).await)
+                    .await?;
             } else {
-                // Deleting it would hide from listings what later snapshots keep of it.
+                // Deleting it would hide from listings what other snapshots keep of it.
                 let copy = view.inherit(index, Transaction::new().truncate(0)).await?;
                 self.pass.transact(piece, copy).await?;
             }

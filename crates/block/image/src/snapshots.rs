@@ -64,7 +64,7 @@ impl Image {
             }
             let is_free = header.chore != Some(Chore::RollBack(snapshot.id));
             if is_free {
-                header.snapshots.remove(place);
+                header.retired = header.retired.max(header.snapshots.remove(place).id);
             }
             Ok(is_free)
         };

@@ -23,8 +23,8 @@ impl Image {
     pub async fn discard(&self, offset: u64, length: u64) -> Result<(), Error> {
         let discard = async |pass: &Pass| {
             let (view, range) = (&pass.view, pass.view.range(offset, length)?);
-            let pieces = view.grid().candidates(view.layers.iter().map(|it| &it.head), range);
-            for_each(pieces.await?, async |piece| pass.clear(piece).await).await
+            let pieces = view.grid().candidates(&[&view.layers], range).await?;
+            for_each(pieces, async |piece| pass.clear(piece).await).await
         };
         self.state().alongside(Purpose::Write, discard).await
     }
@@ -101,7 +101,7 @@ impl Drop for Copying<'_> {
 impl Pass<'_> {
     /// False if a check did not hold.
     pub async fn transact(&self, piece: Piece, transaction: Transaction) -> Result<bool, Error> {
-        self.send(self.objects().transact(piece.name(), transaction)).await
+        self.send(async |objects| objects.transact(piece.name(), transaction).await).await
     }
 
     async fn write(&self, offset: u64, data: &Bytes) -> Result<(), Error> {

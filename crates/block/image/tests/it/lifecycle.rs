@@ -1,12 +1,14 @@
 //! What calls cost, what is refused, and where space goes.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::TryStreamExt;
+use futures_util::future::{join, join_all};
 use shoal_client::model::{Calls, Space};
-use shoal_image::{Access, Error, REQUEST_BYTES_MAX, SIZE_MAX};
+use shoal_image::{Access, Basis, Error, Image, REQUEST_BYTES_MAX, SIZE_MAX, Scope};
 
-use crate::rig::{DATA, OBJECT, check, contents, filled, spec};
+use crate::rig::{DATA, OBJECT, Rig, check, contents, filled, spec};
 
 #[test]
 fn a_small_read_or_write_is_one_call() {
@@ -191,5 +193,151 @@ fn a_reader_that_slept_through_the_removal_of_its_snapshot_gets_an_error() {
         image.remove_snapshot("s").await.unwrap();
         rig.images.collect().await.unwrap();
         assert!(matches!(reader.read(0, 1).await, Err(Error::NotFound(_))));
+    });
+}
+
+#[test]
+fn a_reader_of_a_snapshot_that_was_just_removed_never_sees_later_writes() {
+    check(5, async |rig| {
+        let image = rig.open("disk").await;
+        image.write(0, filled(1, 1)).await.unwrap();
+        image.create_snapshot("s").await.unwrap();
+        let (host, images) = rig.process("reader").await;
+        let reader = images.open(&spec("disk@s"), Access::Read).await.unwrap();
+        // It neither polls nor hears notices, and so reads for as long as its lease lasts.
+        rig.world.pause(&host);
+        image.remove_snapshot("s").await.unwrap();
+        image.write(0, filled(2, 2 * OBJECT)).await.unwrap();
+        let mut expected = vec![0; 4 * OBJECT as usize];
+        expected[0] = 1;
+        assert!(contents(&reader).await == expected);
+        rig.images.collect().await.unwrap();
+        image.write(0, filled(3, 4 * OBJECT)).await.unwrap();
+        assert_eq!(rig.model.preserved(DATA), []);
+    });
+}
+
+#[test]
+fn a_write_that_lands_after_the_collector_has_passed_leaves_no_garbage() {
+    check(5, async |rig| {
+        let (host, image) = rig.writer("writer").await;
+        image.create_snapshot("s").await.unwrap();
+        image.write(OBJECT, filled(1, 1)).await.unwrap();
+        rig.model.set_write_delay(Duration::from_secs(30));
+        let slow = host.spawn({
+            let image = image.clone();
+            async move { image.write(0, filled(2, 1)).await }
+        });
+        rig.world.sleep(Duration::from_secs(1)).await;
+        rig.model.set_write_delay(Duration::ZERO);
+        image.remove_snapshot("s").await.unwrap();
+        rig.images.collect().await.unwrap();
+        slow.await.unwrap();
+        assert_eq!(rig.model.preserved(DATA).len(), 1);
+        image.close().await.unwrap();
+        rig.images.collect().await.unwrap();
+        assert_eq!(rig.model.preserved(DATA), []);
+    });
+}
+
+#[test]
+fn an_image_is_not_removed_under_a_user_that_is_slow_to_answer() {
+    check(5, async |rig| {
+        let (host, images) = rig.process("slow").await;
+        let _open = images.open(&spec("disk"), Access::Write).await.unwrap();
+        rig.world.pause(&host);
+        let wake = async {
+            rig.world.sleep(Duration::from_secs(2)).await;
+            rig.world.resume(&host);
+        };
+        let (removed, ()) = join(rig.images.remove(&spec("disk")), wake).await;
+        assert!(matches!(removed, Err(Error::Busy(_))), "{removed:?}");
+    });
+}
+
+#[test]
+fn an_image_that_could_not_be_watched_when_it_was_opened_is_watched_later() {
+    check(1, async |rig| {
+        let (objects, mut watches) = (rig.model.client().namespace(DATA, "other"), Vec::new());
+        while let Some(watch) = {
+            let batch = (0..256).map(|n| objects.watch(format!("{}.{n}", watches.len())));
+            Some(join_all(batch).await).filter(|batch| batch.iter().any(Result::is_ok))
+        } {
+            watches.push(watch);
+        }
+        let _open = rig.open("disk").await;
+        drop(watches);
+        rig.world.sleep(Duration::from_secs(10)).await;
+        assert!(matches!(rig.images.remove(&spec("disk")).await, Err(Error::Busy(_))));
+    });
+}
+
+#[test]
+fn of_two_that_grow_an_image_at_once_neither_shrinks_it() {
+    check(20, async |rig| {
+        let (first, second) = (rig.open("disk").await, rig.open("disk").await);
+        let (larger, smaller) = join(first.grow(9 * OBJECT), second.grow(5 * OBJECT)).await;
+        assert!(larger.unwrap() && smaller.is_ok());
+        assert_eq!(second.info().await.unwrap().size, 9 * OBJECT);
+        assert!(!second.grow(5 * OBJECT).await.unwrap());
+    });
+}
+
+/// A clone of `disk`, which is all ones, with the snapshot `fresh`.
+async fn fresh_clone(rig: &Rig) -> Image {
+    let image = rig.open("disk").await;
+    image.write(0, filled(1, 4 * OBJECT)).await.unwrap();
+    image.create_snapshot("s").await.unwrap();
+    rig.images.create_clone(&spec("disk@s"), &spec("clone")).await.unwrap();
+    let clone = rig.open("clone").await;
+    clone.create_snapshot("fresh").await.unwrap();
+    clone
+}
+
+#[test]
+fn rolling_a_clone_back_frees_its_copies_also_on_a_full_cluster() {
+    check(3, async |rig| {
+        let clone = fresh_clone(rig).await;
+        clone.write(1, filled(2, 2 * OBJECT)).await.unwrap();
+        rig.model.set_space(Space::Full);
+        clone.roll_back("fresh").await.unwrap();
+        assert_eq!(rig.stored_bytes() as u64, 4 * OBJECT);
+        assert_eq!(contents(&clone).await, filled(1, 4 * OBJECT));
+    });
+}
+
+#[test]
+fn a_rollback_amid_flattening_loses_nothing() {
+    check(40, async |rig| {
+        let clone = fresh_clone(rig).await;
+        let roll_back = async {
+            rig.world.sleep(Duration::from_millis(rig.world.random_below(12))).await;
+            clone.roll_back("fresh").await
+        };
+        let (flattened, rolled_back) = join(clone.flatten(), roll_back).await;
+        flattened.and(rolled_back).unwrap();
+        assert_eq!(contents(&clone).await, filled(1, 4 * OBJECT));
+    });
+}
+
+#[test]
+fn a_survey_finds_ranges_a_batch_at_a_time_and_fails_once_its_snapshot_is_gone() {
+    check(1, async |rig| {
+        let (image, size) = (rig.open("disk").await, 1000 * OBJECT);
+        image.resize(size).await.unwrap();
+        image.create_snapshot("s").await.unwrap();
+        for offset in [0, size - OBJECT] {
+            image.write(offset, filled(1, OBJECT)).await.unwrap();
+        }
+        let mut found = Vec::new();
+        for basis in [Basis::Nothing(Scope::Own), Basis::Snapshot("s")] {
+            let survey = image.survey(basis, size).await.unwrap();
+            found.push(survey.map_ok(|it| it.range).try_collect::<Vec<_>>().await.unwrap());
+        }
+        assert_eq!(found, [[0..OBJECT, size - OBJECT..size], [0..OBJECT, size - OBJECT..size]]);
+        let mut survey = pin!(image.survey(Basis::Snapshot("s"), size).await.unwrap());
+        assert!(survey.try_next().await.unwrap().is_some());
+        image.remove_snapshot("s").await.unwrap();
+        assert!(matches!(survey.try_next().await, Err(Error::NotFound(_))));
     });
 }

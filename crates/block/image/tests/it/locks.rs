@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::{join, join_all};
 use shoal_image::{Error, Image};
 
-use crate::rig::{check, filled, spec};
+use crate::rig::{OBJECT, check, contents, filled, spec};
 
 #[test]
 fn an_idle_holder_hands_over_and_takes_the_lock_back() {
@@ -37,6 +37,27 @@ fn a_frozen_holder_is_fenced_within_ten_seconds_and_its_late_writes_are_refused(
         successor.close().await.unwrap();
         assert!(matches!(frozen.write(0, filled(9, 1)).await, Err(Error::Fenced(_))));
         assert_eq!(frozen.read(0, 1).await.unwrap(), [1][..]);
+    });
+}
+
+#[test]
+fn a_discard_that_sleeps_until_its_fence_has_ended_goes_no_further() {
+    check(3, async |rig| {
+        let ((host, frozen), size) = (rig.writer("frozen").await, 400 * OBJECT);
+        frozen.resize(size).await.unwrap();
+        rig.model.take_calls();
+        let discard = host.spawn(async move { frozen.discard(0, size).await });
+        while rig.model.take_calls().writes == 0 {
+            rig.world.sleep(Duration::from_millis(1)).await;
+        }
+        rig.world.pause(&host);
+        let successor = rig.open("disk").await;
+        successor.write(0, filled(2, size)).await.unwrap();
+        successor.close().await.unwrap();
+        rig.world.sleep(Duration::from_secs(25 * 60 * 60)).await;
+        rig.world.resume(&host);
+        assert!(matches!(discard.await, Err(Error::Fenced(_))));
+        assert!(contents(&rig.open("disk").await).await == filled(2, size));
     });
 }
 

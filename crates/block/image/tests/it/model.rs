@@ -162,8 +162,10 @@ impl Story<'_> {
         let host = self.processes[process].host.clone();
         let limit_ms = if self.draw(6) == 0 { 1 << self.draw(8) } else { 60_000 };
         self.rig.model.set_faults_per_1000(self.faults_per_1000);
-        let task = host.spawn(step.clone().apply(image.clone(), before.bytes.clone().into()));
-        let outcome = host.timeout(Duration::from_millis(limit_ms), task).await;
+        let (work, timer) = (step.clone().apply(image, before.bytes.clone().into()), host.clone());
+        // Timed within the task, since one that is aborted is dropped only some time later.
+        let limited = async move { timer.timeout(Duration::from_millis(limit_ms), work).await };
+        let outcome = host.spawn(limited).await;
         self.rig.model.set_faults_per_1000(0);
         let expected = match (outcome, &step) {
             (Ok(Ok(())), _) => after,
