@@ -4,12 +4,12 @@
 //! the contents are always known exactly, and a write that lands late shows.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, join_all};
 use shoal_image::{Access, Error, Image, Images, Spec};
 
 use super::{Workload, pattern};
@@ -23,6 +23,10 @@ const OBJECTS_MAX: usize = 5;
 #[derive(Clone, Debug)]
 enum Step {
     Write(Range<usize>, u64),
+    /// The same in several parts at once, which race to copy an object from the parent.
+    Scatter(Range<usize>, u64),
+    /// The same by compare-and-write, which is atomic within an object.
+    Swap(Range<usize>, u64),
     Discard(Range<usize>),
     Resize(usize),
     Snapshot(String),
@@ -46,6 +50,20 @@ struct Disk {
     is_busy: Cell<bool>,
 }
 
+/// A snapshot that stays open, whatever else is done to its image. It may even be removed.
+struct Reader {
+    image: Image,
+    bytes: Vec<u8>,
+}
+
+impl Reader {
+    async fn check(&self) -> Result<(), Error> {
+        let found = self.image.read(0, self.bytes.len() as u64).await?;
+        assert!(found == self.bytes, "{} changes while it is open", self.image.spec());
+        Ok(())
+    }
+}
+
 /// Frees a disk also if its client is killed.
 struct Busy<'a>(&'a Disk);
 
@@ -67,13 +85,38 @@ impl Disk {
         Rc::new(Self { spec, bytes: bytes.into(), snapshots, unfinished, is_busy })
     }
 
+    fn expected(&self, image: &Image) -> Vec<u8> {
+        match &image.spec().snapshot {
+            Some(name) => self.snapshots.borrow()[name].bytes.clone(),
+            None => self.bytes.borrow().clone(),
+        }
+    }
+
+    /// The changes since an earlier snapshot must turn it into the image, or into the later one.
+    async fn check_changes(&self, image: &Image, since: &str) -> Result<(), Error> {
+        image.refresh().await?;
+        let (expected, mut rebuilt) =
+            (self.expected(image), self.snapshots.borrow()[since].bytes.clone());
+        rebuilt.resize(expected.len(), 0);
+        for change in image.changes(since, 0, image.size()).await? {
+            let range = change.range.start as usize..change.range.end as usize;
+            match change.is_allocated {
+                true => rebuilt[range.clone()].copy_from_slice(&expected[range]),
+                false => rebuilt[range].fill(0),
+            }
+        }
+        assert!(
+            rebuilt == expected,
+            "the changes of {} since {since} leave some out",
+            image.spec()
+        );
+        Ok(())
+    }
+
     /// Of the image, or of a snapshot.
     async fn check(&self, image: &Image) -> Result<(), Error> {
         image.refresh().await?;
-        let expected = match &image.spec().snapshot {
-            Some(name) => self.snapshots.borrow()[name].bytes.clone(),
-            None => self.bytes.borrow().clone(),
-        };
+        let expected = self.expected(image);
         let (spec, found) = (image.spec(), image.read(0, image.size()).await?);
         assert_eq!(found.len(), expected.len(), "{spec} has the wrong size");
         let wrong = || found.iter().zip(&expected).position(|(found, expected)| found != expected);
@@ -85,10 +128,6 @@ impl Disk {
         }
         assert!(mapped == expected, "the extents of {spec} leave data out");
         Ok(())
-    }
-
-    async fn check_snapshot(&self, images: &Images, name: &str) -> Result<(), Error> {
-        self.check(&images.open(&self.spec.at(name), Access::Read).await?).await
     }
 }
 
@@ -118,6 +157,11 @@ impl Disks {
                 Step::Clone(name.clone(), Spec::new(pool, format!("{tag:x}")))
             }
             (11, _) => Step::Flatten,
+            (12..14, _) => Step::Scatter(range, tag),
+            (14, _) => {
+                let edge = (range.start + 1).next_multiple_of(self.object_bytes);
+                Step::Swap(range.start..range.end.min(edge), tag)
+            }
             _ => Step::Write(range, tag),
         }
     }
@@ -128,6 +172,24 @@ impl Disks {
         let outcome = match &step {
             Step::Write(range, tag) => {
                 image.write(range.start as u64, pattern(*tag, range.len())).await
+            }
+            Step::Scatter(range, tag) => {
+                let (data, length) = (pattern(*tag, range.len()), range.len().div_ceil(5).max(1));
+                let write = |at: usize| {
+                    let part = data.slice(at..data.len().min(at + length));
+                    image.write((range.start + at) as u64, part)
+                };
+                join_all((0..data.len()).step_by(length).map(write)).await.into_iter().collect()
+            }
+            Step::Swap(range, tag) => {
+                let (offset, new) = (range.start as u64, pattern(*tag, range.len()));
+                let old = disk.bytes.borrow()[range.clone()].to_vec();
+                match image.compare_and_write(offset, old.into(), new.clone()).await {
+                    Err(Error::Mismatch(_)) => {
+                        image.compare_and_write(offset, new.clone(), new).await
+                    }
+                    outcome => outcome,
+                }
             }
             Step::Discard(range) => image.discard(range.start as u64, range.len() as u64).await,
             Step::Resize(size) => image.resize(*size as u64).await,
@@ -146,7 +208,7 @@ impl Disks {
         disk.unfinished.take();
         let (mut bytes, mut snapshots) = (disk.bytes.borrow_mut(), disk.snapshots.borrow_mut());
         match step {
-            Step::Write(range, tag) => {
+            Step::Write(range, tag) | Step::Scatter(range, tag) | Step::Swap(range, tag) => {
                 bytes[range.clone()].copy_from_slice(&pattern(tag, range.len()));
             }
             Step::Discard(range) => bytes[range].fill(0),
@@ -171,6 +233,7 @@ impl Disks {
         images: &Images,
         disk: &Disk,
         open: &mut BTreeMap<Spec, Image>,
+        reader: &mut Option<Reader>,
         rng: &mut Rng,
     ) -> Result<(), Error> {
         if !open.contains_key(&disk.spec) {
@@ -180,7 +243,13 @@ impl Disks {
         self.finish(images, disk, image).await?;
         let snapshot = rng.choice(disk.snapshots.borrow().keys()).cloned();
         match (rng.u8(..8), snapshot) {
-            (0, Some(name)) => disk.check_snapshot(images, &name).await,
+            (0, Some(name)) => {
+                let image = images.open(&disk.spec.at(&name), Access::Read).await?;
+                disk.check(&image).await?;
+                *reader = Some(Reader { bytes: disk.expected(&image), image });
+                Ok(())
+            }
+            (1, Some(name)) => disk.check_changes(image, &name).await,
             (0..3, _) => disk.check(image).await,
             _ => {
                 disk.unfinished.replace(Some(self.choose(disk, rng)));
@@ -190,14 +259,20 @@ impl Disks {
     }
 
     async fn serve(&self, session: &Session, images: &Images) {
-        let (mut rng, mut open) = (session.rng(), BTreeMap::new());
+        let (mut rng, mut open, mut reader) = (session.rng(), BTreeMap::new(), None::<Reader>);
         while session.next_turn().await {
+            if let Some(it) = reader.as_ref().filter(|_| rng.u8(..3) == 0) {
+                match it.check().await {
+                    Err(Error::NotFound(_)) => reader = None,
+                    outcome => count(session, outcome),
+                }
+            }
             let disk = rng.choice(self.all.borrow().iter()).cloned().expect("there is a first");
             if disk.is_busy.replace(true) {
                 continue;
             }
             let _busy = Busy(&disk);
-            match self.turn(images, &disk, &mut open, &mut rng).await {
+            match self.turn(images, &disk, &mut open, &mut reader, &mut rng).await {
                 Err(Error::Fenced(_)) if !session.cluster.plan.faults.is_empty() => {
                     open.remove(&disk.spec);
                 }
@@ -262,12 +337,19 @@ impl Workload for Disks {
                 let image = images.open(&disk.spec, Access::Write).await?;
                 self.finish(&images, &disk, &image).await?;
                 disk.check(&image).await?;
-                let mut names: Vec<_> =
+                let names: Vec<_> =
                     image.snapshots().await?.into_iter().map(|it| it.name).collect();
-                names.sort();
-                assert!(names.iter().eq(disk.snapshots.borrow().keys()), "{names:?} are wrong");
-                for name in names {
-                    disk.check_snapshot(&images, &name).await?;
+                let sorted: BTreeSet<_> = names.iter().collect();
+                assert!(
+                    sorted.into_iter().eq(disk.snapshots.borrow().keys()),
+                    "{names:?} are wrong"
+                );
+                for (place, name) in names.iter().enumerate() {
+                    let snapshot = images.open(&disk.spec.at(name), Access::Read).await?;
+                    disk.check(&snapshot).await?;
+                    if let Some(earlier) = names[..place].last() {
+                        disk.check_changes(&snapshot, earlier).await?;
+                    }
                 }
                 image.close().await?;
                 next += 1;
