@@ -213,3 +213,45 @@ def test_diffs_carry_an_image_and_its_snapshots_to_another(images):
     assert [it["name"] for it in images.json("snap", "ls", copy)] == ["one", "two"]
     for snapshot in ["one", "two"]:
         assert images.read(f"{copy}@{snapshot}") == images.read(f"{disk}@{snapshot}")
+
+
+def test_a_diff_warns_of_an_image_that_has_left_its_start(images):
+    images.load(images.disk, b"old")
+    images("snap", "create", f"{images.disk}@one")
+    change = images.file(diff((0, b"n"), size=3, start="one"))
+    assert images.attempt("import-diff", change, images.disk).stderr == ""
+    again = images.attempt("import-diff", change, images.disk)
+    ok(again)
+    assert "written since @one" in again.stderr
+
+
+def test_the_flags_of_rbd_are_understood(images, tmp_path):
+    disk, named = images.disk, ["--pool", "data", "--image", images.name]
+    images("create", disk, "--size", "5M", "--thick-provision", "--data-pool", "data")
+    assert images.json("du", disk)["total_used_size"] == 5 * MIB
+    assert "meta/x" in images.attempt("create", "x", "-s", "1", "--data-pool", "meta").stderr
+    images("snap", "create", *named, "--snap", "a", "--skip-quiesce")
+    images("snap", "rename", *named, "--snap", "a", "--dest-snap", "base")
+    images("import-diff", "--path", images.file(diff((0, b"x" * MIB), size=5 * MIB)), disk)
+    assert images.json("du", disk)["total_used_size"] == 6 * MIB
+    assert images.json("du", f"{disk}@base")["total_used_size"] == 5 * MIB
+    assert images.json("du", disk, "--from-snap", "base")["total_used_size"] == MIB
+    images("export", *named, "--path", tmp_path / "raw", "--export-format", "1")
+    images("import", "--path", tmp_path / "raw", "--dest", f"{images.name}-raw")
+    assert images.read(f"{disk}-raw") == b"x" * MIB + bytes(4 * MIB)
+
+    assert "4 MiB" in refusal(images.attempt("clone", f"{disk}@base", "x", "--order", "20"))
+    images("clone", f"{disk}@base", f"{disk}-1", "--image-feature", "layering", "--order", "22")
+    images("snap", "create", f"{disk}-1@s")
+    images("clone", f"{disk}-1@s", f"{disk}-2")
+    assert images("children", disk, "--descendants") == f"{disk}-1\n{disk}-2\n"
+    images("snap", "protect", f"{disk}-1@s")
+    images("snap", "rm", f"{disk}-1@s", "--force")
+    assert "parent" not in images.json("info", f"{disk}-2")
+    assert images("snap", "ls", "--all", disk, "-f", "json", "--pretty-format").count("\n") > 3
+
+    images("lock", "add", *named, "id", "--shared", "tag")
+    listed = [it for it in images.json("ls", "-l") if it["image"] == images.name]
+    assert listed[0]["lock_type"] == "shared"
+    images("lock", "rm", *named, "id", images.json("lock", "ls", disk)[0]["locker"])
+    assert images.json("lock", "ls", disk) == []

@@ -28,6 +28,9 @@ pub struct Flags {
     /// How to print data
     #[arg(short, long, global = true, default_value = "plain")]
     format: Format,
+    /// How scripts for `rbd` and `rados` ask for `json-pretty`.
+    #[arg(long, global = true, hide = true)]
+    pretty_format: bool,
     /// How long to keep trying each request [default: 10 for monitors, 60 for OSDs]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = terminal::parse_duration)]
     timeout: Option<Duration>,
@@ -53,6 +56,7 @@ impl Session {
 
     pub fn format(&self) -> Format {
         match self.flags.format {
+            Format::Json if self.flags.pretty_format => Format::JsonPretty,
             Format::Plain if self.flags.json => Format::Json,
             format => format,
         }

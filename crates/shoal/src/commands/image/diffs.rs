@@ -2,19 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::pin::pin;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use futures_util::TryStreamExt;
 use serde_json::json;
 use shoal_image::diff::{Preamble, Reader, Record, Writer};
-use shoal_image::{Access, Difference, Image, Spec};
+use shoal_image::{Access, Basis, Difference, Image, Spec};
 
 use super::Scope;
-use super::names::{Subject, usage};
+use super::names::{FileName, Subject, usage};
 use super::stream::{self, Feed};
-use crate::terminal::Table;
+use crate::terminal::{Table, remark};
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -29,13 +30,15 @@ pub enum Verb {
     ExportDiff {
         #[command(flatten)]
         subject: Subject,
-        path: Option<PathBuf>,
+        #[command(flatten)]
+        file: FileName,
         #[command(flatten)]
         since: Since,
     },
     /// Apply such a file to an image, whole or not at all; `-` is standard input
     ImportDiff {
-        path: PathBuf,
+        #[command(flatten)]
+        file: FileName,
         #[command(flatten)]
         subject: Subject,
     },
@@ -55,7 +58,10 @@ impl Since {
     async fn differences(&self, image: &Image) -> Result<Vec<Difference>> {
         match &self.from_snap {
             Some(snapshot) => Ok(image.changes(snapshot, 0, image.size()).await?),
-            None => stream::everything(image).await,
+            None => {
+                let extents = image.extents(0, image.size()).await?.into_iter();
+                Ok(extents.map(|range| Difference { range, is_allocated: true }).collect())
+            }
         }
     }
 }
@@ -68,15 +74,16 @@ impl Verb {
                 let find = async |image: &Image| since.differences(image).await;
                 list(scope, scope.with(&names.any(&subject)?, Access::Read, find).await?)
             }
-            Self::ExportDiff { mut subject, path, since } => {
-                let Some(path) = path.or_else(|| names.shift(&mut subject).map(Into::into)) else {
+            Self::ExportDiff { mut subject, file, since } => {
+                let Some(path) = file.sink(names, &mut subject)? else {
                     return usage("name the file to write, or - for standard output");
                 };
                 let spec = names.any(&subject)?;
                 let export = async |image: &Image| export(scope, image, &since, &path).await;
                 scope.with(&spec, Access::Read, export).await
             }
-            Self::ImportDiff { path, subject } => {
+            Self::ImportDiff { file, mut subject } => {
+                let path = file.source(&mut subject.subject)?;
                 import(scope, &path, &names.head(&subject)?).await
             }
         }
@@ -96,11 +103,12 @@ fn list(scope: &Scope<'_>, differences: Vec<Difference>) -> Result<()> {
 }
 
 async fn export(scope: &Scope<'_>, image: &Image, since: &Since, path: &Path) -> Result<()> {
-    let (from, to, size) = (since.from_snap.clone(), image.spec().snapshot, Some(image.size()));
-    let differences = since.differences(image).await?;
-    let records = stream::read(image, differences, scope.bytes_bar("exporting", size));
+    let (from, to, size) = (since.from_snap.clone(), image.spec().snapshot, image.size());
+    let bar = scope.bytes_bar("exporting", Some(size));
+    let records = stream::read(image, from.as_deref(), size, bar).await?;
+    let preamble = Preamble { from, to, size: Some(size) };
     let encode = move |file: &File, _, mut feed: Feed| {
-        let mut writer = Writer::new(BufWriter::new(file), &Preamble { from, to, size })?;
+        let mut writer = Writer::new(BufWriter::new(file), &preamble)?;
         while let Some(record) = feed.take()? {
             writer.write(&record)?;
         }
@@ -124,6 +132,9 @@ async fn import(scope: &Scope<'_>, path: &Path, spec: &Spec) -> Result<()> {
     let preamble = reader.preamble.clone();
     let import = async |image: &Image| {
         check_fit(image, &preamble).await.with_context(unchanged)?;
+        if let Some(from) = &preamble.from {
+            warn_of_changes(image, from).await?;
+        }
         let bar = scope.bytes_bar("importing", preamble.size);
         let records = stream::produce(move || reader.next_record().context(unsound.clone()));
         let records = records.inspect_ok(|record| {
@@ -170,6 +181,20 @@ async fn check_fit(image: &Image, Preamble { from, to, .. }: &Preamble) -> Resul
     if let Some(to) = to {
         Spec::parse_in(&spec.pool, &spec.at(to).to_string())?;
         ensure!(!has(to), "the diff ends at the snapshot {to:?}, which it has already");
+    }
+    Ok(())
+}
+
+/// They stay where the diff does not cover them, so the image would differ from the diff's source.
+/// It is no error, since an import that was killed leaves some too.
+async fn warn_of_changes(image: &Image, from: &str) -> Result<()> {
+    let changes = image.survey(Basis::Snapshot(from), image.size()).await?;
+    if pin!(changes).try_next().await?.is_some() {
+        let spec = image.spec();
+        remark(format_args!(
+            "warning: {spec} may have been written since @{from}, where the diff starts; \
+             what the diff does not overwrite of that stays"
+        ));
     }
     Ok(())
 }

@@ -2,10 +2,11 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use shoal_image::OBJECT_BYTES_DEFAULT;
+use shoal_image::{OBJECT_BYTES_DEFAULT, Spec};
 
 use super::Scope;
-use super::names::{Destination, Subject};
+use super::names::{Destination, Subject, usage};
+use super::transfer::create_thick;
 use crate::commands::alias_of;
 use crate::terminal::{self, Consent, parse_size};
 
@@ -20,6 +21,9 @@ pub enum Verb {
         size: u64,
         #[command(flatten)]
         shape: Shape,
+        /// Write zeros to all of it, so that it takes its space now
+        #[arg(long)]
+        thick_provision: bool,
     },
     /// Make an image that starts as a snapshot, and stores only its own changes
     Clone {
@@ -27,6 +31,8 @@ pub enum Verb {
         subject: Subject,
         #[command(flatten)]
         destination: Destination,
+        #[command(flatten)]
+        shape: Shape,
     },
     /// Copy into a clone all that it shares with its parent
     Flatten(Subject),
@@ -74,11 +80,21 @@ pub struct Shape {
     #[arg(long, hide = true, value_delimiter = ',')]
     #[arg(value_parser = ["layering", "exclusive-lock", "object-map", "fast-diff"])]
     image_feature: Vec<String>,
+    #[arg(long, hide = true)]
+    data_pool: Option<String>,
 }
 
 impl Shape {
-    pub fn object_bytes(&self) -> Option<u64> {
-        self.object_size.or(self.order.map(|order| 1 << order))
+    /// As asked for the new image `spec`.
+    pub fn object_bytes(&self, spec: &Spec) -> Result<Option<u64>> {
+        match self.data_pool.as_ref().filter(|pool| **pool != spec.pool) {
+            Some(pool) => usage(format!(
+                "an image is named by the pool of its data, which may be erasure-coded: \
+                 drop --data-pool, and write {pool}/{}",
+                spec.name
+            )),
+            None => Ok(self.object_size.or(self.order.map(|order| 1 << order))),
+        }
     }
 }
 
@@ -94,13 +110,25 @@ impl Verb {
     pub async fn run(self, scope: &Scope<'_>) -> Result<()> {
         let Scope { images, names, .. } = scope;
         match self {
-            Self::Create { subject, size, shape } => {
-                let object_bytes = shape.object_bytes().unwrap_or(OBJECT_BYTES_DEFAULT);
-                Ok(images.create_with(&names.head(&subject)?, size, object_bytes).await?)
+            Self::Create { subject, size, shape, thick_provision } => {
+                let spec = names.head(&subject)?;
+                let object_bytes = shape.object_bytes(&spec)?.unwrap_or(OBJECT_BYTES_DEFAULT);
+                match thick_provision {
+                    true => create_thick(scope, &spec, size, object_bytes).await,
+                    false => Ok(images.create_with(&spec, size, object_bytes).await?),
+                }
             }
-            Self::Clone { subject, destination } => {
+            Self::Clone { subject, destination, shape } => {
                 let (parent, snapshot) = names.snapshot(&subject)?;
                 let child = destination.resolve(&parent.pool, None)?;
+                if let Some(asked) = shape.object_bytes(&child)? {
+                    let inherited = images.info(&parent).await?.object_bytes;
+                    ensure!(
+                        asked == inherited,
+                        "a clone has its parent's object size, {}; `shoal image cp` can change it",
+                        terminal::size(inherited)
+                    );
+                }
                 Ok(images.create_clone(&parent.at(snapshot), &child).await?)
             }
             Self::Flatten(subject) => {
@@ -110,12 +138,15 @@ impl Verb {
             Self::Resize { subject, size, allow_shrink } => {
                 let spec = names.head(&subject)?;
                 let resize = async |image: &shoal_image::Image| {
+                    if allow_shrink {
+                        return Ok(image.resize(size).await?);
+                    }
                     ensure!(
-                        allow_shrink || size >= image.size(),
+                        image.grow(size).await?,
                         "{spec} has {}, so this would cut off its end; add --allow-shrink to go ahead",
                         terminal::size(image.size())
                     );
-                    Ok(image.resize(size).await?)
+                    Ok(())
                 };
                 scope.reshape(&spec, "resizing", resize).await
             }

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use shoal_image::{Access, AdvisoryLock, Holder, Image};
+use shoal_image::{Access, AdvisoryLock, Holder, Image, Spec};
 
 use super::Scope;
-use super::names::Subject;
+use super::names::{Subject, usage};
 use crate::terminal::Table;
 
 /// The id under which the writer's lock is listed.
@@ -19,9 +19,9 @@ pub enum Verb {
     Ls(Subject),
     /// Add an advisory lock, which keeps out other locks and `rm`, but no writer
     Add {
-        #[arg(value_name = "IMAGE")]
-        subject: String,
-        id: String,
+        /// IMAGE ID, or with --image only ID
+        #[arg(value_name = "IMAGE ID", required = true, num_args = 1..=2)]
+        words: Vec<String>,
         /// Let it stand beside other locks with this tag
         #[arg(long, value_name = "TAG")]
         shared: Option<String>,
@@ -29,11 +29,9 @@ pub enum Verb {
     /// Remove a lock. A writer is fenced, and its later writes fail
     #[command(visible_alias = "remove")]
     Rm {
-        #[arg(value_name = "IMAGE")]
-        subject: String,
-        id: String,
-        /// As `lock ls` shows it
-        locker: String,
+        /// As `lock ls` shows them. With --image only ID LOCKER
+        #[arg(value_name = "IMAGE ID LOCKER", required = true, num_args = 2..=3)]
+        words: Vec<String>,
     },
 }
 
@@ -45,9 +43,15 @@ fn locker(lock: &AdvisoryLock) -> String {
     format!("client.{}", lock.locker)
 }
 
+/// The image, and the words that follow it.
+fn split<const N: usize>(scope: &Scope<'_>, mut words: Vec<String>) -> Result<(Spec, [String; N])> {
+    let subject = (words.len() > N).then(|| words.remove(0));
+    let spec = scope.names.head(&Subject { subject })?;
+    Ok((spec, words.try_into().or_else(|_| usage("name the lock"))?))
+}
+
 impl Verb {
     pub async fn run(self, scope: &Scope<'_>) -> Result<()> {
-        let head = |text| scope.names.head(&Subject { subject: Some(text) });
         match self {
             Self::Ls(subject) => {
                 let info = scope.images.info(&scope.names.head(&subject)?).await?;
@@ -64,14 +68,15 @@ impl Verb {
                 let text = || if rows.is_empty() { String::new() } else { table.to_string() };
                 scope.session.show(&rows, text)
             }
-            Self::Add { subject, id, shared } => {
+            Self::Add { words, shared } => {
+                let (spec, [id]) = split(scope, words)?;
                 let add = async |image: &Image| {
                     Ok(image.add_advisory_lock(&id, shared.as_deref()).await?)
                 };
-                scope.with(&head(subject)?, Access::Write, add).await.map(drop)
+                scope.with(&spec, Access::Write, add).await.map(drop)
             }
-            Self::Rm { subject, id, locker: named } => {
-                let spec = head(subject)?;
+            Self::Rm { words } => {
+                let (spec, [id, named]) = split(scope, words)?;
                 let remove = async |image: &Image| {
                     let info = image.info().await?;
                     let holder = info.holder.filter(|it| id == WRITER && writer(*it) == named);

@@ -1,5 +1,7 @@
 //! How a command names images: `[POOL/]NAME[@SNAP]`, or each part by a flag.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::Args;
 use shoal_image::Spec;
@@ -32,13 +34,46 @@ pub struct Subject {
 pub struct Destination {
     /// [POOL/]NAME
     #[arg(value_name = "DESTINATION")]
-    destination: Option<String>,
+    pub destination: Option<String>,
     /// The new image, in place of the argument
     #[arg(long, value_name = "NAME", conflicts_with = "destination")]
     dest: Option<String>,
     /// Its pool, where its name leaves it out
     #[arg(long, value_name = "POOL")]
     dest_pool: Option<String>,
+}
+
+#[derive(Args)]
+pub struct FileName {
+    #[arg(value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// The file, in place of the argument
+    #[arg(long, value_name = "FILE")]
+    path: Option<PathBuf>,
+}
+
+impl FileName {
+    /// It comes before the image. With `--path`, a lone argument is the image.
+    pub fn source(self, image: &mut Option<String>) -> Result<PathBuf> {
+        match (self.file, self.path) {
+            (Some(path), None) | (None, Some(path)) => Ok(path),
+            (Some(_), Some(_)) if image.is_some() => usage("name the file once: drop --path"),
+            (Some(argument), Some(path)) => {
+                let argument = argument.into_os_string().into_string();
+                *image = Some(argument.or_else(|_| usage("an image's name must be UTF-8"))?);
+                Ok(path)
+            }
+            (None, None) => usage("name the file to read, or - for standard input"),
+        }
+    }
+
+    /// It comes after the image.
+    pub fn sink(self, names: &Names, image: &mut Subject) -> Result<Option<PathBuf>> {
+        match (self.file.or_else(|| names.shift(image).map(Into::into)), self.path) {
+            (Some(_), Some(_)) => usage("name the file once: drop --path"),
+            (file, path) => Ok(file.or(path)),
+        }
+    }
 }
 
 pub fn usage<T>(why: impl ToString) -> Result<T> {

@@ -4,8 +4,9 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use clap::Subcommand;
+use futures_util::TryStreamExt;
 use serde_json::{Value, json};
-use shoal_image::{Access, Error, Image, Info, Parent, Spec};
+use shoal_image::{Access, Basis, Difference, Error, Image, Info, Parent, Spec};
 
 use super::Scope;
 use super::names::Subject;
@@ -32,9 +33,21 @@ pub enum Verb {
         /// It always is.
         #[arg(long, hide = true)]
         exact: bool,
+        /// Leave out this snapshot, and those before it
+        #[arg(long, value_name = "SNAP")]
+        from_snap: Option<String>,
     },
     /// List the clones of a snapshot, or of all an image's snapshots
-    Children(Subject),
+    Children {
+        #[command(flatten)]
+        subject: Subject,
+        /// And their clones, and so on
+        #[arg(long)]
+        descendants: bool,
+        /// None is ever hidden.
+        #[arg(short, long, hide = true)]
+        all: bool,
+    },
 }
 
 pub fn time(seconds: u64) -> String {
@@ -55,9 +68,20 @@ impl Verb {
                 session.show(&names, || names.iter().map(|name| format!("{name}\n")).collect())
             }
             Self::Info(subject) => describe(scope, &names.any(&subject)?).await,
-            Self::Du { subject, .. } => usage(scope, names.optional(&subject)?).await,
-            Self::Children(subject) => {
-                let children = images.children(&names.any(&subject)?).await?;
+            Self::Du { subject, from_snap: None, .. } => {
+                usage(scope, names.optional(&subject)?, None).await
+            }
+            Self::Du { subject, from_snap: Some(from), .. } => {
+                let spec = names.any(&subject)?;
+                images.info(&spec.at(&from)).await?;
+                usage(scope, Some(spec), Some(&from)).await
+            }
+            Self::Children { subject, descendants, .. } => {
+                let (mut children, mut next) = (images.children(&names.any(&subject)?).await?, 0);
+                while descendants && let Some(child) = children.get(next) {
+                    children.extend(images.children(child).await?);
+                    next += 1;
+                }
                 let row = |child: &Spec| json!({"pool": child.pool, "image": child.name});
                 let rows: Vec<_> = children.iter().map(row).collect();
                 session.show(&rows, || children.iter().map(|child| format!("{child}\n")).collect())
@@ -88,16 +112,20 @@ async fn list_long(scope: &Scope<'_>, pool: &str) -> Result<()> {
     for (Spec { name, .. }, info) in all_in(scope, pool).await? {
         let id = format!("{:016x}", info.id);
         let mut row = json!({"image": name, "id": id, "size": info.size, "format": 2});
-        let is_locked = info.holder.is_some() || !info.advisory_locks.is_empty();
-        if is_locked {
-            row["lock_type"] = "exclusive".into();
+        let lock = match (info.holder, info.advisory_locks.first()) {
+            (None, None) => None,
+            (None, Some(lock)) if lock.shared.is_some() => Some(("shared", "shr")),
+            _ => Some(("exclusive", "excl")),
+        };
+        if let Some((kind, _)) = lock {
+            row["lock_type"] = kind.into();
         }
         if let Some(parent) = &info.parent {
             row["parent"] = parent_json(parent);
         }
         rows.push(row);
         let parent = info.parent.map(|parent| parent.spec.to_string()).unwrap_or_default();
-        table.row([&name, &size(info.size), &parent, &"", &if is_locked { "excl" } else { "" }]);
+        table.row([&name, &size(info.size), &parent, &"", &lock.map_or("", |(_, short)| short)]);
         for it in info.snapshots {
             let protected = if it.is_protected { "yes" } else { "" };
             table.row([&format!("{name}@{}", it.name), &size(it.size), &"", &protected, &""]);
@@ -144,33 +172,35 @@ async fn describe(scope: &Scope<'_>, spec: &Spec) -> Result<()> {
 
 /// The size, and the bytes that are allocated and not shared with `previous` or the parent.
 async fn measure(image: &Image, previous: Option<&str>) -> Result<(u64, u64)> {
-    let ranges = match previous {
-        None => image.extents_of(shoal_image::Scope::Own, 0, image.size()).await?,
-        Some(previous) => {
-            let changes = image.changes(previous, 0, image.size()).await?.into_iter();
-            changes.filter(|change| change.is_allocated).map(|change| change.range).collect()
-        }
+    let basis = previous.map_or(Basis::Nothing(shoal_image::Scope::Own), Basis::Snapshot);
+    let add = async |used, Difference { range, is_allocated }| {
+        Ok(used + if is_allocated { range.end - range.start } else { 0 })
     };
-    Ok((image.size(), ranges.iter().map(|range| range.end - range.start).sum()))
+    let size = image.size();
+    Ok((size, image.survey(basis, size).await?.try_fold(0, add).await?))
 }
 
-async fn usage(scope: &Scope<'_>, only: Option<Spec>) -> Result<()> {
+async fn usage(scope: &Scope<'_>, only: Option<Spec>, from: Option<&str>) -> Result<()> {
     let images = match &only {
         Some(spec) => vec![(spec.head(), scope.images.info(spec).await?)],
         None => all_in(scope, scope.names.pool()).await?,
     };
-    let wanted = |spec: &Spec| only.as_ref().is_none_or(|it| it.snapshot.is_none() || it == spec);
+    let last = only.filter(|it| it.snapshot.is_some());
     let (mut rows, mut table) = (Vec::new(), Table::new(["NAME", ">PROVISIONED", ">USED"]));
     let (mut all_provisioned, mut all_used) = (0, 0);
     for (head, info) in images {
-        let mut previous = None;
         let snapshots = info.snapshots.iter().map(|snapshot| head.at(&snapshot.name));
-        for spec in snapshots.chain([head.clone()]) {
-            let since = std::mem::replace(&mut previous, spec.snapshot.clone());
-            if !wanted(&spec) {
-                continue;
-            }
-            let measure = async |image: &Image| measure(image, since.as_deref()).await;
+        let all: Vec<_> = snapshots.chain([head.clone()]).collect();
+        let end = all.iter().position(|it| Some(it) == last.as_ref()).unwrap_or(all.len() - 1);
+        let start = match from {
+            Some(from) => all.iter().position(|it| *it == head.at(from)).map_or(0, |it| it + 1),
+            None if last.is_some() => end,
+            None => 0,
+        };
+        for place in start..=end {
+            let spec = all[place].clone();
+            let since = all[..place].last().and_then(|it| it.snapshot.as_deref());
+            let measure = async |image: &Image| measure(image, since).await;
             let (provisioned, used) = scope.with(&spec, Access::Read, measure).await?;
             let mut row =
                 json!({"name": spec.name, "provisioned_size": provisioned, "used_size": used});

@@ -14,10 +14,22 @@ use crate::terminal::{Consent, Table, counted, size};
 pub enum Verb {
     /// Take a snapshot, also of an image that is being written
     #[command(visible_alias = "add")]
-    Create(Subject),
+    Create {
+        #[command(flatten)]
+        subject: Subject,
+        /// Scripts for `rbd` pass these. No guest is ever asked to pause.
+        #[arg(long, hide = true, alias = "ignore-quiesce-error")]
+        skip_quiesce: bool,
+    },
     /// List an image's snapshots
     #[command(visible_alias = "list")]
-    Ls(Subject),
+    Ls {
+        #[command(flatten)]
+        subject: Subject,
+        /// None is ever hidden.
+        #[arg(short, long, hide = true)]
+        all: bool,
+    },
     /// Remove a snapshot that has no clones
     #[command(visible_alias = "remove")]
     Rm {
@@ -25,6 +37,9 @@ pub enum Verb {
         subject: Subject,
         #[command(flatten)]
         consent: Consent,
+        /// First flatten its clones, and lift its protection
+        #[arg(long)]
+        force: bool,
     },
     /// Remove all of an image's snapshots
     Purge {
@@ -47,7 +62,10 @@ pub enum Verb {
         subject: Subject,
         /// SNAP, or [POOL/]NAME@SNAP
         #[arg(value_name = "NEW")]
-        new: String,
+        new: Option<String>,
+        /// The new name, in place of the argument
+        #[arg(long, value_name = "SNAP", conflicts_with = "new")]
+        dest_snap: Option<String>,
     },
     /// Keep a snapshot from being removed
     Protect(Subject),
@@ -59,17 +77,25 @@ impl Verb {
     pub async fn run(self, scope: &Scope<'_>) -> Result<()> {
         let names = &scope.names;
         match self {
-            Self::Create(subject) => {
+            Self::Create { subject, .. } => {
                 let (spec, name) = names.snapshot(&subject)?;
                 let create = async |image: &Image| Ok(image.create_snapshot(&name).await?);
                 scope.with(&spec, Access::Write, create).await
             }
-            Self::Ls(subject) => list(scope, &names.head(&subject)?).await,
-            Self::Rm { subject, consent } => {
+            Self::Ls { subject, .. } => list(scope, &names.head(&subject)?).await,
+            Self::Rm { subject, consent, force } => {
                 let (spec, name) = names.snapshot(&subject)?;
                 scope.images.info(&spec.at(&name)).await?;
                 consent.ask_a_person(&format!("remove the snapshot {spec}@{name}"))?;
-                let remove = async |image: &Image| Ok(image.remove_snapshot(&name).await?);
+                if force {
+                    flatten_clones(scope, &spec.at(&name)).await?;
+                }
+                let remove = async |image: &Image| {
+                    if force {
+                        image.protect_snapshot(&name, Protection::Unprotected).await?;
+                    }
+                    Ok(image.remove_snapshot(&name).await?)
+                };
                 scope.with(&spec, Access::Write, remove).await
             }
             Self::Purge { subject, consent } => purge(scope, &names.head(&subject)?, consent).await,
@@ -80,7 +106,10 @@ impl Verb {
                 let roll_back = async |image: &Image| Ok(image.roll_back(&name).await?);
                 scope.reshape(&spec, "rolling back", roll_back).await
             }
-            Self::Rename { subject, new } => {
+            Self::Rename { mut subject, new, dest_snap } => {
+                let Some(new) = new.or(dest_snap).or_else(|| names.shift(&mut subject)) else {
+                    return usage("give the snapshot's new name");
+                };
                 let (spec, name) = names.snapshot(&subject)?;
                 let new = if new.contains('@') { parse(&spec.pool, &new)? } else { spec.at(new) };
                 let (true, Some(new)) = (new.head() == spec, new.snapshot) else {
@@ -108,6 +137,17 @@ async fn list(scope: &Scope<'_>, spec: &Spec) -> Result<()> {
         }));
     }
     scope.session.show(&rows, || if rows.is_empty() { String::new() } else { table.to_string() })
+}
+
+async fn flatten_clones(scope: &Scope<'_>, snapshot: &Spec) -> Result<()> {
+    for child in scope.images.children(snapshot).await? {
+        // One that is flat is listed for the sake of its own snapshots.
+        if scope.images.info(&child).await?.parent.is_some() {
+            let flatten = async |image: &Image| Ok(image.flatten().await?);
+            scope.reshape(&child, "flattening", flatten).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Removes all that it can, and reports the first that it cannot.

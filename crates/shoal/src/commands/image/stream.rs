@@ -13,7 +13,7 @@ use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 use shoal_image::diff::Record;
-use shoal_image::{Difference, Image};
+use shoal_image::{Basis, Difference, Image, Scope};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::terminal::Closed;
@@ -37,26 +37,24 @@ fn span(record: &Record) -> Range<u64> {
     }
 }
 
-/// All that is allocated, as a change from nothing.
-pub async fn everything(image: &Image) -> Result<Vec<Difference>> {
-    let extents = image.extents(0, image.size()).await?.into_iter();
-    Ok(extents.map(|range| Difference { range, is_allocated: true }).collect())
-}
-
-/// In order.
-pub fn read(
-    image: &Image,
-    differences: Vec<Difference>,
+/// The first `size` bytes that are allocated, or that have changed since a snapshot, in order.
+pub async fn read<'a>(
+    image: &'a Image,
+    since: Option<&str>,
+    size: u64,
     bar: ProgressBar,
-) -> impl Stream<Item = Result<Record>> {
-    let chunks = differences.into_iter().flat_map(|Difference { mut range, is_allocated }| {
-        std::iter::from_fn(move || {
+) -> Result<impl Stream<Item = Result<Record>> + use<'a>> {
+    let cut = |Difference { mut range, is_allocated }| {
+        stream::iter(std::iter::from_fn(move || {
             let edge = (range.start / CHUNK_BYTES + 1) * CHUNK_BYTES;
             let end = if is_allocated { edge.min(range.end) } else { range.end };
             let chunk = std::mem::replace(&mut range.start, end)..end;
-            (!chunk.is_empty()).then_some((chunk, is_allocated))
-        })
-    });
+            (!chunk.is_empty()).then_some(anyhow::Ok((chunk, is_allocated)))
+        }))
+    };
+    let basis = since.map_or(Basis::Nothing(Scope::WithParent), Basis::Snapshot);
+    let chunks =
+        image.survey(basis, size).await?.err_into::<anyhow::Error>().map_ok(cut).try_flatten();
     let fetch = move |(range, is_allocated): (Range<u64>, bool)| async move {
         let (offset, length) = (range.start, range.end - range.start);
         anyhow::Ok(match is_allocated {
@@ -64,8 +62,8 @@ pub fn read(
             false => Record::Zeros(range),
         })
     };
-    let records = stream::iter(chunks).map(fetch).buffered(CHUNKS_IN_FLIGHT);
-    records.inspect_ok(move |record| bar.set_position(span(record).end))
+    let records = chunks.map_ok(fetch).try_buffered(CHUNKS_IN_FLIGHT);
+    Ok(records.inspect_ok(move |record| bar.set_position(span(record).end)))
 }
 
 /// Records that overlap are applied in their order.
@@ -132,6 +130,14 @@ pub enum Sink {
     Existing,
 }
 
+fn sync(file: &File) -> io::Result<()> {
+    match file.sync_all() {
+        // Pipes and terminals have nothing to sync.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        synced => synced,
+    }
+}
+
 /// Has `drain` write to a new file, a device, or standard output for `-`. A file is synced, or
 /// else removed.
 pub async fn save(
@@ -147,13 +153,12 @@ pub async fn save(
     };
     let mut file = file.with_context(|| format!("cannot create {}", path.display()))?;
     let ((sender, receiver), (report, drained)) = (mpsc::channel(2), oneshot::channel());
+    let folder = (sink == Sink::Fresh).then(|| Path::new(".").join(path).with_file_name("."));
     std::thread::spawn(move || {
         let outcome = drain(&file, sink, Feed(receiver)).and_then(|()| file.flush());
-        drop(report.send(outcome.and_then(|()| match file.sync_all() {
-            // Pipes and terminals have nothing to sync.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
-            synced => synced,
-        })));
+        // A folder may let files be made in it, and yet not be opened.
+        let folder = folder.and_then(|folder| File::open(folder).ok());
+        drop(report.send(outcome.and_then(|()| [file].iter().chain(&folder).try_for_each(sync))));
     });
     let feed = async move {
         let mut records = pin!(records);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -18,7 +18,7 @@ use shoal_image::{Access, Error, Image, OBJECT_BYTES_DEFAULT, SIZE_MAX, Spec, da
 
 use super::Scope;
 use super::lifecycle::Shape;
-use super::names::{Destination, Subject};
+use super::names::{Destination, FileName, Subject};
 use super::stream::{self, CHUNK_BYTES, Feed, Sink};
 use crate::terminal::{parse_size, remark};
 
@@ -26,20 +26,25 @@ use crate::terminal::{parse_size, remark};
 pub enum Verb {
     /// Make an image of a raw file or device; `-` is standard input
     Import {
-        path: PathBuf,
+        #[command(flatten)]
+        file: FileName,
         #[command(flatten)]
         destination: Destination,
         #[command(flatten)]
         shape: Shape,
         #[command(flatten)]
         sparse: Sparse,
+        #[command(flatten)]
+        _format: Raw,
     },
-    /// Write an image or a snapshot to a new raw file; `-` is standard output
+    /// Write an image or a snapshot to a new raw file, by default of its name; `-` is standard output
     Export {
         #[command(flatten)]
         subject: Subject,
-        /// [default: the image's name]
-        path: Option<PathBuf>,
+        #[command(flatten)]
+        file: FileName,
+        #[command(flatten)]
+        _format: Raw,
     },
     /// Copy an image or a snapshot to a new image, without snapshots or parent
     #[command(visible_alias = "copy")]
@@ -53,6 +58,13 @@ pub enum Verb {
         #[command(flatten)]
         sparse: Sparse,
     },
+}
+
+#[derive(Args)]
+pub struct Raw {
+    /// Scripts for `rbd` pass it. Format 1 is the image's bytes.
+    #[arg(long, hide = true, value_parser = ["1"])]
+    export_format: Option<String>,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -80,19 +92,20 @@ impl Verb {
     pub async fn run(self, scope: &Scope<'_>) -> Result<()> {
         let names = &scope.names;
         match self {
-            Self::Import { path, destination, shape, sparse } => {
+            Self::Import { file, mut destination, shape, sparse, .. } => {
+                let path = file.source(&mut destination.destination)?;
                 let stem = path.file_name().and_then(|name| name.to_str()).filter(|it| *it != "-");
                 let spec = destination.resolve(names.pool(), names.image_flag().or(stem))?;
                 import(scope, &path, &spec, &shape, sparse).await
             }
-            Self::Export { mut subject, path } => {
-                let path = path.or_else(|| names.shift(&mut subject).map(Into::into));
+            Self::Export { mut subject, file, .. } => {
+                let path = file.sink(names, &mut subject)?;
                 let spec = names.any(&subject)?;
                 let path = path.unwrap_or_else(|| spec.name.clone().into());
                 let export = async |image: &Image| {
-                    let (size, extents) = (image.size(), stream::everything(image).await?);
-                    let records =
-                        stream::read(image, extents, scope.bytes_bar("exporting", Some(size)));
+                    let size = image.size();
+                    let bar = scope.bytes_bar("exporting", Some(size));
+                    let records = stream::read(image, None, size, bar).await?;
                     stream::save(&path, records, move |file, sink, feed| {
                         lay(file, sink, feed, size)
                     })
@@ -104,8 +117,9 @@ impl Verb {
                 let from = names.any(&subject)?;
                 let to = destination.resolve(&from.pool, None)?;
                 let copy = async |source: &Image| {
+                    let size = source.size();
                     let fill = async |target: &Image| {
-                        let bar = scope.bytes_bar("copying", Some(source.size()));
+                        let bar = scope.bytes_bar("copying", Some(size));
                         let thin = |record| {
                             let records = match record {
                                 Record::Data { offset, data } => sparse.records(offset, &data),
@@ -113,11 +127,11 @@ impl Verb {
                             };
                             futures_util::stream::iter(records.into_iter().map(anyhow::Ok))
                         };
-                        let records = stream::read(source, stream::everything(source).await?, bar);
+                        let records = stream::read(source, None, size, bar).await?;
                         stream::write(target, records.map_ok(thin).try_flatten()).await
                     };
-                    let object_bytes = shape.object_bytes().unwrap_or(source.object_bytes());
-                    build(scope, &to, source.size(), object_bytes, fill).await
+                    let object_bytes = shape.object_bytes(&to)?.unwrap_or(source.object_bytes());
+                    build(scope, &to, size, object_bytes, fill).await
                 };
                 scope.with(&from, Access::Read, copy).await
             }
@@ -154,6 +168,24 @@ async fn build(
     outcome
 }
 
+/// Creates an image with all its space taken, by zeros.
+pub async fn create_thick(
+    scope: &Scope<'_>,
+    spec: &Spec,
+    size: u64,
+    object_bytes: u64,
+) -> Result<()> {
+    let zeros = Bytes::from(vec![0; CHUNK_BYTES as usize]);
+    let bar = scope.bytes_bar("filling", Some(size));
+    let records = (0..size).step_by(zeros.len()).map(|offset| {
+        bar.set_position(offset);
+        Ok(Record::Data { offset, data: zeros.slice(..CHUNK_BYTES.min(size - offset) as usize) })
+    });
+    let fill =
+        async |image: &Image| stream::write(image, futures_util::stream::iter(records)).await;
+    build(scope, spec, size, object_bytes, fill).await
+}
+
 async fn import(
     scope: &Scope<'_>,
     path: &Path,
@@ -185,7 +217,7 @@ async fn import(
         stream::write(image, stream::produce(next)).await?;
         Ok(image.resize(size.load(Ordering::SeqCst)).await?)
     };
-    let object_bytes = shape.object_bytes().unwrap_or(OBJECT_BYTES_DEFAULT);
+    let object_bytes = shape.object_bytes(spec)?.unwrap_or(OBJECT_BYTES_DEFAULT);
     build(scope, spec, length.unwrap_or(SIZE_MAX), object_bytes, fill).await
 }
 
