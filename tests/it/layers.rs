@@ -14,8 +14,6 @@ const ORDER: &[&str] = &[
     "buckets",
     "compat",
     "nbd",
-    "nbd",
-    "compat",
     "image",
     "table",
     "client",

@@ -115,6 +115,14 @@ impl State {
         self.has_less_than(self.margin_blocks() / 2)
     }
 
+    /// What can still be taken before the store is full.
+    pub fn spare_blocks(&self) -> u64 {
+        match self.is_full() {
+            true => 0,
+            false => self.total_blocks() - self.used_blocks() - self.margin_blocks(),
+        }
+    }
+
     fn margin_blocks(&self) -> u64 {
         let total = self.total_blocks();
         (total / 20).clamp(256 * MIB, 16_384 * MIB).min(total / 4)

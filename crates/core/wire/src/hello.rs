@@ -55,11 +55,14 @@ pub enum Service {
     Heartbeat = 5,
     /// A primary to the OSDs that it fills, scrubs or repairs. Only nodes may connect.
     Recovery = 6,
+    /// `shoal bench` to a node, and the nodes to each other for its sake.
+    Bench = 7,
 }
 
 impl Service {
     fn from_number(number: u32) -> Option<Self> {
-        [Self::Monitor, Self::Raft, Self::Object, Self::Peer, Self::Heartbeat, Self::Recovery]
+        use Service::{Bench, Heartbeat, Monitor, Object, Peer, Raft, Recovery};
+        [Monitor, Raft, Object, Peer, Heartbeat, Recovery, Bench]
             .into_iter()
             .find(|service| *service as u32 == number)
     }
@@ -67,7 +70,7 @@ impl Service {
     pub(crate) fn admits(self, identity: &Identity) -> bool {
         match identity {
             Identity::Node(_) => true,
-            Identity::Client(_) => matches!(self, Self::Monitor | Self::Object),
+            Identity::Client(_) => matches!(self, Self::Monitor | Self::Object | Self::Bench),
             Identity::Joiner => self == Self::Monitor,
         }
     }
@@ -86,6 +89,7 @@ impl fmt::Display for Service {
             Self::Peer => "peer",
             Self::Heartbeat => "heartbeat",
             Self::Recovery => "recovery",
+            Self::Bench => "bench",
         })
     }
 }

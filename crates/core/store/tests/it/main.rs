@@ -11,6 +11,7 @@ mod objects;
 mod opening;
 mod pressure;
 mod rig;
+mod scratch;
 mod script;
 mod sharing;
 mod traffic;

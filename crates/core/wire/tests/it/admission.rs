@@ -101,10 +101,10 @@ fn a_client_with_no_certificate_or_a_foreign_one_is_refused() {
 fn each_role_reaches_only_its_services() {
     use Service::*;
     simulated(1, async |rig, _| {
-        let all = [Monitor, Raft, Object, Peer, Heartbeat, Recovery];
+        let all = [Monitor, Raft, Object, Peer, Heartbeat, Recovery, Bench];
         let joiner = rig.authority.issue(Identity::Joiner, Validity::Forever).unwrap();
         let roles =
-            [(rig.node(), &all[..]), (rig.user(), &[Monitor, Object]), (joiner, &[Monitor])];
+            [(rig.node(), &all[..]), (rig.user(), &[Monitor, Object, Bench]), (joiner, &[Monitor])];
         let server = rig.serve(rig.node(), Mode::Crc);
         let _acceptors = all.map(|service| server.endpoint.accept(service));
         for (credential, allowed) in roles {
