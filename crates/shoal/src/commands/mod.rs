@@ -1,5 +1,6 @@
 //! The command line: `shoal NOUN VERB`, with a module for each noun.
 
+mod bench;
 mod cluster;
 mod config;
 mod dev;
@@ -76,6 +77,8 @@ enum Noun {
     /// Create, list and remove S3 users
     #[command(subcommand)]
     User(user::Verb),
+    /// Measure the disks, the network, objects, images and S3
+    Bench(Box<bench::Bench>),
 }
 
 impl Cli {
@@ -101,6 +104,7 @@ impl Cli {
             Noun::Object(object) => object.run(session).await,
             Noun::Image(image) => image.run(session).await,
             Noun::User(verb) => verb.run(session).await,
+            Noun::Bench(bench) => bench.run(session).await,
         }
     }
 }
@@ -149,6 +153,9 @@ mod tests {
             "shoal osd reweight osd.3 0.5",
             "shoal osd remove 3 --force --yes",
             "shoal scrub --wait",
+            "shoal bench --html report.html",
+            "shoal bench image --only 4k-randread --depth 1,32 --from all --json",
+            "shoal bench compare a.json b.json",
             "shoal pool create p --layout 3x",
             "shoal pool rm p --yes",
             "shoal user create u --display-name N --email E --access-key A --secret-key S",

@@ -2,11 +2,13 @@
 //!
 //! Each of them fails alone, with one line in the log.
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use futures_util::future::{join, join_all, join3};
+use shoal_bench::Agent;
 use shoal_client::Config;
 use shoal_io::{Address, Host};
 use shoal_monitor::{Error, Monitor, Monitors};
@@ -49,6 +51,7 @@ impl Lane {
             tokio::select! {
                 _ = stop => {}
                 () = work => {}
+                never = self.serve_benchmarks(&endpoint, &monitors, &stores) => match never {},
             }
             let osds: Vec<_> = stores.borrow().keys().copied().collect();
             if let Err(error) = monitors.stop_osds(&osds).await {
@@ -131,6 +134,16 @@ impl Lane {
         let run = async { Monitor::run(host, endpoint, &host.volume(path).await?, monitors).await };
         let Err(error) = run.await;
         tracing::error!("the monitor at {} is down: {error}", self.address);
+    }
+
+    async fn serve_benchmarks(
+        &self,
+        endpoint: &Endpoint,
+        monitors: &Monitors,
+        stores: &Stores,
+    ) -> Infallible {
+        let stores = || stores.borrow().iter().map(|(id, it)| (id.0, it.store.clone())).collect();
+        Agent { endpoint, monitors, config: &self.member, stores: &stores }.serve().await
     }
 
     async fn look_out(&self, monitors: &Monitors) {

@@ -28,6 +28,13 @@ pub fn share(verb: &'static str) -> ProgressBar {
     bar(verb, Some(1000), "{msg} {wide_bar} {percent}%, {eta} left")
 }
 
+/// Its message is to be set.
+pub fn stage() -> ProgressBar {
+    let bar = bar("", None, "{spinner} {elapsed_precise} {msg}");
+    bar.enable_steady_tick(std::time::Duration::from_millis(500));
+    bar
+}
+
 fn bar(verb: &'static str, total: Option<u64>, template: &str) -> ProgressBar {
     total
         .map_or_else(ProgressBar::no_length, ProgressBar::new)
