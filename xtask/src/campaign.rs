@@ -1,4 +1,5 @@
-//! `cargo xtask campaign`: builds the release binary, and hands over to tests/python/campaigns.
+//! `cargo xtask campaign` and `cargo xtask bench`: they build the release, and hand over to
+//! tests/python/campaigns and tests/python/contest.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
@@ -8,11 +9,11 @@ use anyhow::{Context, Result};
 use crate::python::Python;
 use crate::shell::{self, cargo};
 
-pub fn run(arguments: &[&str]) -> Result<ExitCode> {
+pub fn run(package: &str, arguments: &[&str]) -> Result<ExitCode> {
     let python = Python::install()?;
     let here = std::env::current_dir()?;
     let campaign = || -> Command {
-        let mut campaign = python.module("campaigns");
+        let mut campaign = python.module(package);
         campaign.current_dir(&here).env("PYTHONPATH", shell::root().join("tests/python"));
         campaign.env("SHOAL_BINARY", shell::target().join("release/shoal")).args(arguments);
         campaign
@@ -26,9 +27,9 @@ pub fn run(arguments: &[&str]) -> Result<ExitCode> {
     }
     if !arguments.iter().any(|argument| argument.starts_with("--binary")) {
         shell::run(&mut cargo(&["build", "--release", "--package", "shoal"]))?;
-        if arguments.contains(&"block") {
+        if package == "contest" || arguments.contains(&"block") {
             crate::compat::run(crate::compat::Profile::Library)?;
         }
     }
-    Err(campaign().exec()).context("cannot start the campaign")
+    Err(campaign().exec()).with_context(|| format!("cannot start Python for {package}"))
 }

@@ -18,7 +18,8 @@ Usage: cargo xtask CHORE
   lint                  rustfmt, clippy, ruff and mypy
   compat-libs [--debug] librados.so.2 and librbd.so.1, in target/compat
   sim [...]             simulated clusters under faults; `sim --help` has the options
-  campaign NAME [...]   a long run at full size; `campaign --help` lists them";
+  campaign NAME [...]   a long run at full size; `campaign --help` lists them
+  bench [PART...]       Shoal beside Ceph and MinIO; `bench --help` has the parts";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -30,7 +31,8 @@ fn main() -> ExitCode {
         ["compat-libs"] => compat::run(compat::Profile::Library),
         ["compat-libs", "--debug"] => compat::run(compat::Profile::Debug),
         ["sim", ref rest @ ..] => sim::run(rest),
-        ["campaign", ref rest @ ..] => campaign::run(rest),
+        ["campaign", ref rest @ ..] => campaign::run("campaigns", rest),
+        ["bench", ref rest @ ..] => campaign::run("contest", rest),
         ["help" | "--help" | "-h"] | [_, "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(ExitCode::SUCCESS)

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 
-from campaigns import block, brim, ceph, chaos, crowd, failover, growth, idle, listing, sync
+from campaigns import block, brim, chaos, crowd, failover, growth, idle, listing, sync
 from campaigns.report import Report
 from harness import binary
 from harness.block import obstacle as block_obstacle
@@ -20,11 +20,10 @@ CAMPAIGNS = {
     "growth": growth,
     "brim": brim,
     "crowd": crowd,
-    "ceph": ceph,
     "block": block,
 }
 # What a campaign needs and this machine lacks.
-OBSTACLES = {"chaos": chaos.obstacle, "ceph": ceph.obstacle, "block": block_obstacle}
+OBSTACLES = {"chaos": chaos.obstacle, "block": block_obstacle}
 
 
 def scale(text: str) -> float:

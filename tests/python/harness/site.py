@@ -87,16 +87,24 @@ class Site:
 
     def serve(self, *args: object, until: Callable[[], object] = lambda: True) -> Server:
         """Starts `shoal ARGS` in the background, and waits for the condition."""
+        return self.launch([binary(), *args], {}, until)
+
+    def launch(
+        self, command: list[object], env: dict[str, str], until: Callable[[], object]
+    ) -> Server:
+        """Starts any server that stays in the foreground, and waits for the condition."""
+        words = list(map(str, command))
+        name = f"{Path(words[0]).name} {words[1]}"
         log = self.folder / f"server-{len(self._servers) + 1}.log"
-        server = Server([str(binary()), *map(str, args)], dict(os.environ), log)
+        server = Server(words, os.environ | env, log)
         self._servers.append(server)
 
         def is_ready() -> object:
             if server.exit_code() is not None:
-                raise AssertionError(f"shoal {args[0]} exited with {server.exit_code()}")
+                raise AssertionError(f"{name} exited with {server.exit_code()}")
             return until()
 
-        wait_until(is_ready, f"shoal {args[0]} to serve")
+        wait_until(is_ready, f"{name} to serve")
         server.processes()  # Notes its children while it still has them.
         return server
 

@@ -1,0 +1,1 @@
+"""`cargo xtask bench`: Shoal beside other stores, in turns, under the same load."""

@@ -1,0 +1,1 @@
+"""Other stores, set up on loopback to be measured against."""

@@ -1,0 +1,234 @@
+"""`shoal bench` against a real cluster."""
+
+import json
+import os
+import re
+import signal
+import ssl
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from contest.table import publish
+from harness import Cluster, Site, binary, ok, refusal, wait_until
+
+BRIEF = ["--seconds", 0.2, "--warmup", 0.05, "--repeats", 2, "--data-size", "8M"]
+QUICK = [*BRIEF, "--objects", 64]
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with Cluster("--processes", "--osds", 3, "--osd-size", "1G") as cluster:
+        yield cluster
+
+
+def leftovers(cluster):
+    """What runs have left in images, buckets and objects."""
+    images = ok(cluster.shoal("image", "ls", "data")).split()
+    buckets = [bucket["Name"] for bucket in cluster.s3().list_buckets()["Buckets"]]
+    objects = ok(cluster.shoal("object", "-p", "data", "-N", "shoal-bench-mine", "ls")).split()
+    return images + buckets + objects
+
+
+def test_a_whole_run_measures_every_layer_spares_the_data_and_cleans_up(nodes):
+    kept = os.urandom(3 << 20)
+    (nodes.folder / "kept").write_bytes(kept)
+    ok(nodes.shoal("object", "-p", "data", "put", "kept", "kept"))
+    jobs = ["--only", "object-4k-randmix70-8,image-4k-randwrite-8,s3-64k", "--name", "mine"]
+    table = ok(nodes.shoal("bench", *QUICK, *jobs, "-o", "a.json", "--html", "a.html"))
+    report = json.loads((nodes.folder / "a.json").read_text())
+
+    assert [disk["osd"] for disk in report["disks"]] == [1, 2, 3]
+    for disk in report["disks"]:
+        assert min(*disk["alone"].values(), *disk["together"].values()) > 0
+    count = len(nodes.json("node", "ls")["nodes"])
+    assert len({(link["from"], link["to"]) for link in report["links"]}) == count * (count - 1)
+    names = [job["name"] for job in report["jobs"]]
+    assert names == [
+        "object-4k-randmix70-8",
+        "image-4k-randwrite-8",
+        "s3-64k-randread-32",
+        "s3-64k-write-32",
+    ]
+    page = (nodes.folder / "a.html").read_text()
+    for job in report["jobs"]:
+        assert min(job["repeats_per_s"]) <= job["operations_per_s"] <= max(job["repeats_per_s"])
+        latencies = [job["latency_s"][key] for key in ("p50", "p90", "p99", "p999", "p9999", "max")]
+        assert latencies[0] > 0 and latencies == sorted(latencies)
+        assert job["server_cpu_s_per_operation"] > 0 and job["baseline_share"] > 0
+        assert job["operations_per_s_per_disk"] == pytest.approx(job["operations_per_s"] / 3)
+        assert {"server_cpu", "disk", "network"} <= {use["resource"] for use in job["resources"]}
+        assert job["name"] in table and job["name"] in page
+        if job["read_percent"] != 70:
+            assert (job["read_back"] > 0) == (job["read_percent"] == 0)
+    assert "<svg" in page and not re.search(r"<script|<link|src=|href=|url\(", page)
+    assert ok(nodes.shoal("bench", "report", "a.json")) == table
+
+    assert leftovers(nodes) == []
+    ok(nodes.shoal("object", "-p", "data", "get", "kept", "back"))
+    assert (nodes.folder / "back").read_bytes() == kept
+
+
+def test_load_from_several_nodes_runs_a_file_of_jobs(nodes):
+    jobs = "".join(
+        f'[[job]]\ntarget = "{target}"\nsize = 5000\nread_percent = 50\ndepth = 2\n'
+        for target in ("object", "s3")
+    )
+    (nodes.folder / "jobs.toml").write_text(f"format = 1\n{jobs}")
+    flags = ["--from", "node-1,node-3", "--threads", 2, "--name", "mine"]
+    report = nodes.json("bench", "run", "jobs.toml", *QUICK, *flags)
+    assert [(job["name"], job["threads"]) for job in report["jobs"]] == [
+        ("object-5000b-randmix50-2", 4),
+        ("s3-5000b-randmix50-2", 4),
+    ]
+    assert all(job["operations"] >= 16 for job in report["jobs"])
+    assert leftovers(nodes) == []
+    assert "no such node" in refusal(nodes.shoal("bench", "object", "--from", "node-9"))
+
+
+@pytest.mark.parametrize(
+    ("sent", "origin"), [(signal.SIGINT, []), (signal.SIGKILL, ["--from", "node-2"])]
+)
+def test_a_run_that_is_cut_short_leaves_nothing(nodes, sent, origin):
+    flags = ["--only", "4k-randwrite-8", "--seconds", "10m", "--objects", "64", "--name", "mine"]
+    command = [binary(), "bench", "object", *flags, *origin]
+    with subprocess.Popen(command, env=os.environ | nodes.env, stderr=subprocess.PIPE) as run:
+        try:
+            wait_until(lambda: leftovers(nodes), "the load to begin")
+        finally:
+            run.send_signal(sent)
+        if sent == signal.SIGINT:
+            assert run.communicate(timeout=120)[1] == b"error: interrupted\n"
+            assert leftovers(nodes) == []
+    wait_until(lambda: not leftovers(nodes), "the node to clean up")
+
+
+def test_one_wrong_byte_fails_the_run(nodes):
+    where = ["object", "-p", "data", "-N", "shoal-bench-mine"]
+    run = ["bench", "object", *BRIEF, "--only", "4k-randread-1", "--objects", 2, "--name", "mine"]
+    ok(nodes.shoal(*run, "--keep"))
+    ok(nodes.shoal(*run, "--keep", "--filled"))
+    for name in ok(nodes.shoal(*where, "ls")).split():
+        ok(nodes.shoal(*where, "get", name, "slot"))
+        data = (nodes.folder / "slot").read_bytes()
+        (nodes.folder / "slot").write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+        ok(nodes.shoal(*where, "put", name, "slot"))
+    assert "wrong data" in refusal(nodes.shoal(*run, "--filled"))
+    assert leftovers(nodes) == []
+
+
+@contextmanager
+def foreign_endpoint(site, mangle):
+    """A bare store of objects behind HTTPS, which returns what `mangle` makes of them."""
+    stored = {}
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def answer(self, body=b""):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def do_HEAD(self):
+            self.answer()
+
+        def do_PUT(self):
+            stored[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
+            self.answer()
+
+        def do_GET(self):
+            self.answer(mangle(stored[self.path]))
+
+        def do_DELETE(self):
+            stored.pop(self.path, None)
+            self.answer()
+
+        def log_message(self, *_):
+            pass
+
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subject += ["-addext", "basicConstraints=CA:false"]
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
+    ok(site.run("openssl", "req", "-x509", *key, *subject, "-out", "cert.pem"))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(site.folder / "cert.pem", site.folder / "key.pem")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever).start()
+        site.env |= {
+            "AWS_ENDPOINT_URL": f"https://127.0.0.1:{server.server_port}",
+            "AWS_ACCESS_KEY_ID": "a",
+            "AWS_SECRET_ACCESS_KEY": "b",
+            "SSL_CERT_FILE": "cert.pem",
+        }
+        try:
+            yield stored
+        finally:
+            server.shutdown()
+
+
+def test_s3_load_needs_no_cluster_and_trusts_no_answer():
+    run = ["bench", "s3", *BRIEF, "--objects", 4, "--only", "4k", "--depth", 2]
+    with Site() as site:
+        with foreign_endpoint(site, lambda data: data) as stored:
+            reads, writes = site.json(*run)["jobs"]
+            assert reads["server_cpu_s_per_operation"] is None and writes["read_back"] > 0
+            assert stored == {}
+        for mangle in (lambda data: data[:-1], lambda data: data + b"x", lambda data: data[::-1]):
+            with foreign_endpoint(site, mangle) as stored:
+                assert "wrong data" in refusal(site.shoal(*run))
+                assert stored == {}
+
+
+def test_reports_are_compared_by_job_and_their_text_stays_text(nodes):
+    run = ["bench", "object", *QUICK, "--only", "4k-randread-1,4k-randread-8"]
+    first = nodes.json(*run)
+    second = json.loads(json.dumps(first))
+    second["notes"] = ["<script>\x1b"]
+    faster, renamed = second["jobs"]
+    faster["operations_per_s"] *= 2
+    faster["repeats_per_s"] = [max(faster["repeats_per_s"]) * 2] * 2
+    renamed["name"] = "<script>"
+    for name, report in {"a": first, "b": second, "later": {"format": 2}}.items():
+        (nodes.folder / name).write_text(json.dumps(report))
+
+    changes = nodes.json("bench", "compare", "a", "b")
+    [job] = changes["jobs"]
+    assert job["rate_ratio"] == pytest.approx(2) and job["p99_ratio"] == 1
+    assert job["within_noise"] is False
+    assert (changes["only_in_a"], changes["only_in_b"]) == (["object-4k-randread-8"], ["<script>"])
+    assert nodes.json("bench", "compare", "a", "a")["jobs"][0]["within_noise"] is True
+    assert "2.00x" in ok(nodes.shoal("bench", "compare", "a", "b"))
+    assert "\x1b" not in ok(nodes.shoal("bench", "report", "b", "--html", "b.html"))
+    assert "<script" not in (nodes.folder / "b.html").read_text()
+    assert "format 2" in refusal(nodes.shoal("bench", "compare", "a", "later"))
+
+
+def test_bad_input_is_refused_before_any_load(nodes):
+    for flags, cause in [
+        (["object", "--only", "tape"], "no job has `tape`"),
+        (["object", "--depth", 0], "the depth must be"),
+        (["s3", "--depth", 4096], "2 GiB in flight"),
+        (["image", "--name", "A/b"], "small letters"),
+        (["image", "--name", "a", "--filled"], "can only be read"),
+        (["object", "--pool", "nowhere"], "no pool nowhere"),
+        (["object", "--html", "missing/a.html"], "cannot write missing/a.html"),
+        (["s3", "--endpoint", "127.0.0.1:1"], "http://HOST"),
+        (["s3", "--bucket", "missing", *QUICK], "NoSuchBucket"),
+    ]:
+        done = nodes.shoal("bench", *flags)
+        assert done.returncode in (1, 2) and cause in done.stderr, done
+    with Site() as bare:
+        assert "need an endpoint" in bare.shoal("bench", "s3").stderr
+
+
+def test_publishing_replaces_one_table_of_the_page():
+    page = "a\n<!-- s3 -->\nold\n<!-- end -->\nb\n<!-- block -->\nkept\n<!-- end -->\n"
+    assert publish(page, "s3", "new\\1\n") == page.replace("old\n", "\nnew\\1\n\n")
+    with pytest.raises(ValueError, match="0 places"):
+        publish(page, "minio", "")
