@@ -11,6 +11,7 @@ mod port;
 mod reactor;
 mod resident;
 mod ring;
+mod rows;
 mod share;
 mod tree;
 mod volume;

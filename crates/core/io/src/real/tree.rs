@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::lsm::Lsm;
 use super::resident::Lookup;
+use super::rows::Rows;
 use super::workers::{self, FOREGROUND, Serial};
 use crate::tree::{Change, Order, SortedMap};
 use crate::{Completion, KeyRange, Limit, Page, Task, done};
@@ -22,15 +23,16 @@ type Miss = (Vec<u8>, oneshot::Sender<io::Result<Option<Bytes>>>);
 
 pub(super) struct RealTree {
     lsm: Arc<Lsm>,
+    rows: Rc<Rows>,
     misses: Rc<RefCell<Vec<Miss>>>,
     commits: Serial,
 }
 
 impl RealTree {
-    pub(super) fn new(lsm: Lsm) -> Self {
-        let lsm = Arc::new(lsm);
+    pub(super) fn new(lsm: Lsm, row_bytes: u64) -> Self {
+        let (lsm, rows) = (Arc::new(lsm), Rc::new(Rows::new(row_bytes)));
         lsm.compact_in_background();
-        Self { lsm, misses: Rc::default(), commits: Serial::default() }
+        Self { lsm, rows, misses: Rc::default(), commits: Serial::default() }
     }
 }
 
@@ -49,8 +51,17 @@ fn look_up(lsm: &Arc<Lsm>, mut misses: Vec<Miss>) {
 
 impl SortedMap for RealTree {
     fn get(&self, key: &[u8]) -> Completion<Option<Bytes>> {
+        if let Some(value) = self.rows.get(key) {
+            return done(Ok(Some(value)));
+        }
+        let is_settled = self.rows.is_settled();
         match self.lsm.get_resident(key) {
-            Some(Lookup::Present(value)) => return done(Ok(Some(value))),
+            Some(Lookup::Present(value)) => {
+                if is_settled {
+                    self.rows.keep(key, &value);
+                }
+                return done(Ok(Some(value)));
+            }
             Some(Lookup::Absent) => return done(Ok(None)),
             None => {}
         }
@@ -74,8 +85,13 @@ impl SortedMap for RealTree {
     }
 
     fn commit(&self, changes: Vec<Change>) -> Completion<()> {
-        let lsm = self.lsm.clone();
-        self.commits.run("commit to", &self.lsm.path, move || lsm.commit(changes))
+        let (lsm, rows) = (self.lsm.clone(), self.rows.clone());
+        let (underway, successors) = rows.begin_commit(&changes);
+        let commit = self.commits.run("commit to", &self.lsm.path, move || {
+            let _underway = underway;
+            lsm.commit(changes)
+        });
+        Box::pin(async move { commit.await.map(|()| rows.restore(successors)) })
     }
 
     fn disk_bytes(&self) -> u64 {

@@ -214,9 +214,10 @@ impl Directory for RealVolume {
     }
 
     fn open_tree(&self, name: &str, cache_bytes: u64) -> Completion<Tree> {
+        let (row_bytes, block_bytes) = (cache_bytes / 4, cache_bytes - cache_bytes / 4);
         let lsm = self
-            .in_turn("open", name, move |path, lock| Lsm::open(path, cache_bytes, lock.clone()));
-        Box::pin(async move { Ok(Tree::new(RealTree::new(lsm.await?))) })
+            .in_turn("open", name, move |path, lock| Lsm::open(path, block_bytes, lock.clone()));
+        Box::pin(async move { Ok(Tree::new(RealTree::new(lsm.await?, row_bytes))) })
     }
 
     fn open_ledger(&self, name: &str) -> Completion<Ledger> {
