@@ -14,8 +14,9 @@ const POOLED_BYTES_MAX: usize = 64 << 20;
 const LOCAL_REGION_BYTES_MAX: usize = 256 << 10;
 const LOCAL_SHELF_BYTES_MAX: usize = 4 << 20;
 const SHARED_SHELF_BYTES_MAX: usize = 256 << 20;
-/// What lay unused for this long is given back.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
+/// What lay unused for this long is given back. It spans the time between two checkpoints, or each
+/// would fault its pages in anew.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(12);
 const CLASSES: usize = class_of(POOLED_BYTES_MAX).0 + 1;
 
 static SHARED: Mutex<Shelf> = Mutex::new(Shelf::new(SHARED_SHELF_BYTES_MAX));

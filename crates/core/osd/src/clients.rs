@@ -124,7 +124,8 @@ async fn handle(service: Rc<Service>, request: Request, client: Responder) {
     let Request { object, action, .. } = request;
     let reply = match action {
         Action::Write(id, transaction) => {
-            return write::write(&target, object, id, transaction, client).await;
+            // Boxed, like the next, since every read's task would otherwise be twice as large.
+            return Box::pin(write::write(&target, object, id, transaction, client)).await;
         }
         Action::Watch(call) => return Box::pin(watch::serve(&target, object, call, client)).await,
         Action::Read(queries) => read::read_object(&target, arrived, &object, &queries).await,
