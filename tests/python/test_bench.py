@@ -58,7 +58,9 @@ def test_a_whole_run_measures_every_layer_spares_the_data_and_cleans_up(nodes):
         assert min(job["repeats_per_s"]) <= job["operations_per_s"] <= max(job["repeats_per_s"])
         latencies = [job["latency_s"][key] for key in ("p50", "p90", "p99", "p999", "p9999", "max")]
         assert latencies[0] > 0 and latencies == sorted(latencies)
-        assert job["server_cpu_s_per_operation"] > 0 and job["baseline_share"] > 0
+        assert job["server_cpu_s_per_operation"] > 0 and job["baseline_share"] >= 0
+        # What was just written can still be read from memory.
+        assert job["baseline_share"] > 0 or job["read_percent"] == 100
         assert job["operations_per_s_per_disk"] == pytest.approx(job["operations_per_s"] / 3)
         assert {"server_cpu", "disk", "network"} <= {use["resource"] for use in job["resources"]}
         assert job["name"] in table and job["name"] in page

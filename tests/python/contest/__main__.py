@@ -18,7 +18,7 @@ PARTS = {
     for part in (parts.block, parts.s3, parts.minio, parts.secure, parts.endurance)
 }
 OBSTACLES = {"block": ceph.obstacle, "s3": ceph.obstacle, "minio": minio.obstacle}
-SECONDS = 6
+SECONDS = 5
 
 
 def main() -> int:

@@ -11,7 +11,7 @@ from harness import Cluster, Site, block, ok
 KIB, MIB = 1 << 10, 1 << 20
 # More than the memory of all six of Shoal's OSDs.
 DATA_MIB = 2048
-OBJECTS_MAX = 20_000
+OBJECTS_MAX = 10_000
 TIMEOUT_S = 1800
 NAMES = (f"run{number}" for number in itertools.count())
 

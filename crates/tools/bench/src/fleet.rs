@@ -26,8 +26,8 @@ pub struct Fleet {
 
 pub(crate) struct Lane {
     pub node: String,
-    /// The machine.
-    pub host: String,
+    /// The same for nodes under one kernel, whatever the map calls their hosts.
+    pub machine: String,
     pub process: u64,
     /// Their classes, by id.
     pub osds: BTreeMap<u32, String>,
@@ -60,14 +60,15 @@ impl Fleet {
             };
             let mut lane = Lane {
                 node: node.name.clone(),
-                host: node.host.clone(),
+                machine: String::new(),
                 process: 0,
                 osds,
                 is_first: lane == 0,
                 clock: endpoint.host().clone(),
                 caller: Caller::new(endpoint.host(), connection.map_err(failed)?),
             };
-            lane.process = lane.ask::<Sample>(&Request::Sample).await?.process;
+            let sample: Sample = lane.ask(&Request::Sample).await?;
+            (lane.process, lane.machine) = (sample.process, sample.machine);
             Ok::<_, Error>(lane)
         });
         let mut fleet = Self::default();

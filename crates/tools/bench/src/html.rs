@@ -73,7 +73,7 @@ fn layer(report: &Report, kind: Kind, title: &str) -> String {
         cells
     });
     format!(
-        "<h2>{title}</h2>\n<p>Each rate is the median of {} of {}, after {} of warming up. A job's name \
+        "<h2>{title}</h2>\n<p>Measured in {} × {}, after {} of warming up. Rates are medians. A job's name \
          ends in its depth. Every read was verified.</p>\n{}<div class=\"charts\">\n{}</div>\n",
         jobs[0].repeats_per_s.len(),
         time(report.repeat_s),

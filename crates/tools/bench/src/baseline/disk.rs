@@ -113,7 +113,7 @@ pub(crate) async fn measure(fleet: &Fleet, duration: Duration) -> Result<Vec<Dis
         let mut hosts = BTreeMap::<_, Vec<_>>::new();
         for lane in &lanes {
             hosts
-                .entry(&lane.host)
+                .entry(&lane.machine)
                 .or_default()
                 .extend(lane.osds.keys().map(|osd| (*lane, vec![*osd])));
         }
