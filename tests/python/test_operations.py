@@ -357,6 +357,6 @@ def test_every_command_that_a_message_or_a_page_names_exists(cluster):
     named = set()
     for file in [*root.glob("crates/**/src/**/*.rs"), *root.glob("docs/*.md")]:
         text = re.sub(r"\\\n\s*", "", file.read_text())
-        named.update(re.findall(r"`shoal ((?:[a-z][a-z-]*)(?: [a-z][a-z-]*)?)", text))
+        named.update(re.findall(r"`shoal ((?:[a-z][a-z0-9-]*)(?: [a-z][a-z0-9-]*)?)", text))
     assert "osd add" in named
     assert [it for it in sorted(named) if cluster.shoal(*it.split(), "--help").returncode] == []
