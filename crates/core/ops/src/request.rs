@@ -22,7 +22,8 @@ pub struct RequestId {
     pub client: ClientId,
     pub sequence: u64,
     /// When the client made the request, in milliseconds. It only orders requests against what a
-    /// group has forgotten, so a wrong clock costs a round trip and never a wrong answer.
+    /// group has forgotten, so a wrong clock costs a round trip, or leaves the outcome of an
+    /// interrupted write unknown, and never gives a wrong answer.
     pub stamp: u64,
     /// The client no longer waits for any request below this sequence number.
     pub settled_below: u64,

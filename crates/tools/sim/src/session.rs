@@ -145,10 +145,24 @@ impl Session {
         tracing::debug!("a call fails: {why}");
     }
 
+    /// Makes a write that is safe to repeat, after the faults. A clock that was ahead leaves groups
+    /// with stamps from the future, so a first try that a new term interrupts has no known outcome.
+    pub async fn insist<T>(&self, write: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+        let plan = &self.cluster.plan;
+        let had_wrong_clocks = plan.has(FaultKind::Skew) || plan.has(FaultKind::WallJump);
+        match write().await {
+            Err(Error::OutcomeUnknown(why)) if had_wrong_clocks && why.contains("remembers") => {
+                write().await
+            }
+            outcome => outcome,
+        }
+    }
+
     pub async fn delete_all(&self, objects: Namespace) {
         let names = list(&objects).await.expect("a healed cluster lists its objects");
-        let deletions =
-            names.iter().map(|name| objects.transact(name, Transaction::new().delete()));
+        let deletions = names.iter().map(async |name| {
+            self.insist(async || objects.transact(name, Transaction::new().delete()).await).await
+        });
         for deleted in join_all(deletions).await {
             deleted.expect("a healed cluster deletes, even if it is full");
         }

@@ -70,7 +70,10 @@ impl Workload for Filler {
         Box::pin(async move {
             let (objects, count) = (session.data(NAMESPACE), self.0.borrow().len());
             let doomed = (0..count).filter(|number| number % 8 != 0);
-            for deleted in join_all(doomed.map(|number| self.set(&objects, number, None))).await {
+            let deletions = doomed.map(async |number| {
+                session.insist(async || self.set(&objects, number, None).await).await
+            });
+            for deleted in join_all(deletions).await {
                 deleted.expect("a full cluster takes deletions");
             }
         })

@@ -28,6 +28,11 @@ fn a_clock_that_jumps_a_month_leaves_no_scrub_overdue() {
     check(&campaign, 0..3);
 }
 
+#[test]
+fn a_full_cluster_is_emptied_after_its_clocks_were_wrong() {
+    check(&campaign(), 3089..3090);
+}
+
 /// Seeds draw these too seldom for a short campaign.
 #[test]
 fn each_aimed_fault_reaches_its_path() {
