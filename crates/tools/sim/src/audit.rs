@@ -105,14 +105,25 @@ fn check_strays(cluster: &Cluster, map: &ClusterMap) -> Result<(), String> {
     Ok(())
 }
 
-/// Asks for a scrub where there may be rot, or the last may bear a wrong date. [`compare_members`]
-/// then waits for its repairs.
-pub(crate) async fn scrub(cluster: &Cluster) {
-    if cluster.plan.may_rot() || cluster.plan.has(FaultKind::WallJump) {
-        // A scrub covers only members, and a copy that is on its way back may have rotted too.
-        let is_placed = async || check_records(cluster, &cluster.watch.current());
-        eventually(cluster, "the groups do not reach their targets", is_placed).await;
-        cluster.admin.scrub().await.expect("a healed cluster takes a request to scrub");
+/// Waits for health after the faults. It asks for a scrub where there may be rot, or the last may
+/// bear a wrong date. [`compare_members`] then waits for its repairs.
+pub(crate) async fn heal(cluster: &Cluster) {
+    let healthy = async || await_health(cluster, "after the faults, the cluster").await;
+    if !cluster.plan.may_rot() && !cluster.plan.has(FaultKind::WallJump) {
+        return healthy().await;
+    }
+    let scrub =
+        async || cluster.admin.scrub().await.expect("a healed cluster takes a request to scrub");
+    // A scrub covers only members, and a copy that is on its way back may have rotted too.
+    let is_placed = async || check_records(cluster, &cluster.watch.current());
+    eventually(cluster, "the groups do not reach their targets", is_placed).await;
+    let before = cluster.watch.current();
+    scrub().await;
+    healthy().await;
+    // The last fault may not have been in the map yet, and taken a member away during the scrub.
+    let after = cluster.watch.current();
+    if after.pgs().any(|(pg, now)| before.record(pg).is_some_and(|then| then.term != now.term)) {
+        scrub().await;
     }
 }
 

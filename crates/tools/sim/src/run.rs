@@ -75,8 +75,7 @@ async fn tell(world: World, plan: Plan, mut rng: Rng, pace: Rc<Pace>) {
     for workload in &workloads {
         workload.relent(&operator).await;
     }
-    audit::scrub(&cluster).await;
-    audit::await_health(&cluster, "after the faults, the cluster").await;
+    audit::heal(&cluster).await;
 
     tracing::info!("the checks begin");
     audit::compare_members(&cluster).await;

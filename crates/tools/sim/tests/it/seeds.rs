@@ -33,6 +33,11 @@ fn a_full_cluster_is_emptied_after_its_clocks_were_wrong() {
     check(&campaign(), 3089..3090);
 }
 
+#[test]
+fn a_rotten_copy_that_was_away_during_one_scrub_is_repaired_by_the_next() {
+    check(&campaign(), 7626..7627);
+}
+
 /// Seeds draw these too seldom for a short campaign.
 #[test]
 fn each_aimed_fault_reaches_its_path() {
