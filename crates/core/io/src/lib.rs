@@ -12,6 +12,7 @@ mod hash;
 mod host;
 mod net;
 mod pool;
+mod prefetch;
 mod real;
 mod region;
 #[cfg(feature = "sim")]
@@ -31,6 +32,7 @@ pub use hash::{HashMap, HashSet, Hasher};
 pub use host::Host;
 pub use net::{Listener, Net, Process, Stream};
 pub use real::{Reactor, block_on, cores, try_block_on};
+pub use prefetch::prefetch;
 pub use task::Task;
 pub use traffic::{Flow, Traffic};
 pub use tree::{Batch, KeyRange, Ledger, Limit, Page, Tree};

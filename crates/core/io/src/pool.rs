@@ -52,7 +52,12 @@ pub(crate) fn take(len: usize) -> Region {
     if class_bytes <= LOCAL_REGION_BYTES_MAX {
         region = LOCAL.try_with(|shelf| lock(shelf).take(class)).ok().flatten();
     }
-    region.or_else(|| lock(&SHARED).take(class)).unwrap_or_else(|| Region::new(class_bytes))
+    region.or_else(|| lock(&SHARED).take(class)).unwrap_or_else(|| {
+        let mut fresh = Region::several(class_bytes);
+        let region = fresh.pop().expect("there is at least one");
+        fresh.into_iter().for_each(give);
+        region
+    })
 }
 
 pub(crate) fn give(region: Region) {

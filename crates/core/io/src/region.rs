@@ -11,6 +11,9 @@ use crate::BLOCK_BYTES;
 /// Smaller regions come from the allocator: a process may only have so many mappings.
 const MAPPED_BYTES_MIN: usize = 128 << 10;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// From this size, regions share huge pages: up to so many bytes of them.
+const SHARING_BYTES_MIN: usize = 512 << 10;
+const SHARED_BYTES_MAX: usize = 3 * HUGE_PAGE_BYTES;
 
 /// Owns its bytes, like a `Box<[u8]>`.
 pub(crate) struct Region {
@@ -36,6 +39,22 @@ impl Region {
             map(len)
         };
         Self { start: start.unwrap_or_else(|| handle_alloc_error(layout(len))), len }
+    }
+
+    /// Regions of `len` bytes that together fill whole huge pages, or else just one. A disk takes
+    /// each in one piece then, and not page by page.
+    pub(crate) fn several(len: usize) -> Vec<Self> {
+        let mut totals = (HUGE_PAGE_BYTES..=SHARED_BYTES_MAX).step_by(HUGE_PAGE_BYTES);
+        let total = totals.find(|total| total.is_multiple_of(len));
+        let Some(total) = total.filter(|_| (SHARING_BYTES_MIN..HUGE_PAGE_BYTES).contains(&len))
+        else {
+            return vec![Self::new(len)];
+        };
+        let start = map(total).unwrap_or_else(|| handle_alloc_error(layout(total)));
+        // SAFETY: each offset is within the mapping. It is a multiple of every page size, as `len`
+        // is, so each region can be unmapped alone.
+        let region = |offset| Self { start: unsafe { start.add(offset) }, len };
+        (0..total).step_by(len).map(region).collect()
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -89,6 +108,26 @@ impl Drop for Region {
         } else if self.len > 0 {
             // SAFETY: it was allocated with this layout, and nothing borrows it any more.
             unsafe { dealloc(self.start.as_ptr(), layout(self.len)) };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn regions_that_share_huge_pages_fill_them_and_outlive_each_other() {
+        for (kib, count) in
+            [(256, 1), (512, 4), (640, 1), (768, 8), (1024, 2), (1536, 4), (2048, 1)]
+        {
+            let mut regions = Region::several(kib << 10);
+            assert_eq!(regions.len(), count, "{kib} KiB");
+            assert!(count == 1 || regions[0].start.addr().get().is_multiple_of(HUGE_PAGE_BYTES));
+            regions.iter_mut().zip(1..).for_each(|(region, mark)| region.bytes_mut().fill(mark));
+            while let Some(region) = regions.pop() {
+                assert_eq!(region.bytes(), vec![regions.len() as u8 + 1; kib << 10]);
+            }
         }
     }
 }

@@ -293,7 +293,9 @@ impl Snapshot<'_> {
             self.await_landings().await?;
             buffer = self.engine.data.read_into(buffer, &parts).await?;
         }
+        let mut ahead = buffer.chunks(BLOCK_BYTES).skip(1);
         for (&(block, place), bytes) in places.iter().zip(buffer.chunks(BLOCK_BYTES)) {
+            shoal_io::prefetch(ahead.next().unwrap_or_default());
             if let Some(place) = place.filter(|place| place.checksum != crc32c(bytes)) {
                 return Err(damaged(format!(
                     "{} fails its checksum (byte {} of {})",
