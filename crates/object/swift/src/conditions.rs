@@ -1,0 +1,55 @@
+//! `If-Match` and its kin.
+
+use http::HeaderMap;
+use shoal_buckets::{Condition, ObjectInfo};
+use shoal_http::time;
+
+use crate::error::{Error, Result};
+use crate::request::Headers;
+
+/// Swift's clients send ETags with and without quotes.
+pub fn bare(etag: &str) -> &str {
+    etag.trim().trim_matches('"')
+}
+
+fn names(list: &str, info: &ObjectInfo) -> bool {
+    list.split(',').any(|etag| etag.trim() == "*" || bare(etag) == info.digests.etag)
+}
+
+/// `None` without a readable date.
+fn is_later(info: &ObjectInfo, date: Option<&str>) -> Option<bool> {
+    Some(time::seconds(info.modified) > time::seconds(time::parse_http(date?)?))
+}
+
+pub fn check(headers: &HeaderMap, info: &ObjectInfo) -> Result<()> {
+    let holds = match headers.filled("if-match")? {
+        Some(list) => names(list, info),
+        None => is_later(info, headers.text("if-unmodified-since")?) != Some(true),
+    };
+    if holds { Ok(()) } else { Err(shoal_buckets::Error::PreconditionFailed.into()) }
+}
+
+pub fn is_unmodified(headers: &HeaderMap, info: &ObjectInfo) -> Result<bool> {
+    Ok(match headers.filled("if-none-match")? {
+        Some(list) => names(&list.replace("W/", ""), info),
+        None => is_later(info, headers.text("if-modified-since")?) == Some(false),
+    })
+}
+
+/// The `Range` header, unless `If-Range` voids it.
+pub fn range<'a>(headers: &'a HeaderMap, info: &ObjectInfo) -> Result<Option<&'a str>> {
+    let applies =
+        headers.filled("if-range")?.is_none_or(|validator| match time::parse_http(validator) {
+            Some(date) => time::seconds(date) == time::seconds(info.modified),
+            None => bare(validator) == info.digests.etag,
+        });
+    Ok(headers.text("range")?.filter(|_| applies))
+}
+
+pub fn of_write(headers: &HeaderMap) -> Result<Condition> {
+    match headers.filled("if-none-match")? {
+        None => Ok(Condition::Always),
+        Some("*") => Ok(Condition::Absent),
+        Some(_) => Err(Error::bad("a write takes only If-None-Match: *")),
+    }
+}
