@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
+use shoal_buckets::Buckets;
 use shoal_client::{Client, Config, Options};
 use shoal_io::Host;
 use shoal_monitor::Monitors;
@@ -101,6 +102,11 @@ impl Session {
         let client = Client::attach(endpoint, monitors.clone(), options);
         monitors.latest_map().await?;
         Ok(client)
+    }
+
+    pub async fn buckets(&self) -> Result<Buckets> {
+        let buckets = Buckets::open(self.host.clone(), self.client().await?, Default::default());
+        buckets.await.context("users and buckets need the pools `meta` and `data`")
     }
 
     /// With the patience that the flags ask for.

@@ -1,6 +1,7 @@
 //! The command line: `shoal NOUN VERB`, with a module for each noun.
 
 mod bench;
+mod bucket;
 mod cluster;
 mod config;
 mod dev;
@@ -13,6 +14,7 @@ mod object;
 mod osd;
 mod pg;
 mod pool;
+mod quota;
 mod scrub;
 mod status;
 mod user;
@@ -74,9 +76,12 @@ enum Noun {
     Object(object::Object),
     /// Block devices, their snapshots and clones, with the verbs of `rbd`
     Image(image::Image),
-    /// Create, list and remove S3 users
+    /// The users of S3 and Swift, with their keys and quotas
     #[command(subcommand)]
     User(user::Verb),
+    /// All users' buckets, with their quotas, and the storage classes
+    #[command(subcommand)]
+    Bucket(bucket::Verb),
     /// Measure the disks, the network, objects, images and S3
     Bench(Box<bench::Bench>),
 }
@@ -104,6 +109,7 @@ impl Cli {
             Noun::Object(object) => object.run(session).await,
             Noun::Image(image) => image.run(session).await,
             Noun::User(verb) => verb.run(session).await,
+            Noun::Bucket(verb) => verb.run(session).await,
             Noun::Bench(bench) => bench.run(session).await,
         }
     }
@@ -159,6 +165,10 @@ mod tests {
             "shoal pool create p --layout 3x",
             "shoal pool rm p --yes",
             "shoal user create u --display-name N --email E --access-key A --secret-key S",
+            "shoal user quota u --size 1.5T --objects none --buckets 10",
+            "shoal user key add u",
+            "shoal bucket class add COLD --pool slow",
+            "shoal node join T --https 0.0.0.0 --https-certificate c --s3-domain a.b,c.d",
             "shoal object -p data put name file",
             "shoal object get name - --pool data -N space",
             "/usr/bin/rados -p data bench 10 write -b 4096 -t 32 --no-cleanup",
@@ -185,6 +195,12 @@ mod tests {
             "shoal config set colour 1",
             "shoal pg ls tired",
             "shoal user create u --access-key A",
+            "shoal user set u",
+            "shoal user quota u --objects -1",
+            "shoal bucket quota b --buckets 1",
+            "shoal node join T --https 0.0.0.0",
+            "shoal node join T --s3-region north",
+            "shoal node join T --s3 0.0.0.0 --s3-domain https://a.b",
             "rados -p data bench 10 write -t 0",
         ] {
             assert_eq!(parse(line).err().map(|error| error.exit_code()), Some(2), "{line}");

@@ -6,7 +6,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use shoal_client::Config;
 use shoal_io::Host;
 use shoal_monitor::JoinToken;
@@ -15,7 +15,9 @@ use super::nodes;
 use super::osd::departure::{Drain, Remove};
 use crate::failure::Usage;
 use crate::node::create::{Draft, Siting};
-use crate::node::{DiskRequest, NbdAddress, Node, NodeDirectory, Reactors, Settings, random_uuid};
+use crate::node::{
+    DiskRequest, Domain, NbdAddress, Node, NodeDirectory, Reactors, Region, Settings, random_uuid,
+};
 use crate::process::{self, StopSignals};
 use crate::session::{Session, reach};
 use crate::terminal::{announce, shell_word};
@@ -23,6 +25,7 @@ use crate::toml_file::Format;
 
 pub const DEFAULT_DIRECTORY: &str = "/var/lib/shoal";
 pub const S3_PORT: u16 = 7480;
+pub const HTTPS_PORT: u16 = 7443;
 const NODE_PORT: u16 = 6800;
 const TOKEN_BYTES_MAX: u64 = 64 << 10;
 
@@ -72,6 +75,7 @@ pub enum Verb {
 
 /// What `cluster init` and `node join` both ask.
 #[derive(Args)]
+#[command(group = ArgGroup::new("gateway").args(["s3", "https"]).multiple(true))]
 pub struct NewNode {
     /// The node's directory, for its settings, keys and monitor
     #[arg(long, default_value = DEFAULT_DIRECTORY)]
@@ -83,16 +87,36 @@ pub struct NewNode {
     /// Let an OSD lie on the boot disk, or in memory
     #[arg(long)]
     allow_boot_disk: bool,
-    /// Serve S3 here; the port is 7480 unless given
+    /// Serve S3 and Swift over HTTP here; the port is 7480 unless given
     #[arg(long, value_name = "IP[:PORT]", value_parser = |text: &str| parse_address(text, S3_PORT))]
     s3: Option<SocketAddr>,
+    /// Serve S3 and Swift over HTTPS here; the port is 7443 unless given
+    #[arg(long, value_name = "IP[:PORT]", requires = "https_certificate")]
+    #[arg(value_parser = |text: &str| parse_address(text, HTTPS_PORT))]
+    https: Option<SocketAddr>,
+    /// The PEM file of its certificate, followed by the issuers'. Changes apply while it runs
+    #[arg(long, value_name = "FILE", requires = "https", value_parser = parse_path)]
+    https_certificate: Option<PathBuf>,
+    /// The PEM file of its private key [default: the certificate's file]
+    #[arg(long, value_name = "FILE", requires = "https", value_parser = parse_path)]
+    https_key: Option<PathBuf>,
+    /// What the gateway calls its region [default: us-east-1]
+    #[arg(long, value_name = "NAME", requires = "gateway")]
+    s3_region: Option<Region>,
+    /// Serve each bucket as BUCKET.DOMAIN too; it may be repeated [default: localhost]
+    #[arg(long = "s3-domain", value_name = "DOMAIN", requires = "gateway", value_delimiter = ',')]
+    s3_domains: Option<Vec<Domain>>,
+    /// Serve static websites as BUCKET.DOMAIN; it may be repeated [default: web.localhost]
+    #[arg(long = "website-domain", value_name = "DOMAIN", requires = "gateway")]
+    #[arg(value_delimiter = ',')]
+    website_domains: Option<Vec<Domain>>,
     /// Serve images over NBD here, or on this Unix socket [without a value: 127.0.0.1:10809]
     #[arg(long, value_name = "IP[:PORT]|PATH", value_parser = parse_nbd_address)]
     #[arg(num_args = 0..=1, default_missing_value = "127.0.0.1")]
     nbd: Option<NbdAddress>,
     /// Demand TLS and client certificates of NBD clients, with ca-cert.pem, server-cert.pem and
     /// server-key.pem from this folder
-    #[arg(long, value_name = "DIR", requires = "nbd", value_parser = |path: &str| std::path::absolute(path))]
+    #[arg(long, value_name = "DIR", requires = "nbd", value_parser = parse_path)]
     nbd_tls: Option<PathBuf>,
     /// The node's name [default: the host's]
     #[arg(long)]
@@ -159,6 +183,13 @@ impl NewNode {
             address,
             monitor: true,
             s3: self.s3,
+            https: self.https,
+            https_certificate: self.https_certificate.clone(),
+            https_key: self.https_key.clone(),
+            s3_region: self.s3_region.clone(),
+            s3_domains: self.s3_domains.clone(),
+            website_domains: self.website_domains.clone(),
+            lifecycle_day_ms: None,
             nbd: self.nbd.clone(),
             nbd_tls: self.nbd_tls.clone(),
             cores: self.cores,
@@ -169,9 +200,12 @@ impl NewNode {
         if settings.s3.is_some_and(|s3| s3.port() == settings.address.port()) {
             return Err(Usage("--s3 and --address need different ports".into()).into());
         }
-        let nbd = settings.nbd.as_ref().and_then(NbdAddress::tcp).map(|nbd| nbd.port());
-        if settings.addresses().filter(|address| Some(address.port()) == nbd).count() > 1 {
-            return Err(Usage("--nbd needs a port of its own".into()).into());
+        let nbd = settings.nbd.as_ref().and_then(NbdAddress::tcp);
+        for (flag, own) in [("--nbd", nbd), ("--https", settings.https)] {
+            let port = own.map(|own| own.port());
+            if settings.addresses().filter(|address| Some(address.port()) == port).count() > 1 {
+                return Err(Usage(format!("{flag} needs a port of its own")).into());
+            }
         }
         let siting = if self.allow_boot_disk { Siting::Anywhere } else { Siting::OwnDisk };
         Draft::prepare(directory, settings, &self.osds, siting).await
@@ -228,6 +262,10 @@ pub fn parse_node_address(text: &str) -> Result<SocketAddr, String> {
         return Err("other nodes cannot connect there: give this host's own address".into());
     }
     Ok(address)
+}
+
+fn parse_path(text: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(text)
 }
 
 fn parse_nbd_address(text: &str) -> Result<NbdAddress, String> {

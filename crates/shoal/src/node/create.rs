@@ -83,6 +83,7 @@ impl Draft {
             );
         }
         super::nbd::NbdGateway::of(&settings)?;
+        super::gateway::certificate_of(&settings, directory.path()).await?;
         for address in settings.addresses() {
             port::check(directory.host(), address).await?;
         }

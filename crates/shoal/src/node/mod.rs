@@ -3,6 +3,7 @@
 //! `docs/formats/node.md` describes the directory, and the order in which it is written.
 
 pub mod addition;
+mod certificate;
 mod collector;
 pub mod create;
 mod directory;
@@ -11,6 +12,7 @@ mod gateway;
 mod hardware;
 mod lane;
 mod lock;
+mod names;
 mod nbd;
 mod part;
 pub mod port;
@@ -26,17 +28,13 @@ pub use directory::NodeDirectory;
 pub use disk::DiskRequest;
 pub use hardware::usable_bytes;
 pub use lock::Lock;
+pub use names::{Domain, Region};
 pub use nbd::NbdAddress;
 pub use part::Reactors;
 pub use records::Records;
 pub use running::{Node, STOP_PATIENCE};
 pub use settings::Settings;
 pub use slices::parse_slices;
-
-/// What the gateways call their region.
-pub fn region() -> String {
-    shoal_s3::Options::default().region
-}
 
 pub fn random_uuid(host: &shoal_io::Host) -> shoal_placement::Uuid {
     let mut bytes = [0; 16];

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use shoal_io::{Address, Task};
 use tokio::sync::watch;
 
-use super::gateway::{Gateway, Role};
+use super::gateway::{Gateway, Role, certificate_of};
 use super::lane::Lane;
 use super::nbd::NbdGateway;
 use super::part::Part;
@@ -23,7 +23,7 @@ pub const STOP_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Node {
     directory: NodeDirectory,
     parts: Rc<RefCell<Vec<Part>>>,
-    tasks: [Task<()>; 3],
+    tasks: Vec<Task<()>>,
     _reactors: Reactors,
 }
 
@@ -32,6 +32,7 @@ impl Node {
     pub async fn start(directory: NodeDirectory, reactors: &Reactors) -> Result<Self> {
         let (settings, mut member) = (directory.settings().await?, directory.member().await?);
         let nbd = NbdGateway::of(&settings)?;
+        let certificate = certificate_of(&settings, directory.path()).await?;
         for address in settings.addresses() {
             port::check(directory.host(), address).await?;
         }
@@ -70,11 +71,12 @@ impl Node {
         if let Some((nbd, member)) = nbd.zip(Some(member.clone())) {
             parts.push(reactors.start(|host, stop| nbd.start(host, member, stop)).await?);
         }
-        if let Some(address) = settings.s3 {
+        if let Some(gateway) = Gateway::of(&settings, certificate.as_ref()) {
             for index in 0..reactors.count_max() {
                 let role = if index == 0 { Role::First } else { Role::Further };
-                let gateway = Gateway { member: member.clone(), address, role };
-                parts.push(reactors.start(|host, stop| gateway.start(host, stop)).await?);
+                let (gateway, member) = (gateway.clone(), member.clone());
+                let start = move |host, stop| gateway.start(host, member, role, stop);
+                parts.push(reactors.start(start).await?);
             }
         }
         let parts = Rc::new(RefCell::new(parts));
@@ -87,7 +89,8 @@ impl Node {
             reactors: reactors.clone(),
             parts: parts.clone(),
         };
-        let tasks = [scribe, collector, host.spawn(steward.run(arrivals, 1 + lanes))];
+        let mut tasks = vec![scribe, collector, host.spawn(steward.run(arrivals, 1 + lanes))];
+        tasks.extend(certificate.map(|it| host.spawn(it.follow(host.clone()))));
         Ok(Self { directory, parts, tasks, _reactors: reactors.clone() })
     }
 

@@ -1,14 +1,14 @@
 //! `node.toml`: who a node is, where it listens, and what it runs besides OSDs.
 
 use std::net::SocketAddr;
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use shoal_monitor::NodeSpec;
 use shoal_placement::{Candidacy, Uuid};
 
-use super::NbdAddress;
+use super::{Domain, NbdAddress, Region};
 use crate::toml_file::{self, Format};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,8 +23,18 @@ pub struct Settings {
     pub address: SocketAddr,
     /// Whether the cluster may make it a monitor.
     pub monitor: bool,
-    /// Where its S3 gateway listens, if it has one.
+    /// Where its gateway for S3 and Swift listens for HTTP, and where for HTTPS.
     pub s3: Option<SocketAddr>,
+    pub https: Option<SocketAddr>,
+    /// A relative path starts from the node's directory.
+    pub https_certificate: Option<PathBuf>,
+    /// In the certificate's file, if none.
+    pub https_key: Option<PathBuf>,
+    pub s3_region: Option<Region>,
+    pub s3_domains: Option<Vec<Domain>>,
+    pub website_domains: Option<Vec<Domain>>,
+    /// What lifecycle rules take for a day. Only tests set it.
+    pub lifecycle_day_ms: Option<NonZeroU32>,
     pub nbd: Option<NbdAddress>,
     /// The folder of the NBD gateway's certificates.
     pub nbd_tls: Option<PathBuf>,
@@ -36,7 +46,12 @@ impl Settings {
     /// The TCP addresses that it listens on.
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
         let nbd = self.nbd.as_ref().and_then(NbdAddress::tcp);
-        [Some(self.address), self.s3, nbd].into_iter().flatten()
+        [Some(self.address), self.s3, self.https, nbd].into_iter().flatten()
+    }
+
+    /// What its gateway calls its region.
+    pub fn region(&self) -> String {
+        self.s3_region.clone().map_or_else(|| shoal_s3::Options::default().region, |it| it.0)
     }
 
     /// The part that the monitors know, and that cannot change.
@@ -94,6 +109,14 @@ mod tests {
             assert!(refusal(&format!("nbd = {address:?}")).contains("--nbd-tls"));
         }
         assert!(refusal("nbd = '0.0.0.0:10809'\nnbd_tls = 'absent'").contains("ca-cert.pem"));
+    }
+
+    #[test]
+    fn a_gateways_names_are_checked_as_they_are_read() {
+        let named = format!("{FILE}s3_region = \"north\"\ns3_domains = [\"s3.example.com\"]\n");
+        assert_eq!(toml::to_string(&parse(&named).unwrap()).unwrap(), named);
+        let error = parse(&named.replace(".com", ".com:7480")).unwrap_err();
+        assert!(error.starts_with("line 9: write a domain's name"), "{error}");
     }
 
     #[test]

@@ -9,4 +9,4 @@ mod table;
 pub use consent::Consent;
 pub use output::{Closed, Text, announce, print, printable, remark, shell_word};
 pub use quantity::{counted, parse_duration, parse_size, percent, size, span};
-pub use table::Table;
+pub use table::{Table, labelled};

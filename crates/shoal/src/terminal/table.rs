@@ -36,3 +36,9 @@ impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
         Ok(())
     }
 }
+
+/// A line for each value that is not empty, after its label.
+pub fn labelled(lines: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let lines = lines.into_iter().filter(|(_, value)| !value.is_empty());
+    lines.map(|(label, value)| format!("{label:<13} {}\n", printable(value.as_bytes()))).collect()
+}

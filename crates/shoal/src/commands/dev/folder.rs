@@ -13,14 +13,14 @@ use shoal_monitor::MonitorCount;
 use shoal_nbd::PORT as NBD_PORT;
 use shoal_placement::FailureDomain;
 
-use super::Dev;
 use super::growth::numbers_in;
 use super::ports::{FreePorts, loopback};
-use crate::commands::node::S3_PORT;
+use super::{Dev, authority};
+use crate::commands::node::{HTTPS_PORT, S3_PORT};
 use crate::failure::Usage;
 use crate::node::create::{Charter, Draft, Siting};
 use crate::node::{
-    DiskRequest, NbdAddress, NodeDirectory, Settings, port, random_uuid, usable_bytes,
+    DiskRequest, Domain, NbdAddress, NodeDirectory, Settings, port, random_uuid, usable_bytes,
 };
 use crate::session::reach;
 use crate::terminal::size;
@@ -61,7 +61,10 @@ pub struct Cluster {
 pub struct Access {
     pub admin: Config,
     pub gateways: Vec<SocketAddr>,
+    pub https: Vec<SocketAddr>,
     pub nbd: Vec<SocketAddr>,
+    /// The first gateway's.
+    pub region: String,
 }
 
 impl Folder {
@@ -118,7 +121,9 @@ impl Folder {
             true => self.find_nodes().await?,
             false => self.make_nodes(flags, &mut ports).await?,
         };
+        authority::establish(&self.volume).await?;
         let (mut monitors, mut gateways, mut nbd) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut https, mut region) = (Vec::new(), None);
         for directory in &directories {
             let mut settings = directory.settings().await?;
             ports.reserve(settings.address);
@@ -127,6 +132,9 @@ impl Folder {
             if let Some(address) = &mut settings.s3 {
                 *address = self.gateway_address(*address, S3_PORT, flags, &mut ports).await?;
                 gateways.push(*address);
+                https.push(self.secure(&mut settings, https.len(), flags, &mut ports).await?);
+                settings.lifecycle_day_ms = flags.lifecycle_day_ms;
+                region.get_or_insert(settings.region());
             }
             if let Some(NbdAddress::Tcp(address)) = &mut settings.nbd {
                 *address = self.gateway_address(*address, NBD_PORT, flags, &mut ports).await?;
@@ -148,7 +156,29 @@ impl Folder {
             (Err(error), _) => return Err(error),
         };
         self.volume.replace(CLIENT, admin.to_toml()).await?;
-        Ok(Cluster { directories, access: Access { admin, gateways, nbd } })
+        let region = region.context("no node has a gateway: put `s3` back in node-0/node.toml")?;
+        Ok(Cluster { directories, access: Access { admin, gateways, https, nbd, region } })
+    }
+
+    /// Gives a gateway HTTPS, unless it has that already. `place` counts the gateways before it.
+    async fn secure(
+        &self,
+        settings: &mut Settings,
+        place: usize,
+        flags: &Dev,
+        ports: &mut FreePorts,
+    ) -> Result<SocketAddr> {
+        let kept = match settings.https {
+            Some(address) => address,
+            None if flags.any_port => ports.take()?,
+            None => loopback(HTTPS_PORT + place as u16),
+        };
+        let address = self.gateway_address(kept, HTTPS_PORT, flags, ports).await?;
+        settings.https = Some(address);
+        // Relative, so that the folder may be moved.
+        settings.https_certificate.get_or_insert(Path::new("..").join(authority::SERVER));
+        settings.s3_domains.get_or_insert(authority::S3_DOMAINS.map(|it| Domain(it.into())).into());
+        Ok(address)
     }
 
     /// The nodes with OSDs come first, so that node-N, its id and its OSD have one number.
@@ -189,7 +219,7 @@ impl Folder {
         if !flags.any_port {
             // Before anything is written, so that the next try is free to choose.
             for gateway in 0..self.shape.gateways {
-                for usual in [S3_PORT, NBD_PORT] {
+                for usual in [S3_PORT, HTTPS_PORT, NBD_PORT] {
                     self.gateway_address(loopback(usual + gateway), usual, flags, ports).await?;
                 }
             }
@@ -277,6 +307,13 @@ pub fn node_settings(host: &Host, number: u16, address: SocketAddr) -> Settings 
         address,
         monitor: (1..=MONITORS).contains(&number),
         s3: None,
+        https: None,
+        https_certificate: None,
+        https_key: None,
+        s3_region: None,
+        s3_domains: None,
+        website_domains: None,
+        lifecycle_day_ms: None,
         nbd: None,
         nbd_tls: None,
         cores: CORES_MAX,

@@ -3,6 +3,7 @@
 //! The folder holds ordinary node directories. They run either together in this process or each
 //! in a child, so either mode opens what the other made.
 
+mod authority;
 mod crew;
 mod folder;
 mod growth;
@@ -11,6 +12,7 @@ mod readiness;
 mod welcome;
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -25,7 +27,7 @@ pub use self::growth::Growth;
 use crate::failure::one_line;
 use crate::process::StopSignals;
 use crate::session::Session;
-use crate::terminal::parse_size;
+use crate::terminal::{parse_duration, parse_size};
 
 /// How often the folder is searched for nodes that `shoal osd add` has made.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -47,15 +49,23 @@ pub struct Dev {
     /// Run each node as a process of its own, over TCP
     #[arg(long)]
     processes: bool,
-    /// How many gateways, each for S3 and NBD [default: 1]
+    /// How many gateways, each for S3, Swift and NBD [default: 1]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=16))]
     gateways: Option<u16>,
     /// Encrypt traffic, or only authenticate and checksum it [default: secure]
     #[arg(long, value_name = "secure|crc")]
     wire: Option<Mode>,
-    /// Take free ports, in place of 7480 for S3 and 10809 for NBD
+    /// Take free ports, in place of 7480 for S3 and Swift, 7443 for HTTPS and 10809 for NBD
     #[arg(long)]
     any_port: bool,
+    /// What lifecycle rules take for a day, so that tests can watch them
+    #[arg(long = "lifecycle-day", hide = true, value_name = "TIME", value_parser = parse_day_ms)]
+    lifecycle_day_ms: Option<NonZeroU32>,
+}
+
+fn parse_day_ms(text: &str) -> Result<NonZeroU32, String> {
+    let day_ms = u32::try_from(parse_duration(text)?.as_millis()).ok().and_then(NonZeroU32::new);
+    day_ms.ok_or_else(|| "a day lasts less than 49 real ones".into())
 }
 
 impl Dev {

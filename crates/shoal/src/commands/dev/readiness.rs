@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use shoal_buckets::{AccessKey, Buckets, NewUser};
+use shoal_buckets::{AccessKey, Buckets, NewUser, User};
 use shoal_client::Client;
 use shoal_io::Host;
 use shoal_monitor::{Health, Liveness, Monitors, OsdStatus, PoolSpec, Status};
@@ -16,7 +16,7 @@ use crate::commands::pool;
 use crate::session::reach;
 use crate::terminal::shell_word;
 
-const USER: &str = "dev";
+pub const USER: &str = "dev";
 const THREE_COPIES: Layout = Layout { k: 1, m: 2 };
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// How long a cluster whose groups all serve gets to become healthy too. A full one never does.
@@ -67,6 +67,13 @@ pub async fn wait(
     let user = match buckets.user(USER).await {
         Err(shoal_buckets::Error::NoSuchUser) => {
             buckets.create_user(NewUser { id: USER.into(), ..NewUser::default() }).await
+        }
+        Ok(user) if user.keys.is_empty() => {
+            let add_key = |user: &mut User| {
+                user.keys.push(AccessKey::generate(host));
+                Ok(())
+            };
+            buckets.change_user(USER, add_key).await
         }
         found => found,
     };

@@ -3,7 +3,9 @@
 use serde_json::{Map, Value};
 use shoal_buckets::AccessKey;
 
+use super::authority::AUTHORITY;
 use super::folder::{Access, Folder};
+use super::readiness::USER;
 use crate::session::Session;
 use crate::terminal::shell_word;
 
@@ -19,15 +21,21 @@ impl Welcome {
             ("SHOAL_CONF", folder.client_path().display().to_string()),
             ("AWS_ENDPOINT_URL", urls[0].clone()),
             ("AWS_ACCESS_KEY_ID", key.id),
-            ("AWS_SECRET_ACCESS_KEY", key.secret),
-            ("AWS_REGION", crate::node::region()),
+            ("AWS_SECRET_ACCESS_KEY", key.secret.clone()),
+            ("AWS_REGION", access.region.clone()),
             // The first AWS command line, and boto3, read only this one.
-            ("AWS_DEFAULT_REGION", crate::node::region()),
+            ("AWS_DEFAULT_REGION", access.region.clone()),
             ("SHOAL_S3_ENDPOINTS", urls.join(",")),
+            ("ST_AUTH", format!("{}/auth/v1.0", urls[0])),
+            ("ST_USER", USER.into()),
+            ("ST_KEY", key.secret),
+            ("SHOAL_HTTPS", format!("https://{}", access.https[0])),
+            // Not AWS_CA_BUNDLE, under which clients would trust nothing else.
+            ("SHOAL_CA", folder.path().join(AUTHORITY).display().to_string()),
         ];
         variables.extend(access.nbd.first().map(|at| ("SHOAL_NBD", format!("nbd://{at}"))));
         let text = format!(
-            "Shoal is serving: {} OSDs in {}, and S3 at {}.\n\n\
+            "Shoal is serving: {} OSDs in {}, and S3 and Swift at {}.\n\n\
              In another terminal:\n\n    \
              . {}\n    \
              aws s3 mb s3://demo\n    \
