@@ -24,9 +24,9 @@ impl Table {
     }
 
     /// Stops all writes up to this handle's generation, and all reads below it, provided that
-    /// `empty` has no rows. On success it is empty and stays so until a later generation writes.
+    /// `empty` have no rows. On success they are empty and stay so until a later generation writes.
     /// After [`Error::NotEmpty`] some shards are sealed: go on with a later generation.
-    pub async fn seal(&self, empty: Column) -> Result<(), Error> {
+    pub async fn seal(&self, empty: &[Column]) -> Result<(), Error> {
         let mut next = Some(ShardId::FIRST);
         while let Some(id) = next {
             let shard = self.load(id).await?;
@@ -34,12 +34,14 @@ impl Table {
                 return Err(Error::Stale);
             }
             let header = Header { sealed: true, ..self.raised(&shard.header) };
-            let no_rows = Check::NoPairs(empty.pair_range(&shard.header.range()));
+            let no_rows =
+                |column: &Column| Check::NoPairs(column.pair_range(&shard.header.range()));
+            let checks = empty.iter().map(no_rows).collect();
             if header == shard.header {
                 next = successor(&shard);
                 continue;
             }
-            match self.swap(&shard, header, Transaction::new().check(no_rows)).await {
+            match self.swap(&shard, header, Transaction { checks, ..Transaction::new() }).await {
                 Ok(Some(sealed)) => next = successor(&sealed),
                 Ok(None) => {}
                 Err(Error::CheckFailed(_)) => return Err(Error::NotEmpty),

@@ -42,6 +42,16 @@ impl Scan {
         Ok(self.rows.pop_front())
     }
 
+    /// The rows at hand, or else those of one request, which may be none. Also the key from which
+    /// more may follow, unless the scan has ended.
+    pub async fn next_page(&mut self) -> Result<(VecDeque<(Bytes, Bytes)>, Option<Bytes>), Error> {
+        let unfetched = |scan: &Self| scan.rest.clone().filter(|rest| !rest.is_empty());
+        if let Some(rest) = unfetched(self).filter(|_| self.rows.is_empty()) {
+            self.fetch(rest).await?;
+        }
+        Ok((std::mem::take(&mut self.rows), unfetched(self).map(|rest| rest.start)))
+    }
+
     /// Skips the rows before `key`, without fetching them.
     pub fn seek(&mut self, key: Bytes) {
         self.rows.drain(..self.rows.partition_point(|(row, _)| *row < key));

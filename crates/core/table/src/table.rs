@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use shoal_client::{Answer, Check, Namespace, Query, Transaction};
+use shoal_client::{Answer, Check, KeyRange, Namespace, Query, Stat, Transaction};
 use shoal_io::Host;
 
 use crate::cache::Cache;
@@ -80,19 +80,36 @@ impl Table {
         }
     }
 
+    pub fn generation(&self) -> Generation {
+        self.generation
+    }
+
     /// Reads rows of one group at one instant.
     pub async fn get<const N: usize>(
         &self,
         rows: [(Column, &Bytes); N],
     ) -> Result<[Option<Bytes>; N], Error> {
+        Ok(self.get_all(&rows).await?.try_into().expect("each row has its answer"))
+    }
+
+    /// The same, for any number of rows.
+    pub async fn get_all(&self, rows: &[(Column, &Bytes)]) -> Result<Vec<Option<Bytes>>, Error> {
         let group = self.common_group(rows.iter().map(|(_, key)| *key))?;
-        let queries = rows.map(|(column, key)| Query::Pair(column.pair_key(key)));
-        let (_, answers) = self.read(&group, &queries).await?;
-        let mut answers = answers.into_iter();
-        Ok(std::array::from_fn(|_| match answers.next() {
-            Some(Answer::Value(value)) => value,
+        let queries = Vec::from_iter(rows.iter().map(|(it, key)| Query::Pair(it.pair_key(key))));
+        let value = |answer| match answer {
+            Answer::Value(value) => value,
             _ => unreachable!("the client checks the kind of each answer"),
-        }))
+        };
+        Ok(self.read(&group, &queries).await?.1.into_iter().map(value).collect())
+    }
+
+    /// The range of the shard that holds `key`, and a summary that differs after any write to it.
+    pub async fn survey(&self, key: &Bytes) -> Result<(KeyRange, Stat), Error> {
+        let (shard, answers) = self.read(key, &[Query::Stat]).await?;
+        let [Answer::Stat(stat)] = answers[..] else {
+            unreachable!("the client checks the kind of each answer")
+        };
+        Ok((shard.header.range(), stat))
     }
 
     pub(crate) fn common_group<'a>(

@@ -21,7 +21,7 @@ fn a_seal_and_a_write_to_the_column_that_must_be_empty_never_both_succeed() {
                 rig.pause(40).await;
                 writer.table.apply(&put(17)).await
             };
-            let (written, sealed) = join(write, sealing.seal(SMALL)).await;
+            let (written, sealed) = join(write, sealing.seal(&[SMALL])).await;
             match sealed {
                 Ok(()) => assert_eq!(written, Err(Error::Stale)),
                 _ => assert_eq!((&written, &sealed), (&Ok(()), &Err(Error::NotEmpty))),
