@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use shoal_io::{Host, Instant};
@@ -25,9 +25,9 @@ use crate::backend::{Backend, Call};
 use crate::watch::WATCHES_MAX;
 use crate::{Client, Error};
 
-const POOLS: [&str; 2] = ["meta", "data"];
+const POOLS: [&str; 3] = ["meta", "data", "cold"];
 
-/// A cluster with the pools `meta` and `data`.
+/// A cluster with the pools `meta`, `data` and `cold`.
 #[derive(Clone)]
 pub struct Model(Rc<State>, ClientId);
 
@@ -215,6 +215,8 @@ impl Model {
         let result = timeline.transact(newest, transaction, |object| {
             self.0.version.set(self.0.version.get() + 1);
             object.version = Version(self.0.version.get());
+            let now = self.0.host.wall().duration_since(UNIX_EPOCH).unwrap_or_default();
+            object.modified_ns = now.as_nanos() as u64;
         });
         if !timeline.is_empty() {
             objects.insert(key, timeline);
