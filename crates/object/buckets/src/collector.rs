@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join;
+use futures_util::future::join3;
 use futures_util::stream::{self, StreamExt};
 use shoal_client::Transaction;
 use shoal_io::Instant;
@@ -28,9 +28,9 @@ const PAGE_ROWS: usize = 1000;
 const CHORES_PER_ROUND_MAX: usize = 100_000;
 
 impl Buckets {
-    /// Frees garbage, and never returns. Each gateway runs one.
+    /// Frees garbage, carries out lifecycle rules, and never returns. Each gateway runs one.
     pub async fn run_collector(self) {
-        join(self.collect_forever(), self.sweep_forever()).await;
+        join3(self.collect_forever(), self.sweep_forever(), self.keep_appointments()).await;
     }
 
     async fn collect_forever(&self) {
@@ -60,13 +60,13 @@ impl Buckets {
     }
 
     /// Of varying length, so that collectors drift apart.
-    async fn pause(&self, mean: Duration) {
+    pub(crate) async fn pause(&self, mean: Duration) {
         let percent = 75 + self.0.host.random_u64() % 50;
         self.0.host.sleep(mean * percent as u32 / 100).await;
     }
 }
 
-fn report(attempt: &str, outcome: Result<(), Error>) {
+pub(crate) fn report(attempt: &str, outcome: Result<(), Error>) {
     match outcome {
         // Somebody else has moved the bucket on.
         Ok(()) | Err(Error::NoSuchBucket) => {}
@@ -231,12 +231,12 @@ impl Round<'_> {
 
     async fn chore(&self, id: Id, stored: Bytes, pinned: &BTreeSet<Id>) -> Result<(), Error> {
         let age = self.age(Subject::Chore(id), &stored);
-        if !self.has_lingered(age) {
-            return Ok(());
-        }
         let Chore { stage, generation } = decode(&stored)?;
         let change = Transaction::new().check(is(catalog::chore(id), stored)).freeing();
         let change = match Stage::try_from(stage) {
+            // At once, since until then some gateways may act on the configuration before.
+            Ok(Stage::Advancing) => return self.buckets.advance(id, generation).await,
+            _ if !self.has_lingered(age) => return Ok(()),
             Ok(Stage::Creating) if age < self.grace() => return Ok(()),
             Ok(Stage::Creating) => change.set_pair(catalog::chore(id), chore(Stage::Deleted, 0)),
             Ok(Stage::Deleting) => return self.buckets.resolve_id(id).await.map(drop),
@@ -323,5 +323,6 @@ async fn remove_parts(table: &Table, upload_row: &[u8]) -> Result<(), Error> {
 
 /// Every blob that an intent allows.
 fn reserved(row: &[u8], stored: &Bytes) -> Result<Run, Error> {
-    Ok(Run { id: Id::ending(row)?, size: decode::<IntentRecord>(stored)?.reserved_bytes })
+    let IntentRecord { reserved_bytes, pool, .. } = decode(stored)?;
+    Ok(Run { id: Id::ending(row)?, size: reserved_bytes, pool })
 }

@@ -6,12 +6,16 @@
 use bytes::Bytes;
 use shoal_table::{Batch, Table};
 
-use crate::format::{Body, Entry, Id, Origin, PartRecord, Runs, UploadRecord, decode, encode};
+use crate::format::{
+    Entry, Id, Origin, PartRecord, Runs, Seal, Stretch, UploadRecord, decode, encode,
+};
 use crate::limits::{ATTEMPTS_MAX, OBJECT_BYTES_MAX, PARTS_MAX};
-use crate::replace::{Displacement, try_apply};
-use crate::rows::{self, BODIES, ENTRIES, LAYOUTS, ORIGINS, PARTS, STAMPS, UPLOADS};
+use crate::quota::Growth;
+use crate::replace::{Displacement, Draft, try_apply};
+use crate::rows::{self, ORIGINS, PARTS, STAMPS, UPLOADS};
 use crate::upload::UploadKey;
-use crate::{Bucket, Condition, Digests, Error, ObjectInfo, Part, Upload};
+use crate::view::{Found, View, Wanted};
+use crate::{Bucket, Condition, Digests, Error, ObjectInfo, Part, Upload, Versioning};
 
 /// Every part's row repeats the key, and one transaction can remove only so many bytes of keys.
 /// Beyond this, the rows are left to the collector. Without their upload, nothing else reads them.
@@ -97,12 +101,19 @@ impl Bucket {
         mut assemble: impl FnMut(&Upload, &[Part]) -> Result<Assembly, E>,
     ) -> Result<ObjectInfo, E> {
         let key = UploadKey::new(key, upload_id)?;
+        let charge = self.charge(Growth::object(0)).await;
+        if let Err(error @ Error::Unavailable(_)) = charge {
+            return Err(error.into());
+        }
         self.with_table(async |table| {
-            let mut displacement = Displacement::new(&key.group, condition);
+            let versioning = self.versioning(table)?;
+            let mut displacement = Displacement::new(self, &key.group, condition);
             for _ in 0..ATTEMPTS_MAX {
                 let Some(snapshot) = Snapshot::take(table, &key).await? else {
-                    return repeat(table, &key, &mut assemble).await;
+                    return repeat(table, versioning, &key, &mut assemble).await;
                 };
+                // Only now, since a repeat needs no room.
+                charge.as_ref().map_err(Error::clone)?;
                 let record: UploadRecord = decode(&snapshot.stored)?;
                 let parts: Result<Vec<_>, _> =
                     snapshot.parts.iter().map(PartRecord::part).collect();
@@ -110,14 +121,17 @@ impl Bucket {
                     Ok(assembly) => assembly,
                     Err(refusal) => return Ok(Err(refusal)),
                 };
-                let batch = match displacement.plan(table).await {
+                let (draft, unused) = snapshot.draft(record, assembly)?;
+                let (batch, entry) = match displacement.plan(table, &draft).await {
                     // The object in the way may be this upload's own, from a racing repeat.
-                    Err(Error::PreconditionFailed) if completed(table, &key).await?.is_some() => {
+                    Err(Error::PreconditionFailed)
+                        if completed(table, versioning, &key).await?.is_some() =>
+                    {
                         continue;
                     }
-                    batch => batch?,
+                    planned => planned?,
                 };
-                let (batch, entry) = self.completion(batch, &snapshot, record, assembly)?;
+                let batch = snapshot.end(batch, Id::random(&self.gateway().host), &unused)?;
                 if try_apply(table, &batch).await? {
                     return entry.info().map(Ok);
                 }
@@ -126,17 +140,19 @@ impl Bucket {
         })
         .await?
     }
+}
 
-    fn completion(
+impl Snapshot<'_> {
+    /// The object, and the parts that it leaves out.
+    fn draft(
         &self,
-        batch: Batch,
-        snapshot: &Snapshot<'_>,
         mut upload: UploadRecord,
-        Assembly { numbers, digests }: Assembly,
-    ) -> Result<(Batch, Entry), Error> {
+        assembly: Assembly,
+    ) -> Result<(Draft, Vec<&PartRecord>), Error> {
+        let Assembly { numbers, digests } = assembly;
         digests.check()?;
         let chosen = |part: &&PartRecord| numbers.binary_search(&part.number).is_ok();
-        let (used, unused): (Vec<_>, Vec<_>) = snapshot.parts.iter().partition(chosen);
+        let (used, unused): (Vec<_>, Vec<_>) = self.parts.iter().partition(chosen);
         if used.is_empty() || !used.iter().map(|part| part.number).eq(numbers.iter().copied()) {
             return Err(Error::Invalid(
                 "an object needs uploaded parts, in ascending order".into(),
@@ -146,44 +162,110 @@ impl Bucket {
         if size > OBJECT_BYTES_MAX {
             return Err(Error::ObjectTooLarge);
         }
-        let (UploadKey { group, id, .. }, gateway) = (snapshot.key, self.gateway());
-        let (modified_ms, part_count) = (gateway.wall_ms(), used.len() as u32);
-        let entry = Entry { id: *id, size, modified_ms, digests: digests.into(), part_count };
-        let body = Body { metadata: std::mem::take(&mut upload.metadata), data: Bytes::new() };
-        let brief =
-            |part: &&PartRecord| PartRecord { run: None, modified_ms: 0, ..(*part).clone() };
-        let origin = Origin { upload, parts: used.iter().map(brief).collect() };
-        let batch = snapshot
-            .end(batch, Id::random(&gateway.host), &unused)?
-            .put(ENTRIES, group, encode(&entry))
-            .put(BODIES, group, encode(&body))
-            .put(LAYOUTS, group, encode(&runs(&used)?))
-            .put(ORIGINS, group, encode(&origin));
-        Ok((batch, entry))
+        let (id, part_count, class) = (self.key.id, used.len() as u32, upload.class.clone());
+        let entry =
+            Entry { id, size, digests: digests.into(), part_count, class, ..Entry::default() };
+        let (metadata, layout) = (std::mem::take(&mut upload.metadata).into(), runs(&used)?);
+        let mut draft =
+            Draft { entry, metadata, layout: Some(encode(&layout)), ..Draft::default() };
+        let stretches =
+            layout.runs.iter().zip(&used).map(|(run, it)| Stretch { salt: run.id, size: it.size });
+        draft.body.seal =
+            upload.seal.clone().map(|seal| Seal { stretches: stretches.collect(), ..seal });
+        let brief = |part: &&PartRecord| PartRecord {
+            number: part.number,
+            size: part.size,
+            digests: part.digests.clone(),
+            ..PartRecord::default()
+        };
+        draft.origin = Some(encode(&Origin { upload, parts: used.iter().map(brief).collect() }));
+        Ok((draft, unused))
     }
 }
 
-/// The key's object, if it came from this upload.
-async fn completed(table: &Table, key: &UploadKey) -> Result<Option<(Entry, Origin)>, Error> {
-    let [Some(entry), Some(origin)] =
-        table.get([(ENTRIES, &key.group), (ORIGINS, &key.group)]).await?
-    else {
-        return Ok(None);
-    };
-    let entry: Entry = decode(&entry)?;
-    Ok(if entry.id == key.id { Some((entry, decode(&origin)?)) } else { None })
+/// The key's latest version, if it came from this upload.
+async fn completed(
+    table: &Table,
+    versioning: Versioning,
+    key: &UploadKey,
+) -> Result<Option<(Entry, Origin)>, Error> {
+    match View::read(table, versioning, &key.group, Wanted::Latest, &[ORIGINS]).await?.found {
+        Some(Found { entry, origin: Some(origin), .. }) if entry.id == key.id => {
+            Ok(Some((entry, decode(&origin)?)))
+        }
+        _ => Ok(None),
+    }
 }
 
 /// Answers the completion of an upload that has ended.
 async fn repeat<E>(
     table: &Table,
+    versioning: Versioning,
     key: &UploadKey,
     assemble: &mut impl FnMut(&Upload, &[Part]) -> Result<Assembly, E>,
 ) -> Result<Result<ObjectInfo, E>, Error> {
-    let (entry, origin) = completed(table, key).await?.ok_or(Error::NoSuchUpload)?;
+    let (entry, origin) = completed(table, versioning, key).await?.ok_or(Error::NoSuchUpload)?;
     let info = entry.info()?;
     match assemble(&origin.upload.upload(key.id)?, &origin.parts(&info)?) {
         Ok(assembly) if assembly.digests.etag != info.digests.etag => Err(Error::NoSuchUpload),
         outcome => Ok(outcome.map(|_| info)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use shoal_client::limits::{METADATA_BYTES_MAX, VALUE_BYTES_MAX};
+
+    use super::*;
+    use crate::format::Body;
+    use crate::limits::{self, CHECKSUM_BYTES_MAX, ETAG_BYTES_MAX, NAME_BYTES_MAX};
+    use crate::{Checksum, ChecksumAlgorithm, ChecksumKind, Metadata, Tag};
+
+    #[test]
+    fn the_rows_of_the_largest_encrypted_upload_fit_one_transaction() {
+        let (algorithm, kind) = (ChecksumAlgorithm::Sha256, ChecksumKind::Composite);
+        let checksum = Checksum { algorithm, kind, value: vec![1; CHECKSUM_BYTES_MAX].into() };
+        let digests = Digests { etag: "e".repeat(ETAG_BYTES_MAX), checksum: Some(checksum) };
+        let key = UploadKey::new(b"key", &"f".repeat(32)).unwrap();
+        let (size, run) = (OBJECT_BYTES_MAX / u64::from(PARTS_MAX), Some(key.id));
+        let part = |number| {
+            let digests = digests.clone().into();
+            PartRecord {
+                number,
+                size,
+                digests,
+                run,
+                modified_ms: 1 << 44,
+                pool: 10_000,
+                is_sealed: true,
+            }
+        };
+        let parts = (1..=PARTS_MAX).map(part).collect();
+        let snapshot = Snapshot { key: &key, stored: Bytes::new(), stamp: None, parts };
+        let metadata = Metadata {
+            user: vec![("a".into(), Bytes::new()); limits::METADATA_BYTES_MAX],
+            tags: vec![Tag::default(); limits::LABELS_BYTES_MAX],
+            ..Metadata::default()
+        };
+        metadata.check().unwrap();
+        let upload = UploadRecord {
+            metadata: metadata.into(),
+            initiator: "i".repeat(NAME_BYTES_MAX),
+            seal: Some(Seal { kind: 1, wrapped_key: vec![0; 64].into(), stretches: Vec::new() }),
+            ..UploadRecord::default()
+        };
+        let checked = encode(&upload);
+        let assembly = Assembly { numbers: (1..=PARTS_MAX).collect(), digests };
+        let (draft, _) = snapshot.draft(upload, assembly).unwrap();
+        let body = encode(&Body { metadata: draft.metadata.into(), ..draft.body });
+        let layout = draft.layout.unwrap();
+        // The layout counts twice, for the garbage of an object as large.
+        let sizes =
+            [body, draft.origin.unwrap(), layout.clone(), layout, checked].map(|it| it.len());
+        assert!(sizes.iter().all(|size| *size <= VALUE_BYTES_MAX), "{sizes:?}");
+        assert!(
+            sizes.iter().sum::<usize>() + REMOVED_KEY_BYTES_MAX < METADATA_BYTES_MAX,
+            "{sizes:?}"
+        );
     }
 }

@@ -14,8 +14,6 @@ pub enum Error {
     UserOwnsBuckets,
     #[error("the bucket does not exist")]
     NoSuchBucket,
-    #[error("the bucket belongs to another user")]
-    NotOwner,
     #[error("another user has a bucket of this name")]
     BucketExists,
     #[error("you have a bucket of this name already")]
@@ -24,6 +22,30 @@ pub enum Error {
     BucketNotEmpty,
     #[error("the key does not exist")]
     NoSuchKey,
+    #[error("the version does not exist")]
+    NoSuchVersion,
+    /// The version that was asked for, or the latest, is this delete marker.
+    #[error("the key has been deleted")]
+    DeleteMarker(crate::VersionId),
+    #[error("the object is locked: {0}")]
+    Locked(&'static str),
+    #[error("the bucket does not have object lock")]
+    NoObjectLock,
+    #[error("{0}")]
+    BucketState(&'static str),
+    #[error("the object is encrypted with its client's key, which must be given")]
+    KeyMissing,
+    #[error("the object is encrypted with another key")]
+    WrongKey,
+    #[error("the object is not encrypted with a client's key")]
+    KeyNotNeeded,
+    #[error("there is no such storage class; `shoal bucket class ls` lists them")]
+    NoSuchClass,
+    #[error("the quota is used up: {0}")]
+    QuotaExceeded(String),
+    /// An object that a large one is made of is missing, has changed, or may not be read.
+    #[error("{0}")]
+    BrokenSegment(String),
     #[error("the upload does not exist; it may have been completed or aborted")]
     NoSuchUpload,
     #[error("the condition does not hold")]
@@ -79,6 +101,29 @@ impl From<shoal_table::Error> for Error {
 impl Error {
     pub(crate) fn missing_table(bucket: &str) -> Self {
         Self::Damaged(format!("a shard of the table of bucket {bucket:?} is missing"))
+    }
+
+    /// [`Buckets::visit`](crate::Buckets::visit) answers this by starting over.
+    pub(crate) fn outdated() -> Self {
+        Self::Unavailable("the bucket's configuration has just changed".into())
+    }
+
+    /// Whether only the rows of a table can have led to it, so that the table admitted the request.
+    pub(crate) fn rests_on_rows(&self) -> bool {
+        use Error::*;
+        matches!(
+            self,
+            NoSuchKey
+                | NoSuchVersion
+                | DeleteMarker(_)
+                | NoSuchUpload
+                | Locked(_)
+                | PreconditionFailed
+        )
+    }
+
+    pub(crate) fn torn() -> Self {
+        Self::Invalid("an earlier write did not finish".into())
     }
 
     /// For an operation that has lost [`ATTEMPTS_MAX`](crate::limits::ATTEMPTS_MAX) races in a row.

@@ -1,24 +1,25 @@
 //! One gateway's handle, and its settings.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use shoal_client::Client;
 use shoal_io::Host;
 use shoal_table::{Shape, Tables};
 
 use crate::blob::Blobs;
-use crate::bucket::Opened;
 use crate::catalog::Catalog;
 use crate::pins::Pins;
-use crate::user::KeyCache;
-use crate::{Error, rows};
+use crate::profile::Profiles;
+use crate::recent::Recent;
+use crate::usage::Tallies;
+use crate::{Error, SecretKey, User, format, rows};
 
+pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
 const META_POOL: &str = "meta";
 const DATA_POOL: &str = "data";
-const NAMESPACE: &str = "buckets";
+pub(crate) const NAMESPACE: &str = "buckets";
 
 /// All gateways of a cluster should have the same.
 #[derive(Clone, Debug)]
@@ -28,11 +29,17 @@ pub struct Settings {
     pub grace: Duration,
     /// The rows at which a shard of a bucket's table splits. Tests lower it.
     pub shard_rows_max: u64,
+    /// What lifecycle rules count in. Tests shorten it.
+    pub day: Duration,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { grace: Duration::from_secs(90), shard_rows_max: Shape::default().shard_rows_max }
+        Self {
+            grace: Duration::from_secs(90),
+            shard_rows_max: Shape::default().shard_rows_max,
+            day: DAY,
+        }
     }
 }
 
@@ -65,15 +72,21 @@ pub(crate) struct Gateway {
     pub tables: Tables,
     pub blobs: Blobs,
     pub pins: Pins,
-    pub opened: RefCell<BTreeMap<String, Rc<Opened>>>,
-    pub keys: RefCell<KeyCache>,
+    pub profiles: RefCell<Profiles>,
+    pub users_by_key: Recent<Rc<User>>,
+    pub users_by_id: Recent<Rc<User>>,
+    pub classes: Recent<u32>,
+    pub master_key: OnceCell<SecretKey>,
+    pub tallies: Tallies,
+    /// A time of day that both this clock and an OSD's have passed.
+    pub agreed_ms: Cell<u64>,
 }
 
 impl Buckets {
     /// Uses the pools `meta` and `data`. A new cluster needs no other preparation.
     pub async fn open(host: Host, client: Client, settings: Settings) -> Result<Self, Error> {
         let meta = client.namespace(client.pool_id(META_POOL).await?, NAMESPACE);
-        let data = client.namespace(client.pool_id(DATA_POOL).await?, NAMESPACE);
+        let data_pool = client.pool_id(DATA_POOL).await?;
         let shape = Shape {
             group_length: rows::group_length,
             shard_rows_max: settings.shard_rows_max,
@@ -82,10 +95,15 @@ impl Buckets {
         Ok(Self(Rc::new(Gateway {
             catalog: Catalog(meta.clone()),
             tables: Tables::new(host.clone(), meta.clone(), shape),
-            blobs: Blobs(data),
+            blobs: Blobs { client, data_pool },
             pins: Pins(meta),
-            opened: RefCell::default(),
-            keys: RefCell::default(),
+            profiles: RefCell::default(),
+            users_by_key: Recent::default(),
+            users_by_id: Recent::default(),
+            classes: Recent::default(),
+            master_key: OnceCell::new(),
+            tallies: Tallies::default(),
+            agreed_ms: Cell::new(0),
             host,
             settings,
         })))
@@ -93,9 +111,8 @@ impl Buckets {
 }
 
 impl Gateway {
-    /// The time of day in milliseconds since 1970. It is only ever shown to people.
+    /// The time of day in milliseconds since 1970. Only what users set by the calendar rests on it.
     pub fn wall_ms(&self) -> u64 {
-        let since = self.host.wall().duration_since(SystemTime::UNIX_EPOCH);
-        since.unwrap_or_default().as_millis() as u64
+        format::milliseconds(self.host.wall())
     }
 }

@@ -17,6 +17,7 @@ use crate::{Bucket, Error};
 pub(crate) struct Intent {
     bucket: Bucket,
     row: Bytes,
+    pool: u32,
     state: State,
 }
 
@@ -28,7 +29,7 @@ enum State {
         record: IntentRecord,
         renewed: Instant,
     },
-    /// Its creation failed, or a collector took it. No commit is possible.
+    /// Its creation is in doubt, or a collector took it. No commit is possible.
     Lost,
     /// A commit has landed, or may yet.
     Spent,
@@ -39,12 +40,13 @@ fn expired() -> Error {
 }
 
 impl Intent {
-    pub fn new(bucket: Bucket, row: Bytes) -> Self {
-        Self { bucket, row, state: State::Unwritten }
+    pub fn new(bucket: Bucket, row: Bytes, pool: u32) -> Self {
+        Self { bucket, row, pool, state: State::Unwritten }
     }
 
-    pub fn is_spent(&self) -> bool {
-        matches!(self.state, State::Spent)
+    /// Whether the row may exist, with blobs that no commit has taken over.
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Held { .. } | State::Lost)
     }
 
     /// Whether a blob that ends at `end` may be written now.
@@ -59,10 +61,17 @@ impl Intent {
         let (bucket, row) = (self.bucket.clone(), self.row.clone());
         let renewed = bucket.gateway().host.now();
         if let State::Unwritten = self.state {
-            self.state = State::Lost;
-            let record = IntentRecord { reserved_bytes, pulse: 0 };
+            let record = IntentRecord { reserved_bytes, pulse: 0, pool: self.pool };
             let create = Batch::new().put(INTENTS, &row, encode(&record)).mark();
-            bucket.with_table(async |table| Ok(table.apply(&create).await?)).await?;
+            let create = async |table: &Table| {
+                self.state = State::Lost;
+                let created = table.apply(&create).await;
+                if created.as_ref().is_err_and(|error| !error.may_have_applied()) {
+                    self.state = State::Unwritten;
+                }
+                Ok(created?)
+            };
+            bucket.with_table(create).await?;
             self.state = State::Held { record, renewed };
             return Ok(());
         }
@@ -71,7 +80,7 @@ impl Intent {
                 for _ in 0..ATTEMPTS_MAX {
                     let old = self.held()?;
                     let reserved_bytes = reserved_bytes.max(old.reserved_bytes);
-                    let record = IntentRecord { reserved_bytes, pulse: old.pulse + 1 };
+                    let record = IntentRecord { reserved_bytes, pulse: old.pulse + 1, ..old };
                     let renew = Batch::new().check(INTENTS, &row, Some(encode(&old)));
                     if try_apply(table, &renew.put(INTENTS, &row, encode(&record))).await? {
                         self.state = State::Held { record, renewed };

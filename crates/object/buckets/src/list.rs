@@ -1,7 +1,7 @@
 //! Listing objects and uploads, with a prefix and a delimiter.
 
 use bytes::Bytes;
-use shoal_table::{Column, KeyRange, Table};
+use shoal_table::{Column, KeyRange, Scan, Table};
 
 use crate::format::{Entry, Id, UploadRecord, decode};
 use crate::limits::{KEY_BYTES_MAX, LISTED_MAX};
@@ -25,6 +25,22 @@ pub struct Listing<T> {
     pub common_prefixes: Vec<Bytes>,
     /// If more follows: the last key or common prefix here, which is the next page's `after`.
     pub next: Option<Bytes>,
+}
+
+/// Rows in order, whose keys start with groups.
+pub(crate) trait Rows {
+    async fn next(&mut self) -> Result<Option<(Bytes, Bytes)>, Error>;
+    fn seek(&mut self, key: Bytes);
+}
+
+impl Rows for Scan {
+    async fn next(&mut self) -> Result<Option<(Bytes, Bytes)>, Error> {
+        Ok(Scan::next(self).await?)
+    }
+
+    fn seek(&mut self, key: Bytes) {
+        Scan::seek(self, key);
+    }
 }
 
 impl Bucket {
@@ -56,13 +72,21 @@ impl ListQuery {
         after_id: Option<Id>,
         item: impl Fn(&Bytes, &Bytes) -> Result<T, Error>,
     ) -> Result<Listing<T>, Error> {
+        let range = self.range(table, after_id).await?;
+        self.fill(table.scan(column, range, self.page_rows()), item).await
+    }
+
+    pub(crate) fn page_rows(&self) -> usize {
+        self.limit.min(LISTED_MAX) + 1
+    }
+
+    pub(crate) async fn fill<T>(
+        &self,
+        mut scan: impl Rows,
+        item: impl Fn(&Bytes, &Bytes) -> Result<T, Error>,
+    ) -> Result<Listing<T>, Error> {
         let mut listing = Listing { items: Vec::new(), common_prefixes: Vec::new(), next: None };
-        let (range, limit) = (self.range(after_id), self.limit.min(LISTED_MAX));
-        if range.is_empty() {
-            // Even an empty answer must come from a bucket that exists.
-            table.get([]).await?;
-        }
-        let mut scan = table.scan(column, range, limit + 1);
+        let limit = self.limit.min(LISTED_MAX);
         let mut last = None;
         while let Some((row, stored)) = scan.next().await? {
             let key = rows::object_key(&row);
@@ -86,16 +110,26 @@ impl ListQuery {
         Ok(listing)
     }
 
-    fn range(&self, after_id: Option<Id>) -> KeyRange {
+    /// The rows after the marker: with `after_id`, from within the marker's own key.
+    pub(crate) async fn range(
+        &self,
+        table: &Table,
+        after_id: Option<Id>,
+    ) -> Result<KeyRange, Error> {
         // One byte more than the longest key compares with every key as the whole would.
         let clip = |bytes: &Bytes| bytes.slice(..bytes.len().min(KEY_BYTES_MAX + 1));
         let range = KeyRange::prefix(&rows::escape(&clip(&self.prefix)));
         let group = rows::terminated(&clip(&self.after));
-        if let Some(id) = after_id {
-            return range.after(&rows::with_id(&group, id));
-        }
         let past_group = KeyRange::prefix(&group).end.expect("a terminator has a successor");
-        KeyRange { start: range.start.max(past_group), end: range.end }
+        let range = match after_id {
+            Some(id) => range.after(&rows::with_id(&group, id)),
+            None => KeyRange { start: range.start.max(past_group), end: range.end },
+        };
+        if range.is_empty() {
+            // Even an empty answer must come from a bucket that exists.
+            table.get([]).await?;
+        }
+        Ok(range)
     }
 
     fn common_prefix(&self, key: &Bytes) -> Option<Bytes> {

@@ -1,11 +1,16 @@
 //! What is known of an object, apart from its bytes.
 
+use std::fmt;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use prost::Message;
+use shoal_access::Acl;
 
-use crate::Error;
-use crate::limits::{CHECKSUM_BYTES_MAX, ETAG_BYTES_MAX, METADATA_BYTES_MAX};
+use crate::format::Id;
+use crate::limits::{CHECKSUM_BYTES_MAX, ETAG_BYTES_MAX, LABELS_BYTES_MAX};
+use crate::limits::{MANIFEST_BYTES_MAX, METADATA_BYTES_MAX};
+use crate::{Error, Lock, Manifest};
 
 /// What a listing shows of an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +21,51 @@ pub struct ObjectInfo {
     pub digests: Digests,
     /// Zero unless it came from a multipart upload.
     pub part_count: u32,
+    pub version: VersionId,
+    /// A delete marker has only a version, a time and an owner.
+    pub is_marker: bool,
+    /// Empty for the bucket's.
+    pub owner: String,
+    /// Empty for the standard one.
+    pub class: String,
+    pub content_type: Bytes,
+    pub expires: Option<SystemTime>,
+    pub stamp: Stamp,
+}
+
+/// Differs whenever an object or its metadata does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp(pub(crate) Id, pub(crate) u64);
+
+/// Spelled `null`, or as 32 hexadecimal digits that are never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VersionId(pub(crate) Option<Id>);
+
+impl VersionId {
+    /// Of what was written while versioning was not on.
+    pub const NULL: Self = Self(None);
+
+    pub fn parse(text: &str) -> Option<Self> {
+        if text == "null" { Some(Self::NULL) } else { Id::parse(text).map(|id| Self(Some(id))) }
+    }
+}
+
+impl fmt::Display for VersionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(id) => id.fmt(f),
+            None => f.write_str("null"),
+        }
+    }
+}
+
+/// This is also the stored record.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
+pub struct Tag {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
 }
 
 /// One part of an upload, or of the object that an upload became.
@@ -61,39 +111,23 @@ pub enum ChecksumKind {
     Composite = 1,
 }
 
-/// Names and values that are kept with an object, in the order given.
+/// What is kept with an object, and can change while its bytes stay. Lists keep their order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Metadata {
     /// `content-type`, `cache-control` and the like, named in lower case.
     pub headers: Vec<(String, Bytes)>,
     /// Named in lower case, without a protocol's prefix such as `x-amz-meta-`.
     pub user: Vec<(String, Bytes)>,
-}
-
-/// What must be true of a key at the instant that it is written or deleted.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Condition {
-    #[default]
-    Always,
-    /// Otherwise [`Error::PreconditionFailed`].
-    Absent,
-    /// Otherwise [`Error::NoSuchKey`].
-    Exists,
-    /// The object has this ETag. Otherwise [`Error::PreconditionFailed`] or [`Error::NoSuchKey`].
-    Matches(String),
-}
-
-impl Condition {
-    pub(crate) fn check(&self, current: Option<&ObjectInfo>) -> Result<(), Error> {
-        match (self, current) {
-            (Self::Absent, Some(_)) => Err(Error::PreconditionFailed),
-            (Self::Exists | Self::Matches(_), None) => Err(Error::NoSuchKey),
-            (Self::Matches(etag), Some(info)) if *etag != info.digests.etag => {
-                Err(Error::PreconditionFailed)
-            }
-            _ => Ok(()),
-        }
-    }
+    /// Empty for the bucket's.
+    pub owner: String,
+    /// `None` gives the owner full control.
+    pub acl: Option<Acl>,
+    pub tags: Vec<Tag>,
+    pub lock: Lock,
+    /// From then on its key reads as absent, and it is soon deleted.
+    pub expires: Option<SystemTime>,
+    /// The object stands for others, end to end.
+    pub manifest: Option<Manifest>,
 }
 
 impl Digests {
@@ -112,6 +146,15 @@ impl Metadata {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let fields = self.headers.iter().chain(&self.user);
         let bytes: usize = fields.map(|(name, value)| name.len().max(1) + value.len()).sum();
-        if bytes > METADATA_BYTES_MAX { Err(Error::MetadataTooLarge) } else { Ok(()) }
+        let tag_bytes: usize = self.tags.iter().map(|tag| tag.encoded_len() + 1).sum();
+        let label_bytes = tag_bytes + self.acl.as_ref().map_or(0, Acl::encoded_len);
+        if bytes > METADATA_BYTES_MAX || label_bytes > LABELS_BYTES_MAX {
+            return Err(Error::MetadataTooLarge);
+        }
+        if self.manifest.as_ref().is_some_and(|it| it.encoded_len() > MANIFEST_BYTES_MAX) {
+            let why = format!("a list of segments takes at most {MANIFEST_BYTES_MAX} bytes");
+            return Err(Error::Invalid(why));
+        }
+        Ok(())
     }
 }

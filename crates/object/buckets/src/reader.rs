@@ -1,132 +1,162 @@
 //! Finding an object, and streaming its bytes.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use shoal_io::Task;
+use shoal_table::Column;
 
-use crate::blob::BLOB_BYTES;
-use crate::format::{Body, Entry, Origin, Run, Runs, decode};
+use crate::cipher::{Opener, sealed_size};
+use crate::composite::{Chain, ChainReader};
+use crate::format::{Body, Origin, Runs, Seal, decode};
 use crate::gateway::Gateway;
-use crate::rows::{self, BODIES, ENTRIES, LAYOUTS, ORIGINS};
-use crate::{Bucket, Error, Metadata, ObjectInfo, Part, pins};
-
-/// Reads of blobs that are under way or waiting to be taken.
-const READS_AHEAD: usize = 3;
+use crate::rows::{self, BODIES, LAYOUTS, ORIGINS};
+use crate::stored::{Stored, StoredReader};
+use crate::view::{Found, View};
+use crate::{Bucket, Encryption, Error, Metadata, ObjectInfo, Part, SecretKey, VersionId};
 
 /// One version of an object. It stays readable while this or a reader of it is held.
 pub struct Object {
     pub info: ObjectInfo,
     pub metadata: Metadata,
-    content: Content,
-}
-
-#[derive(Clone)]
-enum Content {
-    Inline(Bytes),
-    Blobs(Rc<Pinned>),
-}
-
-struct Pinned {
-    gateway: Rc<Gateway>,
-    runs: Vec<Run>,
-    _pin: Task<()>,
+    pub encryption: Option<Encryption>,
+    /// In order. There are none unless they were asked for, and it came from a multipart upload.
+    pub parts: Vec<Part>,
+    pub(crate) gateway: Rc<Gateway>,
+    pub(crate) stored: Stored,
+    pub(crate) chain: Option<Rc<Chain>>,
+    seal: Option<Seal>,
+    key: Option<SecretKey>,
 }
 
 impl Bucket {
-    /// Finds an object, for HEAD or GET, in one read.
+    /// Finds the latest version of an object. Without versioning that is one read.
     pub async fn object(&self, key: &[u8]) -> Result<Object, Error> {
-        let group = rows::group(key)?;
-        let rows = [ENTRIES, BODIES, LAYOUTS].map(|column| (column, &group));
-        self.assemble(self.with_table(async |table| Ok(table.get(rows).await?)).await?)
+        self.version(key, None).await
     }
 
-    /// The same, with its parts in order. There are none unless it came from a multipart upload.
-    pub async fn object_with_parts(&self, key: &[u8]) -> Result<(Object, Vec<Part>), Error> {
-        let group = rows::group(key)?;
-        let rows = [ORIGINS, ENTRIES, BODIES, LAYOUTS].map(|column| (column, &group));
-        let [origin, rest @ ..] = self.with_table(async |table| Ok(table.get(rows).await?)).await?;
-        let object = self.assemble(rest)?;
-        let parts = origin.map(|origin| decode::<Origin>(&origin)?.parts(&object.info));
-        Ok((object, parts.transpose()?.unwrap_or_default()))
+    /// Finds that version, or with `None` the latest.
+    pub async fn version(&self, key: &[u8], version: Option<VersionId>) -> Result<Object, Error> {
+        self.find(key, version, &[BODIES, LAYOUTS]).await
     }
 
-    fn assemble(&self, [entry, body, layout]: [Option<Bytes>; 3]) -> Result<Object, Error> {
-        let entry: Entry = decode(&entry.ok_or(Error::NoSuchKey)?)?;
-        let body: Body = decode(&body.unwrap_or_default())?;
-        let (size, content) = match layout {
-            None => (body.data.len() as u64, Content::Inline(body.data)),
-            Some(layout) => {
-                let (gateway, Runs { runs, .. }) = (self.gateway().clone(), decode(&layout)?);
-                let size = runs.iter().fold(0, |size, run| run.size.saturating_add(size));
-                let _pin = pins::hold(gateway.clone(), entry.id);
-                (size, Content::Blobs(Rc::new(Pinned { gateway, runs, _pin })))
+    pub async fn version_with_parts(
+        &self,
+        key: &[u8],
+        version: Option<VersionId>,
+    ) -> Result<Object, Error> {
+        self.find(key, version, &[BODIES, LAYOUTS, ORIGINS]).await
+    }
+
+    async fn find(
+        &self,
+        key: &[u8],
+        version: Option<VersionId>,
+        columns: &[Column],
+    ) -> Result<Object, Error> {
+        let group = rows::group(key)?;
+        let read = self.with_table(async |table| {
+            let versioning = self.versioning(table)?;
+            View::read(table, versioning, &group, version.into(), columns).await
+        });
+        let gateway = self.gateway().clone();
+        let Found { entry, body, layout, origin, .. } =
+            read.await?.object(version, gateway.wall_ms())?;
+        let Body { metadata, data, seal } = decode(&body.unwrap_or_default())?;
+        let stored = match layout {
+            None => Stored::Inline(data),
+            Some(layout) => Stored::pinned(&gateway, entry.id, decode::<Runs>(&layout)?.runs),
+        };
+        let sizes = seal.iter().flat_map(|seal| &seal.stretches).map(|stretch| stretch.size);
+        let sum = |sizes: &mut dyn Iterator<Item = u64>| sizes.fold(0, u64::saturating_add);
+        let is_whole = match seal {
+            None => stored.size() == entry.own_size(),
+            Some(_) => {
+                sum(&mut sizes.clone()) == entry.own_size()
+                    && sum(&mut sizes.map(sealed_size)) == stored.size()
             }
         };
-        if size != entry.size {
-            return Err(Error::Damaged(format!("an object of {} bytes has {size}", entry.size)));
+        if !is_whole {
+            let why = format!("an object of {} bytes has {} stored", entry.size, stored.size());
+            return Err(Error::Damaged(why));
         }
-        Ok(Object { info: entry.info()?, metadata: body.metadata.into(), content })
+        let (info, encryption) = (entry.info()?, seal.as_ref().map(Seal::encryption).transpose()?);
+        let parts = origin.map(|origin| decode::<Origin>(&origin)?.parts(&info)).transpose()?;
+        let (metadata, parts) = (entry.metadata(metadata), parts.unwrap_or_default());
+        Ok(Object {
+            info,
+            metadata,
+            encryption,
+            parts,
+            gateway,
+            stored,
+            chain: None,
+            seal,
+            key: None,
+        })
     }
 }
 
 impl Object {
+    /// Must come before reading an object that may be encrypted. The key is a client's own.
+    pub async fn unlock(&mut self, key: Option<&SecretKey>) -> Result<(), Error> {
+        if self.seal.is_some() || key.is_some() {
+            self.key = Box::pin(self.gateway.unseal(self.seal.as_ref(), key)).await?;
+        }
+        Ok(())
+    }
+
     /// Reads the part of `range` that lies within the object.
     pub fn reader(&self, range: Range<u64>) -> Reader {
-        let rest = range.start..range.end.min(self.info.size);
-        let (content, reads) = (self.content.clone(), VecDeque::new());
-        Reader { content, rest, run: 0, run_start: 0, reads, failure: None }
+        let range = range.start..range.end.min(self.info.size);
+        Reader(match (&self.chain, &self.seal, &self.key) {
+            (Some(chain), ..) => Source::Chain(Box::new(ChainReader::new(chain.clone(), range))),
+            _ if self.stored.size() == 0 && self.info.size > 0 => {
+                Source::Failed(Error::Invalid("the object's segments have not been joined".into()))
+            }
+            (_, None, _) => Source::Plain(self.stored.reader(range)),
+            (_, Some(_), None) => Source::Failed(Error::KeyMissing),
+            (_, Some(seal), Some(key)) => {
+                let (opener, stored) = Opener::new(key, seal, range);
+                Source::Sealed(self.stored.reader(stored), opener, Bytes::new())
+            }
+        })
     }
 }
 
 /// A range of an object's bytes, in order.
-pub struct Reader {
-    content: Content,
-    /// What has not been asked for.
-    rest: Range<u64>,
-    /// The run that `rest` starts in or after, and where in the object that starts.
-    run: usize,
-    run_start: u64,
-    reads: VecDeque<Task<Result<Bytes, Error>>>,
-    failure: Option<Error>,
+pub struct Reader(Source);
+
+enum Source {
+    Plain(StoredReader),
+    /// With the bytes that have yet to be opened.
+    Sealed(StoredReader, Box<Opener>, Bytes),
+    Chain(Box<ChainReader>),
+    Failed(Error),
 }
 
 impl Reader {
     /// The next bytes, or `None` once the whole range has been returned. Cancel-safe.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
-        if let Some(failure) = &self.failure {
-            return Err(failure.clone());
-        }
-        let pinned = match &self.content {
-            Content::Blobs(pinned) => pinned.clone(),
-            Content::Inline(data) => {
-                let Range { start, end } = std::mem::take(&mut self.rest);
-                return Ok((start < end).then(|| data.slice(start as usize..end as usize)));
-            }
-        };
-        while self.reads.len() < READS_AHEAD && !self.rest.is_empty() {
-            self.ask(&pinned);
-        }
-        let Some(first) = self.reads.front_mut() else { return Ok(None) };
-        let data = first.await;
-        self.reads.pop_front();
-        self.failure = data.as_ref().err().cloned();
-        data.map(Some)
+        self.0.next().await.inspect_err(|error| self.0 = Source::Failed(error.clone()))
     }
+}
 
-    fn ask(&mut self, pinned: &Pinned) {
-        while self.run_start + pinned.runs[self.run].size <= self.rest.start {
-            self.run_start += pinned.runs[self.run].size;
-            self.run += 1;
+impl Source {
+    async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        match self {
+            Self::Plain(stored) => stored.next().await,
+            Self::Sealed(stored, opener, input) => loop {
+                if input.is_empty() {
+                    let Some(more) = stored.next().await? else { return Ok(None) };
+                    *input = more;
+                }
+                if let Some(data) = opener.take(input)? {
+                    return Ok(Some(data));
+                }
+            },
+            Self::Chain(chain) => Box::pin(chain.next()).await,
+            Self::Failed(error) => Err(error.clone()),
         }
-        let (run, offset) = (pinned.runs[self.run], self.rest.start - self.run_start);
-        let in_blob = (BLOB_BYTES - offset % BLOB_BYTES).min(run.size - offset);
-        let length = in_blob.min(self.rest.end - self.rest.start);
-        self.rest.start += length;
-        let gateway = pinned.gateway.clone();
-        let read = async move { gateway.blobs.read(run.id, offset, length).await };
-        self.reads.push_back(pinned.gateway.host.spawn(read));
     }
 }

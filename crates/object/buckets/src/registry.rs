@@ -6,14 +6,17 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use shoal_client::{KeyRange, Transaction};
-use shoal_table::{Generation, Table};
+use shoal_table::{Column, Generation, Table};
 
 use crate::catalog::{self, is};
 use crate::format::{BucketRecord, Chore, Id, Reference, Stage, decode, encode, time};
 use crate::limits::{ATTEMPTS_MAX, NAME_BYTES_MAX};
-use crate::rows::ENTRIES;
+use crate::rows::{ENTRIES, VERSIONS};
 use crate::user::check_name;
-use crate::{Buckets, Error};
+use crate::{Bucket, Buckets, Configuration, Error, User};
+
+/// A bucket with no rows in these is empty.
+const CONTENTS: [Column; 2] = [ENTRIES, VERSIONS];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BucketInfo {
@@ -34,7 +37,13 @@ pub(crate) fn chore(stage: Stage, generation: u64) -> Bytes {
 
 impl Buckets {
     /// The protocol decides which names are good.
-    pub async fn create_bucket(&self, name: &str, owner: &str) -> Result<BucketInfo, Error> {
+    pub async fn create_bucket(
+        &self,
+        name: &str,
+        owner: &str,
+        configuration: Configuration,
+    ) -> Result<BucketInfo, Error> {
+        configuration.check_after(&Configuration::default())?;
         check_name("the bucket's name", name)?;
         for _ in 0..ATTEMPTS_MAX {
             match self.resolve(name).await? {
@@ -42,7 +51,7 @@ impl Buckets {
                 Some(_) => return Err(Error::BucketExists),
                 None => {}
             }
-            if let Some(record) = self.try_create(name, owner).await? {
+            if let Some(record) = self.try_create(name, owner, configuration.clone()).await? {
                 return Ok(record.info(name));
             }
         }
@@ -50,9 +59,19 @@ impl Buckets {
     }
 
     /// A collector removes what an attempt leaves if it fails or loses.
-    async fn try_create(&self, name: &str, owner: &str) -> Result<Option<BucketRecord>, Error> {
+    async fn try_create(
+        &self,
+        name: &str,
+        owner: &str,
+        configuration: Configuration,
+    ) -> Result<Option<BucketRecord>, Error> {
         let catalog = &self.0.catalog;
         let user = catalog.get(catalog::user(owner)).await?.ok_or(Error::NoSuchUser)?;
+        if let Some(most) = decode::<User>(&user)?.buckets_max
+            && self.buckets_of(owner, "", "", most as usize).await?.len() >= most as usize
+        {
+            return Err(Error::QuotaExceeded(format!("the user may have {most} buckets")));
+        }
         let (id, created_ms) = (Id::random(&self.0.host), self.0.wall_ms());
         let record = BucketRecord { id, owner: owner.into(), created_ms, ..Default::default() };
         let begin = Transaction::new()
@@ -66,13 +85,19 @@ impl Buckets {
             .check(is(catalog::user(owner), user))
             .remove_pair(catalog::chore(id))
             .set_pair(catalog::bucket(name), encode(&record))
-            .set_pair(catalog::owned(owner, name), encode(&record));
+            .set_pair(catalog::owned(owner, name), encode(&record))
+            .set_pair(catalog::configuration(name), encode(&configuration));
+        let publish = configuration.schedule(&record, publish);
         Ok(catalog.change(publish).await?.is_none().then_some(record))
     }
 
-    /// The bucket as it is now, whoever owns it. Not cached: this is what HeadBucket needs.
-    pub async fn bucket_info(&self, name: &str) -> Result<BucketInfo, Error> {
-        Ok(self.resolve(name).await?.ok_or(Error::NoSuchBucket)?.0.info(name))
+    /// The first `limit` of all users' buckets whose names follow `after`.
+    pub async fn all_buckets(&self, after: &str, limit: usize) -> Result<Vec<BucketInfo>, Error> {
+        let range = KeyRange::prefix(catalog::BUCKETS).after(&catalog::bucket(after));
+        let info = |(key, stored): &(Bytes, Bytes)| {
+            Ok(decode::<BucketRecord>(stored)?.info(&String::from_utf8_lossy(&key[1..])))
+        };
+        self.0.catalog.list(range, limit).await?.iter().map(info).collect()
     }
 
     /// The first `limit` of a user's buckets whose names start with `prefix` and follow `after`.
@@ -96,41 +121,11 @@ impl Buckets {
         self.0.catalog.list(range, limit).await?.iter().map(info).collect()
     }
 
-    /// Deletes an empty bucket of this user, with its unfinished uploads.
-    pub async fn delete_bucket(&self, name: &str, user: &str) -> Result<(), Error> {
-        let (mut record, mut stored) = self.resolve(name).await?.ok_or(Error::NoSuchBucket)?;
-        if record.owner != user {
-            return Err(Error::NotOwner);
-        }
-        for _ in 0..ATTEMPTS_MAX {
-            // Looking first spares the writers of a bucket that is plainly in use.
-            let table = self.table(record.id, record.generation);
-            match table.scan(ENTRIES, KeyRange::default(), 1).next().await {
-                Ok(Some(_)) => return Err(Error::BucketNotEmpty),
-                Ok(None) | Err(shoal_table::Error::Stale | shoal_table::Error::Gone) => {}
-                Err(error) => return Err(error.into()),
-            }
-            let generation = record.generation + 1;
-            let deleting = BucketRecord { generation, deleting: true, ..record.clone() };
-            let begin = Transaction::new()
-                .check(is(catalog::bucket(name), stored))
-                .set_pair(catalog::bucket(name), encode(&deleting))
-                .set_pair(catalog::chore(record.id), chore(Stage::Deleting, generation))
-                .freeing();
-            self.0.catalog.change(begin).await?;
-            match self.resolve(name).await? {
-                Some(kept) if kept.0.id == record.id => (record, stored) = kept,
-                _ => return Ok(()),
-            }
-        }
-        Err(Error::contended())
-    }
-
     /// The record of a name, and its stored form, once any deletion under way has been decided.
     pub(crate) async fn resolve(&self, name: &str) -> Result<Option<(BucketRecord, Bytes)>, Error> {
         for _ in 0..ATTEMPTS_MAX {
             let Some(stored) = self.0.catalog.get(catalog::bucket(name)).await? else {
-                self.0.opened.borrow_mut().remove(name);
+                self.0.profiles.borrow_mut().remove(name);
                 return Ok(None);
             };
             let record: BucketRecord = decode(&stored)?;
@@ -156,10 +151,12 @@ impl Buckets {
         stored: Bytes,
     ) -> Result<(), Error> {
         let decision = Transaction::new().check(is(catalog::bucket(name), stored.clone()));
-        let decision = match self.table(record.id, record.generation).seal(ENTRIES).await {
+        let decision = match self.table(record.id, record.generation).seal(&CONTENTS).await {
             Ok(()) => decision
                 .remove_pair(catalog::bucket(name))
+                .remove_pair(catalog::configuration(name))
                 .remove_pair(catalog::owned(&record.owner, name))
+                .remove_pair(catalog::appointment(record.id))
                 .set_pair(catalog::chore(record.id), chore(Stage::Deleted, record.generation)),
             Err(shoal_table::Error::Gone | shoal_table::Error::Stale) => {
                 let decided = self.0.catalog.get(catalog::bucket(name)).await? != Some(stored);
@@ -168,8 +165,10 @@ impl Buckets {
             Err(shoal_table::Error::NotEmpty) => {
                 let generation = record.generation + 1;
                 let kept = BucketRecord { generation, deleting: false, ..record };
+                // The deletion's chore may have displaced one of these.
                 decision
-                    .remove_pair(catalog::chore(kept.id))
+                    .freeing()
+                    .set_pair(catalog::chore(kept.id), chore(Stage::Advancing, generation))
                     .set_pair(catalog::bucket(name), encode(&kept))
             }
             Err(error) => return Err(error.into()),
@@ -179,5 +178,37 @@ impl Buckets {
 
     pub(crate) fn table(&self, id: Id, generation: u64) -> Table {
         self.0.tables.table(&id.to_string(), Generation(generation))
+    }
+}
+
+impl Bucket {
+    /// Deletes the bucket with its unfinished uploads, if it holds no version of any object.
+    pub async fn remove(&self) -> Result<(), Error> {
+        let buckets = self.buckets();
+        for _ in 0..ATTEMPTS_MAX {
+            // Looking first spares the writers of a bucket that is plainly in use.
+            let is_used = async |table: &Table| {
+                let first = async |column| table.scan(column, KeyRange::default(), 1).next().await;
+                Ok(first(ENTRIES).await?.is_some() || first(VERSIONS).await?.is_some())
+            };
+            if self.with_table(is_used).await? {
+                return Err(Error::BucketNotEmpty);
+            }
+            let profile = self.profile();
+            let (name, record) = (&profile.rules.bucket, &profile.record);
+            let generation = record.generation + 1;
+            let deleting = BucketRecord { generation, deleting: true, ..record.clone() };
+            let begin = Transaction::new()
+                .check(is(catalog::bucket(name), profile.stored.clone()))
+                .set_pair(catalog::bucket(name), encode(&deleting))
+                .set_pair(catalog::chore(record.id), chore(Stage::Deleting, generation))
+                .freeing();
+            buckets.0.catalog.change(begin).await?;
+            match self.follow().await {
+                Err(Error::NoSuchBucket) => return Ok(()),
+                followed => followed?,
+            }
+        }
+        Err(Error::contended())
     }
 }

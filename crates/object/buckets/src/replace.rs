@@ -1,69 +1,139 @@
-//! Taking the place of whatever a key holds, and deleting.
+//! Making something the latest version of a key.
 
 use bytes::Bytes;
 use shoal_table::{Batch, Table};
 
-use crate::format::{Entry, decode};
+use crate::format::{Body, Entry, Id, encode};
 use crate::limits::ATTEMPTS_MAX;
-use crate::rows::{self, BODIES, ENTRIES, LAYOUTS, ORIGINS};
-use crate::{Bucket, Condition, Error};
+use crate::rows::{self, BODIES, ENTRIES, LAYOUTS, ORIGINS, VERSIONS};
+use crate::view::{View, Wanted};
+use crate::{Bucket, Condition, Configuration, Error, Metadata, VersionId, Versioning};
 
-/// Plans the batches that clear a key under a condition, and queue the blobs that it had.
+/// A new version, before the bucket has had its say.
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub entry: Entry,
+    pub metadata: Metadata,
+    /// Its metadata is left empty.
+    pub body: Body,
+    pub layout: Option<Bytes>,
+    pub origin: Option<Bytes>,
+}
+
+/// Plans the batches that put a draft on top of a key, under a condition.
 ///
-/// Unless the key has been looked at, the first plan guesses that there are no blobs, and costs no
-/// read. So a new key, or one that holds a tiny object, is written in one round trip.
+/// Unless the key has been looked at, the first plan guesses that there are no blobs and no history,
+/// and costs no read. So a new key, or one that holds a tiny object, is written in one round trip.
 pub(crate) struct Displacement<'a> {
+    bucket: &'a Bucket,
     group: &'a Bytes,
     condition: &'a Condition,
-    /// The entry and the layout that the next plan takes for granted.
-    assumed: Option<[Option<Bytes>; 2]>,
+    /// What the next plan takes for granted, and under which versioning it was read.
+    assumed: Option<(View, Option<Versioning>)>,
 }
 
 impl<'a> Displacement<'a> {
-    pub fn new(group: &'a Bytes, condition: &'a Condition) -> Self {
-        let may_guess = matches!(condition, Condition::Always | Condition::Absent);
-        Self { group, condition, assumed: may_guess.then_some([None, None]) }
+    pub fn new(bucket: &'a Bucket, group: &'a Bytes, condition: &'a Condition) -> Self {
+        let assumed = condition.check(None).ok().map(|()| (View::of_absent_key(group), None));
+        Self { bucket, group, condition, assumed }
     }
 
-    /// Reads the key, so that the next plan need not guess. False if it is absent.
-    pub async fn look(&mut self, table: &Table) -> Result<bool, Error> {
-        Ok(self.assumed.insert(self.read(table).await?)[0].is_some())
+    /// Reads the key, so that the next plan need not guess.
+    pub async fn look(&mut self, table: &Table) -> Result<(), Error> {
+        let versioning = self.bucket.versioning(table)?;
+        self.assumed = Some((self.read(table, versioning).await?, Some(versioning)));
+        Ok(())
     }
 
-    async fn read(&self, table: &Table) -> Result<[Option<Bytes>; 2], Error> {
-        Ok(table.get([(ENTRIES, self.group), (LAYOUTS, self.group)]).await?)
-    }
-
-    /// The caller adds what becomes of the entry and the body, and asks again if a check fails.
-    pub async fn plan(&mut self, table: &Table) -> Result<Batch, Error> {
-        let group = self.group;
-        let [stored, layout] = match self.assumed.take() {
-            Some(rows) => rows,
-            None => self.read(table).await?,
+    async fn read(&self, table: &Table, versioning: Versioning) -> Result<View, Error> {
+        let (wanted, columns) = match versioning {
+            Versioning::Enabled => (Wanted::Nothing, &[][..]),
+            _ => (Wanted::Version(VersionId::NULL), &[LAYOUTS][..]),
         };
-        let entry: Option<Entry> = stored.as_ref().map(decode).transpose()?;
-        self.condition.check(entry.as_ref().map(Entry::info).transpose()?.as_ref())?;
-        let Some(layout) = layout else {
-            return Ok(match self.condition {
-                Condition::Always => Batch::new().check(LAYOUTS, group, None),
-                _ => Batch::new().check(ENTRIES, group, stored),
-            });
-        };
-        let entry = entry.ok_or_else(|| Error::Damaged("a key has blobs but no entry".into()))?;
-        let batch = Batch::new().check(ENTRIES, group, stored);
-        let batch = batch.remove(LAYOUTS, group).remove(ORIGINS, group);
-        Ok(rows::queue(batch, group, entry.id, &decode(&layout)?))
+        View::read(table, versioning, self.group, wanted, columns).await
     }
 
-    /// Puts in the key's place something that has no blobs.
-    pub async fn apply(
-        mut self,
-        table: &Table,
-        fill: impl Fn(Batch) -> Batch,
-    ) -> Result<(), Error> {
+    /// The batch, and the entry that it writes. The caller asks again if a check fails.
+    pub async fn plan(&mut self, table: &Table, draft: &Draft) -> Result<(Batch, Entry), Error> {
+        let profile = self.bucket.profile_of(table)?;
+        let versioning = profile.configuration().versioning();
+        let view = match self.assumed.take() {
+            Some((view, read_under)) if read_under.is_none_or(|it| it == versioning) => view,
+            _ => self.read(table, versioning).await?,
+        };
+        let now_ms = self.bucket.gateway().wall_ms();
+        self.condition.check_latest(view.current.as_ref(), now_ms)?;
+
+        let has_blobs = view.found.as_ref().is_some_and(|found| found.layout.is_some());
+        let batch = match &view.found {
+            _ if versioning == Versioning::Off
+                && *self.condition == Condition::Always
+                && !has_blobs =>
+            {
+                Batch::new().check(LAYOUTS, self.group, None)
+            }
+            Some(null) => view.discard(view.guard(), null)?,
+            None => view.guard(),
+        };
+        self.install(batch, &view, profile.configuration(), draft, now_ms)
+    }
+
+    fn install(
+        &self,
+        mut batch: Batch,
+        view: &View,
+        configuration: &Configuration,
+        draft: &Draft,
+        now_ms: u64,
+    ) -> Result<(Batch, Entry), Error> {
+        let (group, host, mut entry) =
+            (self.group, &self.bucket.gateway().host, draft.entry.clone());
+        let mut metadata = draft.metadata.clone();
+        if !entry.is_marker {
+            metadata.lock = metadata.lock.settled(configuration, now_ms)?;
+        }
+        let body = Body { metadata: entry.adopt(metadata), ..draft.body.clone() };
+        entry.modified_ms = now_ms;
+        if configuration.versioning() != Versioning::Off {
+            // A null version from before the history is older than all others.
+            let mut history = view.history.unwrap_or_default();
+            history.latest = Id::after(history.latest, host, now_ms);
+            match (configuration.versioning(), &view.current) {
+                (Versioning::Enabled, Some(null)) if view.history.is_none() => {
+                    let null = encode(&Entry { has_history: true, ..null.clone() });
+                    batch = batch.put(VERSIONS, &rows::version(group, history.null), null);
+                }
+                (Versioning::Enabled, _) => {}
+                _ => history.null = history.latest,
+            }
+            entry.version = Some(history.latest).filter(|id| *id != history.null);
+            entry.has_history = true;
+            batch = batch.put(VERSIONS, &rows::version(group, history.latest), encode(&entry));
+            batch = view.with_history(batch, history, host);
+        }
+        if entry.is_marker {
+            // A removal gets past a full OSD, which markers over nothing must not fill further.
+            return Ok((
+                if view.current.is_some() { batch.remove(ENTRIES, group) } else { batch },
+                entry,
+            ));
+        }
+        let content = rows::content(group, entry.version);
+        batch = batch.put(ENTRIES, group, encode(&entry)).put(BODIES, &content, encode(&body));
+        for (column, row) in [(LAYOUTS, &draft.layout), (ORIGINS, &draft.origin)] {
+            if let Some(row) = row {
+                batch = batch.put(column, &content, row.clone());
+            }
+        }
+        Ok((batch, entry))
+    }
+
+    /// Writes a draft that has no blobs.
+    pub async fn apply(mut self, table: &Table, draft: &Draft) -> Result<Entry, Error> {
         for _ in 0..ATTEMPTS_MAX {
-            if try_apply(table, &fill(self.plan(table).await?)).await? {
-                return Ok(());
+            let (batch, entry) = self.plan(table, draft).await?;
+            if try_apply(table, &batch).await? {
+                return Ok(entry);
             }
         }
         Err(Error::contended())
@@ -75,22 +145,5 @@ pub(crate) async fn try_apply(table: &Table, batch: &Batch) -> Result<bool, shoa
     match table.apply(batch).await {
         Err(shoal_table::Error::CheckFailed(_)) => Ok(false),
         outcome => outcome.map(|()| true),
-    }
-}
-
-impl Bucket {
-    /// With [`Condition::Always`], deleting an absent key succeeds.
-    pub async fn delete(&self, key: &[u8], condition: &Condition) -> Result<(), Error> {
-        let group = rows::group(key)?;
-        self.with_table(async |table| {
-            // Most objects have blobs, and a wrong guess would cost as much as a write.
-            let mut displacement = Displacement::new(&group, condition);
-            if !displacement.look(table).await? {
-                return condition.check(None);
-            }
-            let clear = |batch: Batch| batch.remove(ENTRIES, &group).remove(BODIES, &group);
-            displacement.apply(table, clear).await
-        })
-        .await
     }
 }

@@ -10,7 +10,7 @@ use crate::Error;
 use crate::format::{Id, Runs, encode};
 use crate::limits::KEY_BYTES_MAX;
 
-/// By group: an `Entry`. Only keys that exist have one.
+/// By group: the `Entry` of the latest version, unless that is a delete marker.
 pub(crate) const ENTRIES: Column = Column::new(0);
 /// By group and upload: an `UploadRecord`.
 pub(crate) const UPLOADS: Column = Column::new(1);
@@ -22,12 +22,16 @@ pub(crate) const PARTS: Column = Column::new(3);
 pub(crate) const INTENTS: Column = Column::new(4);
 /// By group and id: the `Runs` to free.
 pub(crate) const GARBAGE: Column = Column::new(5);
-/// By group: the `Runs` of an object that has blobs.
+/// By content: the `Runs` of an object that has blobs.
 pub(crate) const LAYOUTS: Column = Column::new(6);
-/// By group: the `Origin` of a multipart object.
+/// By content: the `Origin` of a multipart object.
 pub(crate) const ORIGINS: Column = Column::new(7);
-/// By group: a `Body`.
+/// By content: a `Body`.
 pub(crate) const BODIES: Column = Column::new(8);
+/// By group and place, latest first: the `Entry` of each version of a key that has a history.
+pub(crate) const VERSIONS: Column = Column::new(9);
+/// By group: the `History` of a key that has been written under versioning.
+pub(crate) const HISTORIES: Column = Column::new(10);
 
 const ESCAPED_ZERO: [u8; 2] = [0, 0xff];
 const TERMINATOR: [u8; 2] = [0, 1];
@@ -72,6 +76,15 @@ pub(crate) fn with_id(group: &[u8], id: Id) -> Bytes {
     [group, &id.to_bytes()].concat().into()
 }
 
+pub(crate) fn version(group: &[u8], place: Id) -> Bytes {
+    with_id(group, place.inverse())
+}
+
+/// Where a version's body, layout and origin are. They never move.
+pub(crate) fn content(group: &Bytes, version: Option<Id>) -> Bytes {
+    version.map_or_else(|| group.clone(), |id| with_id(group, id))
+}
+
 pub(crate) fn part(upload_row: &[u8], number: u32) -> Bytes {
     [upload_row, &number.to_be_bytes()].concat().into()
 }
@@ -96,12 +109,16 @@ mod tests {
     use crate::format::Run;
     use crate::limits::{KEY_BYTES_MAX, OBJECT_BYTES_MAX, PARTS_MAX};
 
+    const ENTRY_BYTES_MAX: usize = 900;
+
     #[test]
     fn a_full_osd_takes_the_garbage_row_of_the_largest_object() {
         let id = Id::ending(&[0xff; 16]).unwrap();
-        let runs = vec![Run { id, size: OBJECT_BYTES_MAX }; PARTS_MAX as usize];
+        let runs = vec![Run { id, size: OBJECT_BYTES_MAX / 100, pool: 10_000 }; PARTS_MAX as usize];
         let row = with_id(&group(&[0; KEY_BYTES_MAX]).unwrap(), id);
         let value = encode(&Runs { runs, abandoned: true, upload: Some(id) });
-        assert!(row.len() + value.len() < HANDOVER_BYTES_MAX);
+        // The same batch writes the key's history, and the entry of the version that takes over.
+        let others = 2 * row.len() + ENTRY_BYTES_MAX;
+        assert!(row.len() + value.len() + others < HANDOVER_BYTES_MAX);
     }
 }

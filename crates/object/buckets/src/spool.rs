@@ -14,7 +14,7 @@ use crate::blob::BLOB_BYTES;
 use crate::format::{Id, Run};
 use crate::gateway::Gateway;
 use crate::intent::Intent;
-use crate::limits::{INLINE_BYTES_MAX, OBJECT_BYTES_MAX};
+use crate::limits::INLINE_BYTES_MAX;
 use crate::{Bucket, Error, rows};
 
 const BLOBS_IN_FLIGHT: u32 = 3;
@@ -27,6 +27,7 @@ pub(crate) struct Spool {
     pub bucket: Bucket,
     pub group: Bytes,
     pub id: Id,
+    pool: u32,
     size_hint: Option<u64>,
     /// The bytes that have been handed to blob writes.
     sent_bytes: u64,
@@ -42,6 +43,7 @@ pub(crate) struct Spool {
 struct Flight {
     gateway: Rc<Gateway>,
     id: Id,
+    pool: u32,
     size_hint: Option<u64>,
     intent: Mutex<Intent>,
     slots: Semaphore,
@@ -53,13 +55,20 @@ struct Flight {
 }
 
 impl Spool {
-    pub fn new(bucket: Bucket, group: Bytes, size_hint: Option<u64>) -> Self {
+    /// Unless the bytes will sit in the table, it writes the intent, which confirms the bucket.
+    pub async fn open(
+        bucket: Bucket,
+        group: Bytes,
+        pool: u32,
+        size_hint: Option<u64>,
+    ) -> Result<Self, Error> {
         let id = Id::random(&bucket.gateway().host);
         let (buffer, flight) = (None, None);
         let mut spool = Self {
             bucket,
             group,
             id,
+            pool,
             size_hint,
             sent_bytes: 0,
             buffer,
@@ -67,23 +76,21 @@ impl Spool {
             torn: false,
             flight,
         };
-        // The intent is then written while the first bytes arrive.
-        if size_hint.is_some_and(|size| size > INLINE_BYTES_MAX as u64) {
-            spool.flight();
+        match size_hint {
+            Some(size) if size <= INLINE_BYTES_MAX as u64 => {}
+            Some(_) => spool.flight().reserve(0).await?,
+            None => spool.bucket.confirm().await?,
         }
-        spool
+        Ok(spool)
     }
 
     pub fn run(&self) -> Run {
-        Run { id: self.id, size: self.sent_bytes + self.filled as u64 }
+        Run { id: self.id, size: self.sent_bytes + self.filled as u64, pool: self.pool }
     }
 
     pub async fn write(&mut self, mut data: Bytes) -> Result<(), Error> {
         self.check()?;
         self.torn = true;
-        if self.run().size + data.len() as u64 > OBJECT_BYTES_MAX {
-            return Err(Error::ObjectTooLarge);
-        }
         const BLOB: usize = BLOB_BYTES as usize;
         while !data.is_empty() {
             if self.filled == 0
@@ -139,11 +146,7 @@ impl Spool {
         if let Some((flight, _)) = &self.flight {
             flight.check()?;
         }
-        if self.torn {
-            Err(Error::Invalid("an earlier write did not finish".into()))
-        } else {
-            Ok(())
-        }
+        if self.torn { Err(Error::torn()) } else { Ok(()) }
     }
 
     /// The buffer, grown if need be to hold `needed` bytes.
@@ -192,10 +195,12 @@ impl Spool {
 
     fn flight(&mut self) -> Rc<Flight> {
         let start = || {
-            let intent = Intent::new(self.bucket.clone(), rows::with_id(&self.group, self.id));
+            let intent =
+                Intent::new(self.bucket.clone(), rows::with_id(&self.group, self.id), self.pool);
             let flight = Rc::new(Flight {
                 gateway: self.bucket.gateway().clone(),
                 id: self.id,
+                pool: self.pool,
                 size_hint: self.size_hint,
                 intent: Mutex::new(intent),
                 slots: Semaphore::new(BLOBS_IN_FLIGHT as usize),
@@ -214,6 +219,10 @@ impl Spool {
 impl Flight {
     fn check(&self) -> Result<(), Error> {
         self.failure.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    fn written(&self) -> Run {
+        Run { id: self.id, size: self.written_bytes.get(), pool: self.pool }
     }
 
     fn fail(&self, error: Error) {
@@ -241,7 +250,7 @@ impl Flight {
         let end = offset + blob.len() as u64;
         self.reserve(end).await?;
         self.written_bytes.set(self.written_bytes.get().max(end));
-        let written = self.gateway.blobs.write(self.id, offset / BLOB_BYTES, blob).await;
+        let written = self.gateway.blobs.write(self.written(), offset / BLOB_BYTES, blob).await;
         if matches!(written, Err(shoal_client::Error::OutcomeUnknown(_))) {
             self.straggling.set(true);
         }
@@ -264,10 +273,10 @@ impl Flight {
     async fn clean_up(&self) -> Result<(), Error> {
         self.drain().await;
         let intent = self.intent.lock().await;
-        if intent.is_spent() {
+        if !intent.is_open() {
             return Ok(());
         }
-        self.gateway.blobs.free(&[Run { id: self.id, size: self.written_bytes.get() }]).await?;
+        self.gateway.blobs.free(&[self.written()]).await?;
         if self.straggling.get() { Ok(()) } else { intent.withdraw().await }
     }
 }

@@ -3,19 +3,16 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
-use std::time::Duration;
 
+use bytes::Bytes;
+use prost::Message;
 use shoal_client::{Check, KeyRange, Transaction};
-use shoal_io::{Host, Instant};
+use shoal_io::Host;
 
 use crate::catalog::{self, is};
 use crate::format::{Reference, decode, encode};
-use crate::limits::{ATTEMPTS_MAX, NAME_BYTES_MAX};
-use crate::{Buckets, Error};
-
-const KNOWN_KEY_LIFETIME: Duration = Duration::from_secs(3);
-const UNKNOWN_KEY_LIFETIME: Duration = Duration::from_secs(1);
-const CACHED_KEYS_MAX: usize = 20_000;
+use crate::limits::{ATTEMPTS_MAX, CONFIGURATION_BYTES_MAX, NAME_BYTES_MAX, USER_KEYS_MAX};
+use crate::{Buckets, Error, Quota};
 
 /// This is also the stored record.
 #[derive(Clone, PartialEq, Eq, prost::Message)]
@@ -28,6 +25,17 @@ pub struct User {
     pub email: String,
     #[prost(message, repeated, tag = "4")]
     pub keys: Vec<AccessKey>,
+    /// Its keys are refused, and its buckets are closed to everybody.
+    #[prost(bool, tag = "5")]
+    pub is_suspended: bool,
+    /// For all its buckets together.
+    #[prost(message, required, tag = "6")]
+    pub quota: Quota,
+    #[prost(uint32, optional, tag = "7")]
+    pub buckets_max: Option<u32>,
+    /// What only one protocol reads, under names that start with the protocol's.
+    #[prost(btree_map = "string, bytes", tag = "8")]
+    pub documents: BTreeMap<String, Bytes>,
 }
 
 /// Its `Debug` form leaves the secret out.
@@ -60,11 +68,37 @@ impl User {
     pub fn secret(&self, access_key: &str) -> Option<&str> {
         self.keys.iter().find(|key| key.id == access_key).map(|key| key.secret.as_str())
     }
+
+    fn check(&self) -> Result<(), Error> {
+        check_name("the user's id", &self.id)?;
+        check_name("the display name", &self.display_name)?;
+        if !self.email.is_empty() {
+            check_name("the email address", &self.email)?;
+        }
+        if self.keys.len() > USER_KEYS_MAX || self.encoded_len() > CONFIGURATION_BYTES_MAX {
+            return Err(Error::Invalid(format!(
+                "a user has at most {USER_KEYS_MAX} keys, and {CONFIGURATION_BYTES_MAX} bytes of settings"
+            )));
+        }
+        for (place, key) in self.keys.iter().enumerate() {
+            key.check()?;
+            if self.keys[..place].iter().any(|other| other.id == key.id) {
+                return Err(Error::Invalid("the user has this access key already".into()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The pairs of the catalog that lead to it.
+    fn references(&self) -> Vec<Bytes> {
+        let email = (!self.email.is_empty()).then(|| catalog::email(&self.email, &self.id));
+        self.keys.iter().map(|key| catalog::access_key(&key.id)).chain(email).collect()
+    }
 }
 
 impl AccessKey {
     /// 100 and 200 random bits, in characters that no shell or URL treats specially.
-    fn generate(host: &Host) -> Self {
+    pub fn generate(host: &Host) -> Self {
         let text = |length, alphabet: &[u8; 32]| {
             let mut bytes = vec![0; length];
             host.fill_random(&mut bytes);
@@ -97,57 +131,55 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// Recent look-ups and when they expire. Unknown keys are apart, so a flood of them evicts no user.
-#[derive(Default)]
-pub(crate) struct KeyCache {
-    known: BTreeMap<String, (Instant, Option<Rc<User>>)>,
-    unknown: BTreeMap<String, (Instant, Option<Rc<User>>)>,
-}
-
-impl KeyCache {
-    fn get(&self, key: &str, now: Instant) -> Option<Option<Rc<User>>> {
-        let mut entries = [&self.known, &self.unknown].into_iter().filter_map(|map| map.get(key));
-        entries.find(|(expiry, _)| now < *expiry).map(|(_, user)| user.clone())
-    }
-
-    fn insert(&mut self, key: &str, asked: Instant, user: Option<Rc<User>>) {
-        let (map, lifetime) = match user {
-            Some(_) => (&mut self.known, KNOWN_KEY_LIFETIME),
-            None => (&mut self.unknown, UNKNOWN_KEY_LIFETIME),
-        };
-        if map.len() >= CACHED_KEYS_MAX {
-            map.clear();
-        }
-        map.insert(key.into(), (asked + lifetime, user));
-    }
-}
-
 impl Buckets {
     pub async fn create_user(&self, new: NewUser) -> Result<User, Error> {
         let NewUser { id, display_name, email, key } = new;
         let display_name = if display_name.is_empty() { id.clone() } else { display_name };
         let key = key.unwrap_or_else(|| AccessKey::generate(&self.0.host));
-        check_name("the user's id", &id)?;
-        check_name("the display name", &display_name)?;
-        if !email.is_empty() {
-            check_name("the email address", &email)?;
-        }
-        key.check()?;
-        let (user_row, key_row) = (catalog::user(&id), catalog::access_key(&key.id));
-        let user = User { id, display_name, email, keys: vec![key] };
-        let create = Transaction::new()
-            .check(is(user_row.clone(), None))
-            .check(is(key_row.clone(), None))
-            .set_pair(user_row, encode(&user))
-            .set_pair(key_row, encode(&Reference { name: user.id.clone() }));
-        match self.0.catalog.change(create).await? {
-            Some(0) => Err(Error::UserExists),
-            Some(_) => Err(Error::AccessKeyInUse),
-            None => {
-                self.0.keys.borrow_mut().unknown.clear();
-                Ok(user)
+        let user = User { id, display_name, email, keys: vec![key], ..User::default() };
+        if self.replace_user(None, &user).await? { Ok(user) } else { Err(Error::UserExists) }
+    }
+
+    /// Changes anything but the id. Other gateways see it within a few seconds.
+    pub async fn change_user<E: From<Error>>(
+        &self,
+        id: &str,
+        mut change: impl FnMut(&mut User) -> Result<(), E>,
+    ) -> Result<User, E> {
+        for _ in 0..ATTEMPTS_MAX {
+            let stored = self.0.catalog.get(catalog::user(id)).await?.ok_or(Error::NoSuchUser)?;
+            let mut user: User = decode(&stored)?;
+            change(&mut user)?;
+            user.id = id.into();
+            if self.replace_user(Some(stored), &user).await? {
+                return Ok(user);
             }
         }
+        Err(Error::contended().into())
+    }
+
+    /// False if the record is no longer `stored`.
+    async fn replace_user(&self, stored: Option<Bytes>, user: &User) -> Result<bool, Error> {
+        user.check()?;
+        let old = stored.as_ref().map(decode::<User>).transpose()?.unwrap_or_default().references();
+        let (row, new) = (catalog::user(&user.id), user.references());
+        let mut change =
+            Transaction::new().check(is(row.clone(), stored)).set_pair(row, encode(user));
+        for key in new.iter().filter(|key| !old.contains(key)) {
+            let reference = encode(&Reference { name: user.id.clone() });
+            change = change.check(is(key.clone(), None)).set_pair(key.clone(), reference);
+        }
+        let gone = old.into_iter().filter(|key| !new.contains(key));
+        // Also on a full cluster, where the user who filled it may have to be stopped.
+        let failed =
+            self.0.catalog.change(gone.fold(change, Transaction::remove_pair).freeing()).await?;
+        self.forget_users();
+        if failed > Some(0) { Err(Error::AccessKeyInUse) } else { Ok(failed.is_none()) }
+    }
+
+    fn forget_users(&self) {
+        self.0.users_by_key.clear();
+        self.0.users_by_id.clear();
     }
 
     pub async fn user(&self, id: &str) -> Result<User, Error> {
@@ -169,12 +201,12 @@ impl Buckets {
                 .check(is(catalog::user(id), stored))
                 .check(Check::NoPairs(KeyRange::prefix(&catalog::owned(id, ""))))
                 .remove_pair(catalog::user(id));
-            let keys = user.keys.iter().map(|key| catalog::access_key(&key.id));
+            let keys = user.references().into_iter();
             match self.0.catalog.change(keys.fold(remove, Transaction::remove_pair)).await? {
                 Some(0) => {}
                 Some(_) => return Err(Error::UserOwnsBuckets),
                 None => {
-                    self.0.keys.borrow_mut().known.clear();
+                    self.forget_users();
                     return Ok(());
                 }
             }
@@ -182,23 +214,33 @@ impl Buckets {
         Err(Error::contended())
     }
 
+    /// The ids of up to two users that have this address, in any case.
+    pub async fn users_with_email(&self, address: &str) -> Result<Vec<String>, Error> {
+        if address.len() > NAME_BYTES_MAX {
+            return Ok(Vec::new());
+        }
+        let pairs = self.0.catalog.list(KeyRange::prefix(&catalog::email(address, "")), 2).await?;
+        pairs.iter().map(|(_, stored)| Ok(decode::<Reference>(stored)?.name)).collect()
+    }
+
     /// The answer may be a few seconds old.
+    pub async fn recent_user(&self, id: &str) -> Result<Option<Rc<User>>, Error> {
+        self.0.users_by_id.get(&self.0.host, id, async || self.find_user(id).await).await
+    }
+
+    /// The answer may be a few seconds old. The user may be suspended.
     pub async fn user_by_access_key(&self, access_key: &str) -> Result<Option<Rc<User>>, Error> {
-        let asked = self.0.host.now();
-        if access_key.len() > NAME_BYTES_MAX {
-            return Ok(None);
-        }
-        if let Some(cached) = self.0.keys.borrow().get(access_key, asked) {
-            return Ok(cached);
-        }
-        let mut user = None;
-        if let Some(stored) = self.0.catalog.get(catalog::access_key(access_key)).await? {
-            user = match self.user(&decode::<Reference>(&stored)?.name).await {
-                Err(Error::NoSuchUser) => None,
-                found => Some(Rc::new(found?)).filter(|user| user.secret(access_key).is_some()),
+        let look_up = async || {
+            let Some(stored) = self.0.catalog.get(catalog::access_key(access_key)).await? else {
+                return Ok(None);
             };
-        }
-        self.0.keys.borrow_mut().insert(access_key, asked, user.clone());
-        Ok(user)
+            let user = self.find_user(&decode::<Reference>(&stored)?.name).await?;
+            Ok(user.filter(|user| user.secret(access_key).is_some()))
+        };
+        self.0.users_by_key.get(&self.0.host, access_key, look_up).await
+    }
+
+    async fn find_user(&self, id: &str) -> Result<Option<Rc<User>>, Error> {
+        self.0.catalog.get(catalog::user(id)).await?.map(|it| decode(&it).map(Rc::new)).transpose()
     }
 }

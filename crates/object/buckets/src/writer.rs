@@ -2,30 +2,112 @@
 
 use bytes::Bytes;
 use futures_util::future::try_join;
-use shoal_table::{Batch, Table};
+use shoal_table::Table;
 
-use crate::format::{Body, Entry, Runs, encode};
-use crate::replace::Displacement;
-use crate::rows::{self, BODIES, ENTRIES, LAYOUTS};
+use crate::cipher::{Sealer, sealed_size};
+use crate::format::{Runs, Seal, Stretch, encode};
+use crate::limits::OBJECT_BYTES_MAX;
+use crate::quota::Growth;
+use crate::replace::{Displacement, Draft};
+use crate::rows;
 use crate::spool::Spool;
-use crate::{Bucket, Condition, Digests, Error, Metadata, ObjectInfo};
+use crate::{
+    Bucket, Condition, Digests, Encryption, Error, Metadata, ObjectInfo, SecretKey, Storage,
+};
+
+/// The way of a writer's bytes: counted, perhaps encrypted, and spooled.
+pub(crate) struct Inlet {
+    spool: Spool,
+    sealer: Option<Box<Sealer>>,
+    size: u64,
+    /// Set during a write, so it stays set if that fails or is dropped.
+    torn: bool,
+}
+
+impl Inlet {
+    pub async fn open(
+        bucket: &Bucket,
+        group: Bytes,
+        pool: u32,
+        key: Option<&SecretKey>,
+        size_hint: Option<u64>,
+    ) -> Result<Self, Error> {
+        let stored_hint = if key.is_some() { size_hint.map(sealed_size) } else { size_hint };
+        let spool = Spool::open(bucket.clone(), group, pool, stored_hint).await?;
+        Ok(Self { sealer: key.map(|key| Sealer::new(key, spool.id)), spool, size: 0, torn: false })
+    }
+
+    pub async fn write(&mut self, mut data: Bytes) -> Result<(), Error> {
+        if std::mem::replace(&mut self.torn, true) {
+            return Err(Error::torn());
+        }
+        self.size += data.len() as u64;
+        if self.size > OBJECT_BYTES_MAX {
+            return Err(Error::ObjectTooLarge);
+        }
+        match &mut self.sealer {
+            None => self.spool.write(data).await?,
+            Some(sealer) => {
+                while let Some(chunk) = sealer.take(&mut data) {
+                    self.spool.write(chunk).await?;
+                }
+            }
+        }
+        self.torn = false;
+        Ok(())
+    }
+
+    /// The spool, with all the bytes, and how many there were before encryption.
+    pub async fn close(mut self) -> Result<(Spool, u64), Error> {
+        if self.torn {
+            return Err(Error::torn());
+        }
+        if let Some(sealer) = &mut self.sealer {
+            self.spool.write(sealer.finish()).await?;
+        }
+        Ok((self.spool, self.size))
+    }
+}
 
 /// An object being written. Dropping it stores nothing, and frees what it wrote.
-pub struct Writer(Spool);
+pub struct Writer {
+    inlet: Inlet,
+    class: String,
+    seal: Option<Seal>,
+}
 
 impl Bucket {
-    /// Starts an object. `size_hint` only sizes buffers.
-    pub fn writer(&self, key: &[u8], size_hint: Option<u64>) -> Result<Writer, Error> {
-        Ok(Writer(Spool::new(self.clone(), rows::group(key)?, size_hint)))
+    /// Starts an object. `size_hint` sizes buffers, and lets a quota refuse at once. Unless it says
+    /// that the object will [sit in the table](crate::limits::INLINE_BYTES_MAX), this confirms the
+    /// bucket.
+    pub async fn writer(
+        &self,
+        key: &[u8],
+        storage: &Storage,
+        size_hint: Option<u64>,
+    ) -> Result<Writer, Error> {
+        let (group, pool) = (rows::group(key)?, self.buckets().pool_of(&storage.class).await?);
+        if size_hint > Some(OBJECT_BYTES_MAX) {
+            return Err(Error::ObjectTooLarge);
+        }
+        self.admit(Growth::object(size_hint.unwrap_or(0))).await?;
+        let (key, seal) = self.issue_key(&storage.secrecy).await?.unzip();
+        let inlet = Inlet::open(self, group, pool, key.as_ref(), size_hint).await?;
+        Ok(Writer { inlet, class: storage.class.clone(), seal })
     }
 }
 
 impl Writer {
-    /// Waits while several blobs are in flight. If it fails or is dropped, so does the commit.
-    pub async fn write(&mut self, data: Bytes) -> Result<(), Error> {
-        self.0.write(data).await
+    pub fn encryption(&self) -> Option<Encryption> {
+        self.seal.as_ref().and_then(|seal| seal.encryption().ok())
     }
 
+    /// Waits while several blobs are in flight. If it fails or is dropped, so does the commit.
+    pub async fn write(&mut self, data: Bytes) -> Result<(), Error> {
+        self.inlet.write(data).await
+    }
+
+    /// With a list of segments in the metadata, the object has their size, and no bytes of its own.
     pub async fn commit(
         self,
         digests: Digests,
@@ -34,38 +116,45 @@ impl Writer {
     ) -> Result<ObjectInfo, Error> {
         digests.check()?;
         metadata.check()?;
-        let mut spool = self.0;
-        let (run, group) = (spool.run(), spool.group.clone());
-        let modified_ms = spool.bucket.gateway().wall_ms();
-        let entry = Entry {
-            id: run.id,
-            size: run.size,
-            modified_ms,
-            digests: digests.into(),
-            part_count: 0,
-        };
-        let inline = spool.take_inline()?;
-        let body = Body { metadata: metadata.into(), data: inline.clone().unwrap_or_default() };
-        let fill = |batch: Batch| {
-            batch.put(ENTRIES, &group, encode(&entry)).put(BODIES, &group, encode(&body))
-        };
-        if inline.is_some() {
-            let put =
-                async |table: &Table| Displacement::new(&group, condition).apply(table, fill).await;
-            spool.bucket.with_table(put).await?;
-        } else {
-            let layout = encode(&Runs::from(vec![run]));
-            let (mut displacement, bucket) =
-                (Displacement::new(&group, condition), spool.bucket.clone());
-            // The key is read while the last blob is written, so replacing takes no longer than creating.
-            let look = bucket.with_table(async |table| displacement.look(table).await);
-            try_join(spool.flush(), look).await?;
-            spool
-                .commit(async |table| {
-                    Ok(fill(displacement.plan(table).await?).put(LAYOUTS, &group, layout.clone()))
-                })
-                .await?;
+        let (mut spool, size) = self.inlet.close().await?;
+        let (bucket, run, group) = (spool.bucket.clone(), spool.run(), spool.group.clone());
+        let listed_size =
+            metadata.manifest.as_ref().map(|it| it.listed_size()).transpose()?.flatten();
+        if listed_size.is_some() && size > 0 {
+            return Err(Error::Invalid(
+                "an object that lists segments has no bytes of its own".into(),
+            ));
         }
-        entry.info()
+        bucket.admit_lock(&metadata.lock).await?;
+        if metadata.expires.is_some() {
+            bucket.expect_expiries().await?;
+        }
+        let _charge = bucket.charge(Growth::object(size)).await?;
+        let mut draft = Draft { metadata, ..Draft::default() };
+        let entry = &mut draft.entry;
+        (entry.id, entry.digests, entry.class) = (run.id, digests.into(), self.class);
+        (entry.size, entry.is_composite) = (listed_size.unwrap_or(size), listed_size.is_some());
+        let stretches = || vec![Stretch { salt: run.id, size }];
+        draft.body.seal = self.seal.map(|seal| Seal { stretches: stretches(), ..seal });
+        let displacement = || Displacement::new(&bucket, &group, condition);
+        if let Some(data) = spool.take_inline()? {
+            draft.body.data = data;
+            return bucket
+                .with_table(async |table| displacement().apply(table, &draft).await)
+                .await?
+                .info();
+        }
+        draft.layout = Some(encode(&Runs::from(vec![run])));
+        let (mut displacement, mut written) = (displacement(), None);
+        // The key is read while the last blob is written, so replacing takes no longer than creating.
+        try_join(spool.flush(), bucket.with_table(async |table| displacement.look(table).await))
+            .await?;
+        let plan = async |table: &Table| {
+            let (batch, entry) = displacement.plan(table, &draft).await?;
+            written = Some(entry);
+            Ok(batch)
+        };
+        spool.commit(plan).await?;
+        written.expect("a commit has a plan").info()
     }
 }

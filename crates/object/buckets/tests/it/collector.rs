@@ -6,8 +6,8 @@ use futures_util::future::{join_all, try_join_all};
 use shoal_buckets::{Condition, Error, Metadata, Settings};
 use shoal_io::sim;
 
-use crate::rig::{BLOB, BLOBBY, BUCKET, Gateway, Multipart, Rig, USER};
-use crate::rig::{content, etag, get, hasty, put, read};
+use crate::rig::{BLOB, BLOBBY, BUCKET, Gateway, Multipart, Rig};
+use crate::rig::{content, etag, get, hasty, put, read, remove};
 
 #[test]
 fn a_slow_reader_keeps_its_version_through_replacement_and_the_end_of_the_bucket() {
@@ -23,7 +23,7 @@ fn a_slow_reader_keeps_its_version_through_replacement_and_the_end_of_the_bucket
             assert_eq!(rig.blobs(), [BLOBBY, BLOBBY + 1]);
 
             a.bucket.delete(b"key", &Condition::Always).await.unwrap();
-            a.buckets.delete_bucket(BUCKET, USER).await.unwrap();
+            remove(&a.buckets, BUCKET).await.unwrap();
             world.sleep(rig.settings.grace * 5).await;
             assert_eq!(rig.blobs(), [BLOBBY]);
             assert_eq!(read(&object, 0..u64::MAX).await, Ok(content(1, BLOBBY)));
@@ -60,8 +60,8 @@ fn a_slow_writer_commits_and_a_crashed_one_leaves_nothing() {
     sim::run(0, async |world| {
         let rig = Rig::new(world.clone(), hasty()).await;
         let (a, b) = (rig.gateway("a").await, rig.gateway("b").await);
-        let mut slow = a.bucket.writer(b"slow", None).unwrap();
-        let mut doomed = b.bucket.writer(b"doomed", None).unwrap();
+        let mut slow = a.bucket.writer(b"slow", &Default::default(), None).await.unwrap();
+        let mut doomed = b.bucket.writer(b"doomed", &Default::default(), None).await.unwrap();
         for writer in [&mut slow, &mut doomed] {
             writer.write(content(1, BLOB + 1)).await.unwrap();
         }
@@ -86,7 +86,8 @@ fn a_commit_that_races_the_collector_either_fails_or_keeps_its_blobs() {
             let bucket = rig.gateway("a").await.bucket;
             let settings = Settings { grace: Duration::from_millis(60), ..hasty() };
             Rig { settings, ..rig.clone() }.gateway("impatient").await;
-            let mut writer = bucket.writer(b"key", Some(BLOBBY as u64)).unwrap();
+            let mut writer =
+                bucket.writer(b"key", &Default::default(), Some(BLOBBY as u64)).await.unwrap();
             writer.write(content(1, BLOBBY)).await.unwrap();
             rig.pause(250).await;
             let outcome = writer.commit(etag(1), Metadata::default(), &Condition::Always).await;
@@ -109,7 +110,11 @@ fn a_blob_that_lands_after_its_writer_was_given_up_is_freed_even_if_the_bucket_i
             let Gateway { buckets, bucket, .. } = rig.gateway("a").await;
             let upload = Multipart::begin(&bucket, b"key").await.unwrap();
             let start = async |number| {
-                let (_, mut writer) = bucket.part_writer(b"key", &upload.id, number, None).await?;
+                let mut writer = bucket
+                    .upload(b"key", &upload.id)
+                    .await?
+                    .part_writer(number, None, None)
+                    .await?;
                 writer.write(content(1, 1)).await.map(|()| writer)
             };
             let writers = try_join_all((1..=600).map(start)).await.unwrap();
@@ -118,7 +123,7 @@ fn a_blob_that_lands_after_its_writer_was_given_up_is_freed_even_if_the_bucket_i
             rig.model.set_faults_per_1000(0);
             match seed % 2 {
                 0 => upload.abort(&bucket).await.unwrap(),
-                _ => buckets.delete_bucket(BUCKET, USER).await.unwrap(),
+                _ => remove(&buckets, BUCKET).await.unwrap(),
             }
             rig.settle().await;
             assert_eq!(rig.blobs(), [0; 0]);

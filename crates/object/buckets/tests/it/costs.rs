@@ -2,36 +2,95 @@
 
 use std::time::Duration;
 
-use shoal_buckets::{Condition, Settings};
+use shoal_buckets::{Bucket, Condition, Error, ListQuery, Settings, Versioning};
 use shoal_client::model::Calls;
 use shoal_io::sim;
 
-use crate::rig::{BLOBBY, BUCKET, Rig, USER, everything, get, put};
+use crate::rig::{BLOBBY, BUCKET, Rig, everything, get, put, set_versioning};
+
+#[derive(Clone, Copy, Debug)]
+enum Request {
+    Put(usize),
+    Get,
+    Delete,
+    List,
+    Nothing,
+}
+
+impl Request {
+    async fn serve(self, bucket: &Bucket) -> Result<(), Error> {
+        match self {
+            // An even tag gives the size beforehand.
+            Self::Put(size) => put(bucket, b"key", 0, size).await.map(drop),
+            Self::Get => match get(bucket, b"key").await {
+                Err(Error::NoSuchKey) => Ok(()),
+                outcome => outcome.map(drop),
+            },
+            Self::Delete => bucket.delete(b"key", &Condition::Always).await.map(drop),
+            Self::List => bucket.list(&everything()).await.map(drop),
+            Self::Nothing => Ok(()),
+        }
+    }
+}
 
 #[test]
 fn small_operations_take_the_fewest_requests() {
     sim::run(0, async |world| {
         let rig = Rig::new(world, Settings::default()).await;
         let buckets = rig.open("a").await;
-        put(&buckets.bucket(BUCKET, USER).await.unwrap(), b"warm", 0, BLOBBY).await.unwrap();
+        let took = async |reads, writes, request: Request| {
+            buckets.visit(BUCKET, async |bucket| request.serve(bucket).await).await.unwrap();
+            assert_eq!(rig.model.take_calls(), Calls { reads, writes }, "{request:?}");
+        };
+        put(&buckets.bucket(BUCKET).await.unwrap(), b"warm", 0, BLOBBY).await.unwrap();
         rig.model.take_calls();
-        let took = |reads, writes| assert_eq!(rig.model.take_calls(), Calls { reads, writes });
-        let bucket = buckets.bucket(BUCKET, USER).await.unwrap();
-        took(0, 0);
         for (size, put_reads, put_writes, get_reads) in [(BLOBBY - 1, 0, 1, 1), (BLOBBY, 1, 3, 2)] {
-            for tag in 0..2 {
-                put(&bucket, b"key", tag, size).await.unwrap();
-                took(put_reads, put_writes);
+            for _ in 0..2 {
+                took(put_reads, put_writes, Request::Put(size)).await;
             }
-            get(&bucket, b"key").await.unwrap();
-            took(get_reads, 0);
+            took(get_reads, 0, Request::Get).await;
             for writes in [1, 0] {
-                bucket.delete(b"key", &Condition::Always).await.unwrap();
-                took(1, writes);
+                took(1, writes, Request::Delete).await;
             }
+            took(1, 0, Request::Get).await;
         }
+        took(1, 0, Request::List).await;
+        took(1, 0, Request::Nothing).await;
+
+        set_versioning(&buckets, Versioning::Enabled).await;
+        rig.model.take_calls();
+        took(0, 1, Request::Put(1)).await;
+        took(1, 2, Request::Put(1)).await;
+        took(2, 0, Request::Get).await;
+        took(1, 1, Request::Delete).await;
+    });
+}
+
+#[test]
+fn a_page_of_versions_reads_only_the_shards_that_it_lists() {
+    sim::run(0, async |world| {
+        let rig = Rig::new(world, Settings { shard_rows_max: 16, ..Settings::default() }).await;
+        let buckets = rig.open("a").await;
+        let bucket = buckets.bucket(BUCKET).await.unwrap();
+        let first_page_is_cheap = async || {
+            let query = ListQuery { limit: 2, ..everything() };
+            rig.model.take_calls();
+            assert_eq!(bucket.list_versions(&query, None).await.unwrap().items.len(), 2);
+            let reads = rig.model.take_calls().reads;
+            assert!(reads <= 4, "{reads} reads");
+        };
+        for key in 1..200 {
+            put(&bucket, &[key], 0, 0).await.unwrap();
+        }
+        set_versioning(&buckets, Versioning::Enabled).await;
         bucket.list(&everything()).await.unwrap();
-        took(1, 0);
+        rig.settle().await;
+        first_page_is_cheap().await;
+        for key in 1..200 {
+            bucket.delete(&[key], &Condition::Always).await.unwrap();
+        }
+        rig.settle().await;
+        first_page_is_cheap().await;
     });
 }
 

@@ -1,11 +1,20 @@
 //! Buckets over the model of a cluster, in the simulator.
 
 mod collector;
+mod composite;
+mod configuration;
 mod costs;
+mod encryption;
+mod fleet;
 mod full;
+mod lifecycle;
 mod listing;
+mod lock;
 mod model;
 mod multipart;
 mod objects;
+mod quotas;
 mod registry;
 mod rig;
+mod versions;
+mod versions_model;

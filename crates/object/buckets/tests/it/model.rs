@@ -1,17 +1,15 @@
 //! Several gateways and their collectors against a map, through faults, crashes and dropped futures.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use shoal_buckets::{Bucket, Condition, Error, ObjectInfo};
 use shoal_io::sim;
 
-use crate::rig::{BLOBBY, BUCKET, Gateway, Multipart, Rig, USER};
-use crate::rig::{content, everything, hasty, insist, put_if, read};
+use crate::fleet::Fleet;
+use crate::rig::{BLOBBY, BUCKET, Multipart, Rig};
+use crate::rig::{content, everything, hasty, insist, put_if, read, remove};
 
 const CLIENTS: u64 = 5;
 const STEPS: u64 = 70;
@@ -67,26 +65,12 @@ async fn put_in_parts(bucket: &Bucket, key: &[u8], tag: u64) -> Result<(), Error
 
 struct Client<'a> {
     rig: &'a Rig,
-    gateways: &'a RefCell<Vec<Gateway>>,
+    fleet: &'a Fleet,
     number: u64,
     keys: BTreeMap<Bytes, Possible>,
 }
 
 impl Client<'_> {
-    /// Work that is dropped half-way, or whose gateway crashes, ends in doubt.
-    async fn attempt<T: 'static>(
-        &self,
-        work: impl AsyncFnOnce(&Bucket) -> Result<T, Error> + 'static,
-    ) -> Result<T, Error> {
-        let world = &self.rig.world;
-        let Gateway { host, bucket, .. } =
-            self.gateways.borrow()[world.random_below(3) as usize].clone();
-        let limit_ms = if world.random_below(8) == 0 { world.random_below(30) } else { 2000 };
-        let task = host.spawn(async move { work(&bucket).await });
-        let outcome = world.host("test").timeout(Duration::from_millis(limit_ms), task).await;
-        outcome.unwrap_or(Err(Error::Unavailable("dropped".into())))
-    }
-
     async fn run(mut self) -> BTreeMap<Bytes, Possible> {
         let world = self.rig.world.clone();
         for step in 0..STEPS {
@@ -116,11 +100,11 @@ impl Client<'_> {
             None => Condition::Absent,
         };
         let write = async move |bucket: &Bucket| match tag {
-            None => bucket.delete(&name, &condition).await,
+            None => bucket.delete(&name, &condition).await.map(drop),
             Some(tag) if style == 1 => put_in_parts(bucket, &name, tag).await,
             Some(tag) => put_if(bucket, &name, tag, size(tag), &condition).await.map(drop),
         };
-        let outcome = self.attempt(write).await;
+        let outcome = self.fleet.attempt(write).await;
         let possible = self.keys.get_mut(&key).unwrap();
         match outcome {
             Ok(()) => possible.known = tag,
@@ -134,7 +118,7 @@ impl Client<'_> {
 
     async fn get(&mut self, key: Bytes) {
         let name = key.clone();
-        match self.attempt(async move |bucket| verified(bucket, &name).await).await {
+        match self.fleet.attempt(async move |bucket| verified(bucket, &name).await).await {
             Ok(_) if key == SHARED => {}
             Ok(found) => self.keys.entry(key).or_default().observe(found),
             Err(error) => assert!(matches!(error, Error::Unavailable(_)), "{error}"),
@@ -142,7 +126,8 @@ impl Client<'_> {
     }
 
     async fn list(&mut self) {
-        let items = match self.attempt(async |bucket| bucket.list(&everything()).await).await {
+        let items = match self.fleet.attempt(async |bucket| bucket.list(&everything()).await).await
+        {
             Ok(listing) => listing.items,
             Err(error) => return assert!(matches!(error, Error::Unavailable(_)), "{error}"),
         };
@@ -154,32 +139,18 @@ impl Client<'_> {
     }
 }
 
-async fn crash_gateways(rig: Rig, gateways: Rc<RefCell<Vec<Gateway>>>) {
-    loop {
-        rig.pause(5000).await;
-        let place = rig.world.random_below(3) as usize;
-        rig.world.kill(&gateways.borrow()[place].host);
-        let gateway = rig.gateway(&format!("g{place}")).await;
-        gateways.borrow_mut()[place] = gateway;
-    }
-}
-
 #[test]
 fn a_bucket_behaves_as_a_map_and_ends_with_exactly_its_live_blobs() {
     for seed in sim::seeds(8) {
         sim::run(seed, async |world| {
             let rig = Rig::new(world.clone(), hasty()).await;
             let steady = rig.gateway("steady").await;
-            let gateways = join_all(["g0", "g1", "g2"].map(|name| rig.gateway(name))).await;
-            let gateways = Rc::new(RefCell::new(gateways));
+            let fleet = Fleet::launch(&rig).await;
             rig.model.set_faults_per_1000([0, 10, 30, 60][seed as usize % 4]);
-            let crasher = world.host("test").spawn(crash_gateways(rig.clone(), gateways.clone()));
-            let client = |number| {
-                Client { rig: &rig, gateways: &gateways, number, keys: BTreeMap::new() }.run()
-            };
+            let client =
+                |number| Client { rig: &rig, fleet: &fleet, number, keys: BTreeMap::new() }.run();
             let keys = join_all((0..CLIENTS).map(client)).await;
-            drop(crasher);
-            gateways.borrow().iter().for_each(|gateway| world.kill(&gateway.host));
+            fleet.sink();
             rig.settle().await;
 
             let bucket = &steady.bucket;
@@ -206,7 +177,7 @@ fn a_bucket_behaves_as_a_map_and_ends_with_exactly_its_live_blobs() {
             for (key, _) in &items {
                 insist(async || bucket.delete(key, &Condition::Always).await).await.unwrap();
             }
-            let deleted = insist(async || steady.buckets.delete_bucket(BUCKET, USER).await).await;
+            let deleted = insist(async || remove(&steady.buckets, BUCKET).await).await;
             assert!(matches!(deleted, Ok(()) | Err(Error::NoSuchBucket)), "{deleted:?}");
             world.sleep(rig.settings.grace * 5).await;
             rig.settle().await;

@@ -6,7 +6,7 @@ use shoal_buckets::limits::KEY_BYTES_MAX;
 use shoal_buckets::{Bucket, Condition, Error, Settings};
 use shoal_io::sim;
 
-use crate::rig::{BUCKET, Multipart, Rig, USER, content, get, hasty, read};
+use crate::rig::{BUCKET, Multipart, Rig, content, get, hasty, read, remove};
 
 async fn upload_of(bucket: &Bucket, key: &[u8], part_count: u32) -> Multipart {
     let upload = Multipart::begin(bucket, key).await.unwrap();
@@ -38,8 +38,8 @@ fn an_upload_of_1001_parts_lists_in_pages_and_completes_twice() {
         world.sleep(rig.settings.grace * 2).await;
         assert_eq!(rig.blobs().len(), 1001);
         let data = Vec::from_iter((1..=1001).flat_map(|tag| content(tag, 5)));
-        let (object, parts) = bucket.object_with_parts(b"key").await.unwrap();
-        assert_eq!(parts.len(), 1001);
+        let object = bucket.version_with_parts(b"key", None).await.unwrap();
+        assert_eq!(object.parts.len(), 1001);
         assert_eq!(read(&object, 0..u64::MAX).await.unwrap(), data);
         assert_eq!(read(&object, 2503..2517).await.unwrap(), data[2503..2517]);
     });
@@ -106,6 +106,7 @@ fn an_upload_with_more_bytes_of_keys_than_one_transaction_removes_still_ends() {
         let bucket = rig.gateway("a").await.bucket;
         let key = [0; KEY_BYTES_MAX];
         upload_of(&bucket, &key, 2050).await.complete(&bucket, &[1, 2050]).await.unwrap();
+        assert_eq!(bucket.usage().await.unwrap().total_bytes(), 10);
         world.sleep(rig.settings.grace).await;
         assert_eq!(get(&bucket, &key).await.unwrap(), [content(1, 5), content(2050, 5)].concat());
         assert_eq!((rig.blobs(), rig.pair_counts("shard.")), (vec![5, 5], vec![4]));
@@ -121,7 +122,7 @@ fn part_rows_that_are_left_in_a_deleted_bucket_do_not_free_what_is_being_read() 
         upload_of(bucket, &key, 520).await.complete(bucket, &[1]).await.unwrap();
         let object = bucket.object(&key).await.unwrap();
         bucket.delete(&key, &Condition::Always).await.unwrap();
-        gateway.buckets.delete_bucket(BUCKET, USER).await.unwrap();
+        remove(&gateway.buckets, BUCKET).await.unwrap();
         world.sleep(rig.settings.grace).await;
         assert_eq!(read(&object, 0..5).await, Ok(content(1, 5)));
         drop(object);

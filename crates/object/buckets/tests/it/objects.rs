@@ -33,10 +33,15 @@ fn metadata_and_checksums_are_kept_as_given_within_their_limits() {
         let mut metadata = Metadata {
             headers: vec![("content-type".into(), "text/plain".into())],
             user: vec![("z".into(), Bytes::from_static(b"\xff\0")), ("a".into(), "".into())],
+            ..Metadata::default()
         };
         let key = [0; KEY_BYTES_MAX];
         let commit = async |metadata| {
-            bucket.writer(&key, None)?.commit(digests.clone(), metadata, &Condition::Always).await
+            bucket
+                .writer(&key, &Default::default(), None)
+                .await?
+                .commit(digests.clone(), metadata, &Condition::Always)
+                .await
         };
         commit(metadata.clone()).await.unwrap();
         let object = bucket.object(&key).await.unwrap();
@@ -72,7 +77,7 @@ fn of_racing_conditional_writes_exactly_one_wins_and_the_losers_leave_nothing() 
             let race = gateways.iter().map(|gateway| gateway.bucket.delete(b"key", &condition));
             let mut outcomes = join_all(race).await;
             outcomes.retain(|outcome| *outcome != Err(Error::NoSuchKey));
-            assert_eq!(outcomes, [Ok(())]);
+            assert_eq!(outcomes, [Ok(None)]);
             world.sleep(rig.settings.grace * 2).await;
             assert_eq!(rig.blobs(), [0; 0]);
         });
@@ -87,9 +92,9 @@ fn a_plain_write_over_a_multipart_object_has_no_parts() {
             let upload = Multipart::begin(&bucket, b"key").await.unwrap();
             upload.put(&bucket, 1, 1, 0).await.unwrap();
             upload.complete(&bucket, &[1]).await.unwrap();
-            assert_eq!(bucket.object_with_parts(b"key").await.unwrap().1.len(), 1);
+            assert_eq!(bucket.version_with_parts(b"key", None).await.unwrap().parts.len(), 1);
             put(&bucket, b"key", 2, size).await.unwrap();
-            assert_eq!(bucket.object_with_parts(b"key").await.unwrap().1, []);
+            assert_eq!(bucket.version_with_parts(b"key", None).await.unwrap().parts, []);
         }
     });
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use shoal_buckets::{Condition, Error, NewUser};
+use shoal_buckets::{AccessKey, Condition, Error, NewUser};
 use shoal_io::sim;
 
-use crate::rig::{BLOBBY, BUCKET, Multipart, Rig, USER, content, get, hasty, insist, put};
+use crate::rig::{BLOBBY, BUCKET, Multipart, Rig, USER, content, get, hasty, insist, put, remove};
 
 #[test]
 fn a_bucket_is_never_deleted_with_an_acknowledged_object_in_it() {
@@ -30,7 +30,7 @@ fn a_bucket_is_never_deleted_with_an_acknowledged_object_in_it() {
                 written.is_ok().then_some((key, size))
             };
             let limit = Duration::from_millis(if seed % 4 == 0 { seed % 40 } else { 60_000 });
-            let delete = b.host.timeout(limit, b.buckets.delete_bucket(BUCKET, USER));
+            let delete = b.host.timeout(limit, remove(&b.buckets, BUCKET));
             let (written, deleted) = join(join_all([3, 49, 48].map(write)), delete).await;
             rig.model.set_faults_per_1000(0);
             world.sleep(Duration::from_secs(40)).await;
@@ -44,11 +44,11 @@ fn a_bucket_is_never_deleted_with_an_acknowledged_object_in_it() {
                 Ok(Err(Error::Unavailable(_))) | Err(_) => {}
                 Ok(Err(error)) => panic!("{error}"),
             }
-            if a.buckets.bucket_info(BUCKET).await.is_ok() {
+            if a.buckets.bucket(BUCKET).await.is_ok() {
                 for key in [3, 48, 49] {
                     a.bucket.delete(&[key], &Condition::Always).await.unwrap();
                 }
-                a.buckets.delete_bucket(BUCKET, USER).await.unwrap();
+                remove(&a.buckets, BUCKET).await.unwrap();
             }
             world.kill(&b.host);
             rig.settle().await;
@@ -66,7 +66,7 @@ fn of_racing_creations_at_most_one_wins_and_the_rest_leave_nothing() {
             rig.model.set_faults_per_1000(seed % 2 * 150);
             let create = async |name| {
                 let buckets = rig.open(name).await;
-                insist(async || buckets.create_bucket("new", USER).await).await
+                insist(async || buckets.create_bucket("new", USER, Default::default()).await).await
             };
             let mut outcomes = join_all(["a", "b", "c"].map(create)).await;
             outcomes.retain(|outcome| *outcome != Err(Error::BucketAlreadyYours));
@@ -74,7 +74,7 @@ fn of_racing_creations_at_most_one_wins_and_the_rest_leave_nothing() {
             rig.settle().await;
             assert_eq!(rig.pair_counts("shard.").len(), 2);
             for bucket in keeper.buckets_of(USER, "", "", 10).await.unwrap() {
-                keeper.delete_bucket(&bucket.name, USER).await.unwrap();
+                remove(&keeper, &bucket.name).await.unwrap();
             }
             world.sleep(rig.settings.grace * 2).await;
             rig.assert_bare();
@@ -89,19 +89,26 @@ fn an_old_handle_does_not_reach_the_bucket_of_the_next_owner() {
         let (a, b) = (rig.gateway("a").await, rig.open("b").await);
         put(&a.bucket, b"key", 1, 1).await.unwrap();
         b.create_user(NewUser { id: "bob".into(), ..NewUser::default() }).await.unwrap();
-        assert_eq!(b.create_bucket(BUCKET, "bob").await, Err(Error::BucketExists));
-        assert_eq!(b.delete_bucket(BUCKET, "bob").await, Err(Error::NotOwner));
-        assert_eq!(b.delete_bucket(BUCKET, USER).await, Err(Error::BucketNotEmpty));
+        assert_eq!(
+            b.create_bucket(BUCKET, "bob", Default::default()).await,
+            Err(Error::BucketExists)
+        );
+        assert_eq!(remove(&b, BUCKET).await, Err(Error::BucketNotEmpty));
         a.bucket.delete(b"key", &Condition::Always).await.unwrap();
-        b.delete_bucket(BUCKET, USER).await.unwrap();
-        b.create_bucket(BUCKET, "bob").await.unwrap();
-        put(&b.bucket(BUCKET, "bob").await.unwrap(), b"key", 2, 1).await.unwrap();
+        remove(&b, BUCKET).await.unwrap();
+        b.create_bucket(BUCKET, "bob", Default::default()).await.unwrap();
+        put(&b.bucket(BUCKET).await.unwrap(), b"key", 2, 1).await.unwrap();
 
-        assert_eq!(get(&a.bucket, b"key").await, Err(Error::NotOwner));
-        assert_eq!(put(&a.bucket, b"key", 3, BLOBBY).await, Err(Error::NotOwner));
-        assert_eq!(a.bucket.delete(b"key", &Condition::Always).await, Err(Error::NotOwner));
-        let bobs = a.buckets.bucket(BUCKET, "bob").await.unwrap();
-        assert_eq!(get(&bobs, b"key").await, Ok(content(2, 1)));
+        let as_seen = a.buckets.visit(BUCKET, async |bucket| {
+            let data = get(bucket, b"key").await;
+            data.map(|data| (bucket.profile().rules.owner.clone(), data))
+        });
+        assert_eq!(as_seen.await, Ok(("bob".into(), content(2, 1))));
+        assert_eq!(get(&a.bucket, b"key").await, Err(Error::NoSuchBucket));
+        assert_eq!(put(&a.bucket, b"key", 3, BLOBBY).await, Err(Error::NoSuchBucket));
+        assert_eq!(a.bucket.delete(b"key", &Condition::Always).await, Err(Error::NoSuchBucket));
+        assert_eq!(a.bucket.remove().await, Err(Error::NoSuchBucket));
+        assert_eq!(get(&b.bucket(BUCKET).await.unwrap(), b"key").await, Ok(content(2, 1)));
     });
 }
 
@@ -118,10 +125,34 @@ fn a_key_belongs_to_one_user_and_stops_working_seconds_after_its_removal() {
         assert_eq!(b.user_by_access_key(&key.id).await.unwrap().unwrap().id, USER);
 
         assert_eq!(a.remove_user(USER).await, Err(Error::UserOwnsBuckets));
-        a.delete_bucket(BUCKET, USER).await.unwrap();
+        remove(&a, BUCKET).await.unwrap();
         a.remove_user(USER).await.unwrap();
-        assert_eq!(a.create_bucket(BUCKET, USER).await, Err(Error::NoSuchUser));
+        assert_eq!(a.create_bucket(BUCKET, USER, Default::default()).await, Err(Error::NoSuchUser));
         world.sleep(Duration::from_secs(3)).await;
         assert_eq!(b.user_by_access_key(&key.id).await, Ok(None));
+    });
+}
+
+#[test]
+fn a_user_is_found_by_each_present_key_and_address_and_has_only_so_many_buckets() {
+    sim::run(0, async |world| {
+        let rig = Rig::new(world.clone(), hasty()).await;
+        let buckets = rig.open("a").await;
+        let (old, new) =
+            (buckets.user(USER).await.unwrap().keys, AccessKey::generate(&world.host("a")));
+        for email in ["first@example.com", "Second@example.com"] {
+            let change = buckets.change_user(USER, |user| {
+                (user.email, user.keys, user.buckets_max) =
+                    (email.into(), vec![new.clone()], Some(1));
+                Ok::<_, Error>(())
+            });
+            change.await.unwrap();
+        }
+        assert_eq!(buckets.user_by_access_key(&old[0].id).await, Ok(None));
+        assert_eq!(buckets.user_by_access_key(&new.id).await.unwrap().unwrap().id, USER);
+        assert_eq!(buckets.users_with_email("first@example.com").await, Ok(vec![]));
+        assert_eq!(buckets.users_with_email("second@EXAMPLE.com").await, Ok(vec![USER.into()]));
+        let created = buckets.create_bucket("another", USER, Default::default()).await;
+        assert!(matches!(created, Err(Error::QuotaExceeded(_))));
     });
 }

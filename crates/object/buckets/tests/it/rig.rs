@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use shoal_buckets::limits::INLINE_BYTES_MAX;
 use shoal_buckets::{Assembly, Bucket, Buckets, Condition, Digests, Error, ListQuery, Metadata};
-use shoal_buckets::{NewUser, Object, ObjectInfo, Part, Settings};
+use shoal_buckets::{Configuration, Governance, NewUpload, NewUser, Object, ObjectInfo, Part};
+use shoal_buckets::{Settings, Storage, Version, VersionId, Versioning};
 use shoal_client::PoolId;
 use shoal_client::model::Model;
 use shoal_io::Host;
@@ -16,8 +17,9 @@ pub const BUCKET: &str = "pail";
 /// The smallest object that has a blob.
 pub const BLOBBY: usize = INLINE_BYTES_MAX + 1;
 pub const BLOB: usize = 4 << 20;
-const META: PoolId = PoolId(1);
-const DATA: PoolId = PoolId(2);
+pub const META: PoolId = PoolId(1);
+pub const DATA: PoolId = PoolId(2);
+pub const COLD: PoolId = PoolId(3);
 
 #[derive(Clone)]
 pub struct Rig {
@@ -35,7 +37,7 @@ pub struct Gateway {
 
 /// Collectors run during even a short test, and shards split after a few keys.
 pub fn hasty() -> Settings {
-    Settings { grace: Duration::from_secs(3), shard_rows_max: 24 }
+    Settings { grace: Duration::from_secs(3), shard_rows_max: 24, day: Duration::from_secs(96) }
 }
 
 impl Rig {
@@ -43,7 +45,7 @@ impl Rig {
         let rig = Self { model: Model::new(world.host("cluster")), world, settings };
         let buckets = rig.open("founder").await;
         buckets.create_user(NewUser { id: USER.into(), ..NewUser::default() }).await.unwrap();
-        buckets.create_bucket(BUCKET, USER).await.unwrap();
+        buckets.create_bucket(BUCKET, USER, Default::default()).await.unwrap();
         rig
     }
 
@@ -56,7 +58,7 @@ impl Rig {
     pub async fn gateway(&self, name: &str) -> Gateway {
         let (host, buckets) = (self.world.host(name), self.open(name).await);
         host.spawn(buckets.clone().run_collector()).detach();
-        let bucket = insist(async || buckets.bucket(BUCKET, USER).await).await.unwrap();
+        let bucket = insist(async || buckets.bucket(BUCKET).await).await.unwrap();
         Gateway { host, buckets, bucket }
     }
 
@@ -72,7 +74,11 @@ impl Rig {
 
     /// The size of each blob, ascending.
     pub fn blobs(&self) -> Vec<usize> {
-        let mut sizes = Vec::from_iter(self.model.objects(DATA).iter().map(|o| o.1.data.len()));
+        self.blobs_in(DATA)
+    }
+
+    pub fn blobs_in(&self, pool: PoolId) -> Vec<usize> {
+        let mut sizes = Vec::from_iter(self.model.objects(pool).iter().map(|o| o.1.data.len()));
         sizes.sort();
         sizes
     }
@@ -86,7 +92,7 @@ impl Rig {
 
     /// No blob, no table, no mark or pin: only the user and its key.
     pub fn assert_bare(&self) {
-        assert_eq!(self.blobs(), [0; 0]);
+        assert_eq!([self.blobs(), self.blobs_in(COLD)].concat(), [0; 0]);
         assert_eq!([self.pair_counts("shard."), self.pair_counts("directory.")].concat(), [0; 0]);
         assert_eq!(self.pair_counts("").iter().sum::<usize>(), 2);
     }
@@ -100,6 +106,26 @@ pub async fn insist<T>(attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T,
             outcome => return outcome,
         }
     }
+}
+
+pub async fn remove(buckets: &Buckets, name: &str) -> Result<(), Error> {
+    buckets.visit(name, async |bucket| bucket.remove().await).await
+}
+
+pub async fn configure(
+    buckets: &Buckets,
+    change: impl Fn(&mut Configuration),
+) -> Result<(), Error> {
+    let serve = async |bucket: &Bucket| {
+        let mut configuration = bucket.profile().configuration().clone();
+        change(&mut configuration);
+        bucket.configure(configuration).await
+    };
+    buckets.visit(BUCKET, serve).await
+}
+
+pub async fn set_versioning(buckets: &Buckets, versioning: Versioning) {
+    configure(buckets, |it| it.set_versioning(versioning)).await.unwrap();
 }
 
 /// Bytes that differ for each tag. The period is odd, so they differ in each blob too.
@@ -119,11 +145,36 @@ pub async fn put_if(
     size: usize,
     condition: &Condition,
 ) -> Result<ObjectInfo, Error> {
-    let mut writer = bucket.writer(key, tag.is_multiple_of(2).then_some(size as u64))?;
-    let data = content(tag, size);
-    writer.write(data.slice(..size / 3)).await?;
-    writer.write(data.slice(size / 3..)).await?;
-    writer.commit(etag(tag), Metadata::default(), condition).await
+    Put { condition: condition.clone(), ..Put::default() }.run(bucket, key, tag, size).await
+}
+
+/// All that a write can ask for.
+#[derive(Clone, Debug, Default)]
+pub struct Put {
+    pub storage: Storage,
+    pub metadata: Metadata,
+    pub condition: Condition,
+}
+
+impl Put {
+    pub fn with(metadata: Metadata) -> Self {
+        Self { metadata, ..Self::default() }
+    }
+
+    pub async fn run(
+        &self,
+        bucket: &Bucket,
+        key: &[u8],
+        tag: u64,
+        size: usize,
+    ) -> Result<ObjectInfo, Error> {
+        let size_hint = tag.is_multiple_of(2).then_some(size as u64);
+        let (mut writer, data) =
+            (bucket.writer(key, &self.storage, size_hint).await?, content(tag, size));
+        writer.write(data.slice(..size / 3)).await?;
+        writer.write(data.slice(size / 3..)).await?;
+        writer.commit(etag(tag), self.metadata.clone(), &self.condition).await
+    }
 }
 
 pub async fn put(bucket: &Bucket, key: &[u8], tag: u64, size: usize) -> Result<ObjectInfo, Error> {
@@ -139,7 +190,62 @@ pub async fn read(object: &Object, range: std::ops::Range<u64>) -> Result<Bytes,
 }
 
 pub async fn get(bucket: &Bucket, key: &[u8]) -> Result<Bytes, Error> {
-    read(&bucket.object(key).await?, 0..u64::MAX).await
+    get_version(bucket, key, None).await
+}
+
+pub async fn get_version(
+    bucket: &Bucket,
+    key: &[u8],
+    version: Option<VersionId>,
+) -> Result<Bytes, Error> {
+    let mut object = bucket.version(key, version).await?;
+    object.unlock(None).await?;
+    read(&object, 0..u64::MAX).await
+}
+
+pub async fn purge(
+    bucket: &Bucket,
+    key: &[u8],
+    version: VersionId,
+) -> Result<Option<ObjectInfo>, Error> {
+    bucket.delete_version(key, version, &Condition::Always, Governance::Heeded).await
+}
+
+pub async fn amend(
+    bucket: &Bucket,
+    key: &[u8],
+    version: Option<VersionId>,
+    change: impl Fn(&mut Metadata),
+) -> Result<ObjectInfo, Error> {
+    let change = |_: &_, metadata: &mut _| {
+        change(metadata);
+        Ok(())
+    };
+    bucket.amend(key, version, Governance::Heeded, change).await
+}
+
+/// The versions and the common prefixes of all pages.
+pub async fn all_versions(
+    bucket: &Bucket,
+    mut query: ListQuery,
+) -> (Vec<(Bytes, Version)>, Vec<Bytes>) {
+    let (mut items, mut prefixes, mut after_version) = (Vec::new(), Vec::new(), None);
+    loop {
+        let page =
+            insist(async || bucket.list_versions(&query, after_version).await).await.unwrap();
+        assert!(page.items.len() + page.common_prefixes.len() <= query.limit);
+        items.extend(page.items);
+        prefixes.extend(page.common_prefixes);
+        let Some(next) = page.next else { return (items, prefixes) };
+        after_version = items.last().filter(|(key, _)| *key == next).map(|(_, it)| it.info.version);
+        query.after = next;
+    }
+}
+
+/// The ETag of each version of a key, latest first. A delete marker's is empty.
+pub async fn etags(bucket: &Bucket, key: &'static str) -> Vec<String> {
+    let (items, _) = all_versions(bucket, ListQuery { prefix: key.into(), ..everything() }).await;
+    items.into_iter().map(|(_, version)| version.info.digests.etag).collect()
 }
 
 pub fn everything() -> ListQuery {
@@ -154,7 +260,7 @@ pub struct Multipart {
 
 impl Multipart {
     pub async fn begin(bucket: &Bucket, key: &[u8]) -> Result<Self, Error> {
-        let id = bucket.create_upload(key, Metadata::default(), None).await?.id;
+        let id = bucket.create_upload(key, NewUpload::default()).await?.id;
         Ok(Self { key: key.into(), id })
     }
 
@@ -165,8 +271,8 @@ impl Multipart {
         tag: u64,
         size: usize,
     ) -> Result<Part, Error> {
-        let (_, mut writer) =
-            bucket.part_writer(&self.key, &self.id, number, Some(size as u64)).await?;
+        let upload = bucket.upload(&self.key, &self.id).await?;
+        let mut writer = upload.part_writer(number, None, Some(size as u64)).await?;
         writer.write(content(tag, size)).await?;
         writer.commit(etag(tag)).await
     }
