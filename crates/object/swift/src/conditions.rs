@@ -5,15 +5,11 @@ use shoal_buckets::{Condition, ObjectInfo};
 use shoal_http::time;
 
 use crate::error::{Error, Result};
+use crate::etag;
 use crate::request::Headers;
 
-/// Swift's clients send ETags with and without quotes.
-pub fn bare(etag: &str) -> &str {
-    etag.trim().trim_matches('"')
-}
-
 fn names(list: &str, info: &ObjectInfo) -> bool {
-    list.split(',').any(|etag| etag.trim() == "*" || bare(etag) == info.digests.etag)
+    list.split(',').any(|given| given.trim() == "*" || etag::matches(given, &info.digests.etag))
 }
 
 /// `None` without a readable date.
@@ -41,7 +37,7 @@ pub fn range<'a>(headers: &'a HeaderMap, info: &ObjectInfo) -> Result<Option<&'a
     let applies =
         headers.filled("if-range")?.is_none_or(|validator| match time::parse_http(validator) {
             Some(date) => time::seconds(date) == time::seconds(info.modified),
-            None => bare(validator) == info.digests.etag,
+            None => etag::matches(validator, &info.digests.etag),
         });
     Ok(headers.text("range")?.filter(|_| applies))
 }

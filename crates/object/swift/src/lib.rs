@@ -9,6 +9,7 @@ mod caller;
 mod conditions;
 mod cors;
 mod error;
+mod etag;
 mod gateway;
 mod info;
 mod limits;

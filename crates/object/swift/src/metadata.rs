@@ -11,9 +11,9 @@ use shoal_http::{Response, time};
 use crate::address::Address;
 use crate::error::{Error, Result};
 use crate::limits::*;
-use crate::media;
 use crate::request::{Headers, decode, encode_path, is_true, number};
 use crate::response::{set, set_stored, set_timestamp};
+use crate::{etag, media};
 
 const USER_PREFIX: &str = "x-object-meta-";
 const TYPE: &str = "content-type";
@@ -171,12 +171,7 @@ pub fn show(response: &mut Response, object: &Object) {
     if looks_static(object) {
         set(response, "x-static-large-object", "True");
     }
-    // Swift quotes only an ETag that is not the MD5 of the bytes.
-    if metadata.manifest.is_some() || info.part_count > 0 {
-        set(response, ETAG, format!("\"{}\"", info.digests.etag));
-    } else {
-        set(response, ETAG, &info.digests.etag);
-    }
+    set(response, ETAG, etag::header(&info.digests.etag));
     response.headers_mut().insert(LAST_MODIFIED, time::http(info.modified));
     set_timestamp(response, info.modified);
     set(response, ACCEPT_RANGES, "bytes");

@@ -13,10 +13,10 @@ use crate::address::Address;
 use crate::caller::Subject;
 use crate::error::{Error, Result};
 use crate::listing::{Batch, Field, Format, Window};
-use crate::media;
 use crate::request::Headers;
 use crate::response::{self, set};
 use crate::settings::{self, Changes};
+use crate::{etag, media};
 
 const META_PREFIX: &str = "x-container-meta-";
 
@@ -122,7 +122,7 @@ fn fields(info: &ObjectInfo) -> [(&'static str, Field); 4] {
     let content_type =
         if info.content_type.is_empty() { media::UNKNOWN.into() } else { text(&info.content_type) };
     [
-        ("hash", Field::Text(info.digests.etag.clone())),
+        ("hash", Field::Text(etag::of(info).into())),
         ("bytes", Field::Number(info.size)),
         ("content_type", Field::Text(content_type)),
         ("last_modified", Field::Time(info.modified)),

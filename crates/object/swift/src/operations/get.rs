@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG};
+use http::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE};
 use http::{Method, StatusCode};
 use shoal_buckets::Error::{NoSuchKey, PreconditionFailed};
 use shoal_buckets::{Object, Reader};
@@ -84,9 +84,6 @@ impl Call<'_> {
         conditions::check(self.headers(), info)?;
         let mut response = response::empty(StatusCode::OK);
         metadata::show(&mut response, &object);
-        if self.wants_manifest() && info.part_count == 0 {
-            set(&mut response, ETAG, &info.digests.etag);
-        }
         if conditions::is_unmodified(self.headers(), info)? {
             *response.status_mut() = StatusCode::NOT_MODIFIED;
             return Ok(response);

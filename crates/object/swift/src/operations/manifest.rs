@@ -20,7 +20,7 @@ use crate::limits::{DELETIONS_MAX, IN_FLIGHT_MAX, MANIFEST_BYTES_MAX, MANIFEST_S
 use crate::listing::Format;
 use crate::request::{self, number};
 use crate::response::{self, set};
-use crate::{conditions, metadata, range};
+use crate::{etag, metadata, range};
 
 /// A segment as its writer describes it.
 #[derive(Deserialize)]
@@ -55,10 +55,12 @@ fn range_of(segment: &Segment) -> Option<String> {
 }
 
 fn etag_of(segments: &[Segment]) -> String {
-    let text = |it: &Segment| {
-        range_of(it).map_or(it.etag.clone(), |range| format!("{}:{range};", it.etag))
+    let text = |segment: &Segment| {
+        let range = range_of(segment).map(|range| format!(":{range};")).unwrap_or_default();
+        format!("{}{range}", etag::shown(&segment.etag))
     };
-    hex::encode(Md5::digest(segments.iter().map(text).collect::<String>()))
+    let digest = Md5::digest(segments.iter().map(text).collect::<String>());
+    format!("{}-{}", hex::encode(digest), segments.len())
 }
 
 fn segments_of(object: &Object) -> &[Segment] {
@@ -129,8 +131,8 @@ impl Call<'_> {
         if metadata.manifest.is_some_and(|manifest| manifest.prefix.is_some()) {
             return Err(Error::bad("a dynamic large object cannot be a segment"));
         }
-        if given.etag.as_ref().is_some_and(|given| conditions::bare(given) != etag) {
-            return Err(Error::bad(format!("its ETag is {etag}")));
+        if given.etag.as_ref().is_some_and(|given| !etag::matches(given, &etag)) {
+            return Err(Error::bad(format!("its ETag is {}", etag::shown(&etag))));
         }
         if given.size_bytes.as_ref().is_some_and(|given| !given.is(size)) {
             return Err(Error::bad(format!("its size is {size}")));
@@ -152,8 +154,7 @@ impl Call<'_> {
             _ => ["name", "hash", "bytes"],
         };
         let describe = |segment: &Segment| {
-            let mut item =
-                json!({ path: path_of(segment), etag: segment.etag, size: segment.size });
+            let mut item = json!({ path: path_of(segment), etag: etag::shown(&segment.etag), size: segment.size });
             if let Some(range) = range_of(segment) {
                 item["range"] = range.into();
             }

@@ -15,11 +15,11 @@ use super::versions::Archive;
 use super::{Call, current};
 use crate::address::Address;
 use crate::caller::Subject;
-use crate::conditions;
 use crate::error::{Error, Result};
 use crate::limits::OBJECT_BYTES_MAX;
 use crate::request::Headers;
 use crate::response::{self, set};
+use crate::{conditions, etag};
 
 /// Hashing this much takes under a millisecond. Then the reactor's other work gets a turn.
 const HASHED_AT_ONCE_BYTES: usize = 256 << 10;
@@ -86,7 +86,6 @@ impl Call<'_> {
         if source.length() > Some(OBJECT_BYTES_MAX) {
             return Err(too_large());
         }
-        let is_static = matches!(source, Source::Segments(_));
         let write = self.visit(at, async |bucket| {
             self.authorize_write(bucket, &at.key, &metadata)?;
             if condition == Condition::Absent {
@@ -105,8 +104,7 @@ impl Call<'_> {
         });
         let info = write.await?;
         let mut response = response::empty(StatusCode::CREATED);
-        let quote = if is_static { "\"" } else { "" };
-        set(&mut response, ETAG, format!("{quote}{}{quote}", info.digests.etag));
+        set(&mut response, ETAG, etag::header(&info.digests.etag));
         response.headers_mut().insert(LAST_MODIFIED, time::http(info.modified));
         Ok(response)
     }
@@ -132,10 +130,10 @@ impl Call<'_> {
         key: &str,
         source: &mut Source<'_>,
     ) -> Result<Staged> {
-        let expected = self.headers().filled("etag")?.map(conditions::bare);
+        let expected = self.headers().filled("etag")?;
         let staged = self.stage(bucket, key, source, &Storage::default()).await?;
-        if expected.is_some_and(|expected| !expected.eq_ignore_ascii_case(&staged.etag)) {
-            let why = format!("the ETag of what arrived is {}", staged.etag);
+        if expected.is_some_and(|expected| !etag::matches(expected, &staged.etag)) {
+            let why = format!("the ETag of what arrived is {}", etag::shown(&staged.etag));
             return Err(Error::new(StatusCode::UNPROCESSABLE_ENTITY, why));
         }
         Ok(staged)

@@ -24,6 +24,7 @@ fn a_static_large_object_reads_as_the_ranges_that_it_lists() {
         let reply =
             rig.send(ask("GET box/inner")).await.has(&etag).has("x-static-large-object: True");
         assert_eq!(reply.text(), "0123789");
+        rig.send(ask("GET box/inner").with(&etag.replace("etag", "if-none-match"))).await.is(304);
         assert_eq!(
             rig.send(ask("GET box/inner").with("range: bytes=3-4")).await.is(206).text(),
             "37"
