@@ -1,4 +1,4 @@
-"""The cluster that tests share. A test that needs its own uses `harness.Cluster`."""
+"""The clusters that tests share. A test that needs its own uses `harness.Cluster`."""
 
 import signal
 from collections.abc import Generator, Iterator
@@ -35,6 +35,14 @@ def own_loopback() -> Iterator[None]:
 def cluster() -> Iterator[Cluster]:
     """One `shoal dev` for each worker. Leave it running, and choose names that no test shares."""
     with Cluster() as shared:
+        yield shared
+        assert shared.is_running(), "the shared cluster ended by itself"
+
+
+@pytest.fixture(scope="session")
+def pair() -> Iterator[Cluster]:
+    """The same with two gateways, each in its own process, whose day lasts a second."""
+    with Cluster("--osds", 3, "--gateways", 2, "--processes", "--lifecycle-day", "1s") as shared:
         yield shared
         assert shared.is_running(), "the shared cluster ended by itself"
 

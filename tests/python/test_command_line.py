@@ -14,10 +14,10 @@ from harness.trees import MIB
 
 def test_the_env_file_is_private_and_a_shell_can_read_it(cluster):
     file = cluster.dir / "env"
-    for secret in (file, Path(cluster.env["SHOAL_CONF"])):
+    for secret in (file, Path(cluster.env["SHOAL_CONF"]), cluster.dir / "https.pem"):
         assert stat.S_IMODE(secret.stat().st_mode) == 0o600
     names = ["SHOAL_CONF", "AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
-    for name in [*names, "AWS_REGION"]:
+    for name in [*names, "AWS_REGION", "ST_AUTH", "ST_USER", "ST_KEY", "SHOAL_HTTPS", "SHOAL_CA"]:
         seen = ok(cluster.run("env", "-i", "sh", "-c", f'. "$0" && printenv {name}', file))
         assert seen == cluster.env[name] + "\n"
 
@@ -32,7 +32,17 @@ def test_status_shows_the_cluster_that_dev_promises(cluster):
 
 
 @pytest.mark.parametrize(
-    "command", ["status", "df", "osd tree", "osd df", "pool ls", "user ls", "object lspools"]
+    "command",
+    [
+        "status",
+        "df",
+        "osd tree",
+        "osd df",
+        "pool ls",
+        "user ls",
+        "bucket class ls",
+        "object lspools",
+    ],
 )
 def test_a_command_that_prints_data_prints_json_under_both_spellings(cluster, command):
     for flags in (["--json"], ["--format", "json"]):
@@ -115,6 +125,8 @@ def test_the_keys_of_a_new_user_work_until_it_is_removed(cluster):
         ("dev --any-port --dir d --data-layout 3", "--data-layout"),
         ("pool create p --layout 0x", "0x"),
         ("object ls", "-p"),
+        ("user quota u --size lots", "none"),
+        ("cluster init --dir d --address 127.0.0.1 --https 127.0.0.1", "--https-certificate"),
         ("node join not-a-token --dir d", "token"),
     ],
 )
@@ -135,6 +147,14 @@ def test_wrong_usage_exits_with_two_and_makes_nothing(line, named):
         ("pool rm nowhere --yes", "nowhere"),
         ("pool create wide --layout 7x", "7"),
         ("user info nobody", "nobody"),
+        ("user suspend nobody", "nobody"),
+        ("user key rm dev NOKEY", "no such access key"),
+        ("bucket ls --user nobody", "nobody"),
+        ("bucket info nowhere", "nowhere"),
+        ("bucket quota nowhere --size 1G", "nowhere"),
+        ("bucket class add COLD --pool nowhere", "nowhere"),
+        ("bucket class add cold --pool data", "capitals"),
+        ("bucket class rm STANDARD", "always there"),
         ("--conf no-file status", "no-file"),
     ],
 )

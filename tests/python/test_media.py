@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from harness import Site, binary, ok, refusal, wait_until
-from test_real_cluster import free_address
+from harness.nodes import free_address
 
 MIB = 1 << 20
 ANYWHERE = "--allow-boot-disk"

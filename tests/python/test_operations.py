@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from harness import Cluster, Site, ok, refusal, wait_until
-from test_real_cluster import free_address
+from harness.nodes import free_address
 
 MODES = pytest.mark.parametrize("mode", [[], ["--processes"]], ids=["together", "processes"])
 BLOCK = 4096

@@ -1,42 +1,10 @@
 """A cluster made as on real hosts, by `cluster init` and `node join`."""
 
-import random
-import socket
-
 import pytest
 from botocore.exceptions import BotoCoreError, ClientError
 
 from harness import Site, ok, refusal, trees, wait_until
-
-
-def free_address():
-    """Below the ports that the kernel gives to outgoing connections, and those that `dev` takes,
-    so that it is still free after a restart."""
-    for port in UNUSED_PORTS:
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-            return f"127.0.0.1:{port}"
-    raise OSError("no port is free")
-
-
-UNUSED_PORTS = iter(random.sample(range(8000, 10_000), 2000))
-
-
-def node_flags(name):
-    place = ["--dir", name, "--host", name, "--address", free_address()]
-    return [*place, "--osd", f"{name}-disk,size=1G", "--allow-boot-disk"]
-
-
-def is_whole(site, nodes):
-    if site.shoal("status").returncode != 0:
-        return False
-    status = site.json("status")
-    up = [osd for osd in status["osds"] if osd["liveness"] == "up"]
-    in_quorum = [monitor for monitor in status["monitors"] if monitor["in_quorum"]]
-    return len(up) == nodes and len(in_quorum) == min(nodes, 3)
+from harness.nodes import found, free_address, is_whole, node_flags
 
 
 def answers(site):
@@ -44,13 +12,6 @@ def answers(site):
         return site.s3().list_buckets()
     except (BotoCoreError, ClientError):
         return False
-
-
-def found(site, *flags):
-    """Starts the first node, and returns a token for the others."""
-    site.env["SHOAL_CONF"] = str(site.folder / "a/client.toml")
-    site.serve("cluster", "init", *node_flags("a"), *flags, until=lambda: is_whole(site, 1))
-    return ok(site.shoal("cluster", "token")).strip()
 
 
 @pytest.mark.parametrize("wire", ["secure", "crc"])

@@ -1,59 +1,46 @@
-"""The ways in which clients sign, frame and race their S3 requests."""
+"""The ways in which clients sign and frame their S3 requests."""
 
 import os
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import urllib3
-from botocore.exceptions import ClientError
 
 from harness import Cluster, ok, wait_until
+from harness.s3 import fetch, new_bucket, outcome, read
 
 MIB = 1 << 20
+ENDPOINTS = {"http": "AWS_ENDPOINT_URL", "https": "SHOAL_HTTPS"}
 
 
 @pytest.fixture
 def bucket(cluster):
-    name = f"clients-{uuid.uuid4().hex}"
-    cluster.s3().create_bucket(Bucket=name)
-    return name
+    return new_bucket(cluster.s3())
 
 
-def outcome(call, **arguments):
-    """The status, and the error's code if there is one."""
-    try:
-        answer = call(**arguments)
-    except ClientError as error:
-        answer = error.response
-    return answer["ResponseMetadata"]["HTTPStatusCode"], answer.get("Error", {}).get("Code")
-
-
-def fetch(method, url, body=None):
-    return urllib3.request(method, url, body=body, retries=False, timeout=60)
-
-
-def test_a_presigned_url_allows_its_own_request_and_no_other(cluster, bucket):
-    s3, at = cluster.s3(), {"Bucket": bucket, "Key": "a key+"}
+@pytest.mark.parametrize("version", ["s3v4", "s3"], ids=["v4", "v2"])
+def test_a_presigned_url_allows_its_own_request_and_no_other(cluster, bucket, version):
+    s3, at = cluster.s3(signature_version=version), {"Bucket": bucket, "Key": "a key+"}
     assert fetch("PUT", s3.generate_presigned_url("put_object", at), b"data").status == 200
     url = s3.generate_presigned_url("get_object", at | {"ResponseContentType": "a/b; c=d"})
     answer = fetch("GET", url)
     assert (answer.data, answer.headers["content-type"]) == (b"data", "a/b; c=d")
     assert fetch("DELETE", url).status == 403
     assert fetch("GET", url.split("?")[0]).status == 403
-    assert b"expired" in fetch("GET", s3.generate_presigned_url("get_object", at, 0)).data
+    assert (
+        b"expired"
+        in fetch(
+            "GET", s3.generate_presigned_url("get_object", at, -1 if version == "s3" else 0)
+        ).data
+    )
 
 
 def test_the_trailer_that_boto3_sends_over_https_is_verified_and_stripped(cluster, bucket):
-    s3, at, sent = cluster.s3(), {"Bucket": bucket, "Key": "key"}, []
-
-    def use_a_trailer(context, **_):
-        context["checksum"]["request_algorithm"]["in"] = "trailer"
+    s3 = cluster.s3(endpoint=cluster.env["SHOAL_HTTPS"])
+    at, sent = {"Bucket": bucket, "Key": "key"}, []
 
     def note(request, **_):
         sent.append(request.headers["x-amz-content-sha256"])
 
-    s3.meta.events.register("before-call.s3.PutObject", use_a_trailer)
     s3.meta.events.register("before-send.s3.PutObject", note)
     data = os.urandom(2 * MIB + 1)
     s3.put_object(**at, Body=data)
@@ -69,8 +56,11 @@ def test_the_trailer_that_boto3_sends_over_https_is_verified_and_stripped(cluste
     assert "ContentEncoding" not in answer
 
 
-def test_one_connection_carries_empty_full_and_refused_puts_that_expect_continue(cluster, bucket):
-    s3 = cluster.s3(max_pool_connections=1)
+@pytest.mark.parametrize("scheme", ENDPOINTS)
+def test_one_connection_carries_empty_full_and_refused_puts_that_expect_continue(
+    cluster, bucket, scheme
+):
+    s3 = cluster.s3(endpoint=cluster.env[ENDPOINTS[scheme]], max_pool_connections=1)
     for body in [b"", b"full", b"", b"full"]:
         assert outcome(s3.put_object, Bucket=bucket, Key="key", Body=body) == (200, None)
         refused = outcome(s3.put_object, Bucket=f"no-{bucket}", Key="key", Body=body)
@@ -97,36 +87,36 @@ def test_a_user_is_kept_out_of_the_buckets_of_another(cluster, bucket):
     assert outcome(cluster.s3("nobody", secret).list_buckets) == (403, "InvalidAccessKeyId")
 
 
-def test_of_racing_creations_through_two_gateways_exactly_one_wins():
-    with Cluster("--osds", 3, "--gateways", 2) as cluster, ThreadPoolExecutor(8) as pool:
-        clients = []
-        for endpoint in cluster.env["SHOAL_S3_ENDPOINTS"].split(","):
-            cluster.env["AWS_ENDPOINT_URL"] = endpoint
-            clients.append(cluster.s3())
-        clients[0].create_bucket(Bucket="locks")
+def test_a_url_that_was_presigned_with_the_checksum_of_no_bytes_takes_real_ones(cluster, bucket):
+    s3, at = cluster.s3(), {"Bucket": bucket, "Key": "key"}
 
-        def create(key, racer):
-            put = clients[racer % 2].put_object
-            return outcome(put, Bucket="locks", Key=key, Body=str(racer), IfNoneMatch="*")[0]
+    def as_javascript_does(request, **_):
+        request.url += "?x-amz-checksum-crc32=AAAAAA%3D%3D&x-amz-sdk-checksum-algorithm=CRC32"
 
-        for key in "abcdefgh":
-            statuses = list(pool.map(create, key * 8, range(8)))
-            winner = int(clients[1].get_object(Bucket="locks", Key=key)["Body"].read())
-            assert statuses == [200 if racer == winner else 412 for racer in range(8)]
+    s3.meta.events.register("before-sign.s3.PutObject", as_javascript_does)
+    url = s3.generate_presigned_url("put_object", at)
+    assert "x-amz-checksum-crc32" in url
+    assert fetch("PUT", url, b"real").status == 200
+    assert read(s3, bucket, "key") == b"real"
 
 
-def test_the_aws_command_line_stores_moves_lists_and_removes(cluster):
+@pytest.mark.parametrize("scheme", ENDPOINTS)
+def test_the_aws_command_line_stores_moves_lists_and_removes(cluster, scheme):
+    def aws(*args):
+        where = ["--endpoint-url", cluster.env[ENDPOINTS[scheme]]]
+        return cluster.aws(*where, "--ca-bundle", cluster.env["SHOAL_CA"], "s3", *args)
+
     url, path = f"s3://cli-{uuid.uuid4().hex}", cluster.folder / uuid.uuid4().hex
     text = os.urandom(5 * MIB).hex()
     path.write_text(text)
-    ok(cluster.aws("s3", "mb", url, "--region", "eu-west-1"))
-    ok(cluster.aws("s3", "cp", path, f"{url}/a b"))
-    ok(cluster.aws("s3", "mv", f"{url}/a b", f"{url}/folder/c+d"))
-    [line] = ok(cluster.aws("s3", "ls", "--recursive", url)).splitlines()
+    ok(aws("mb", url, "--region", "eu-west-1"))
+    ok(aws("cp", path, f"{url}/a b"))
+    ok(aws("mv", f"{url}/a b", f"{url}/folder/c+d"))
+    [line] = ok(aws("ls", "--recursive", url)).splitlines()
     assert line.split()[2:] == [str(len(text)), "folder/c+d"]
-    assert ok(cluster.aws("s3", "cp", f"{url}/folder/c+d", "-")) == text
-    ok(cluster.aws("s3", "rb", "--force", url))
-    assert "NoSuchBucket" in cluster.aws("s3", "ls", url).stderr
+    assert ok(aws("cp", f"{url}/folder/c+d", "-")) == text
+    ok(aws("rb", "--force", url))
+    assert "NoSuchBucket" in aws("ls", url).stderr
 
 
 def test_a_full_cluster_says_so_and_takes_writes_again_after_deletes():

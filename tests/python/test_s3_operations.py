@@ -4,13 +4,14 @@ import base64
 import hashlib
 import io
 import random
-import uuid
 import zlib
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
+
+from harness.s3 import new_bucket, read
 
 MIB = 1 << 20
 
@@ -22,9 +23,7 @@ def s3(cluster):
 
 @pytest.fixture
 def bucket(s3):
-    name = f"operations-{uuid.uuid4().hex}"
-    s3.create_bucket(Bucket=name)
-    return name
+    return new_bucket(s3)
 
 
 def refusal(call, **arguments):
@@ -37,10 +36,6 @@ def refusal(call, **arguments):
 
 def noise(length):
     return random.Random(length).randbytes(length)
-
-
-def read(s3, bucket, key, **arguments):
-    return s3.get_object(Bucket=bucket, Key=key, **arguments)["Body"].read()
 
 
 def listed(s3, bucket, **arguments):
@@ -195,20 +190,54 @@ def test_managed_transfers_upload_copy_and_download_in_parts(s3, bucket):
     assert back.getvalue() == data
 
 
+def test_versions_are_kept_listed_and_brought_back(s3, bucket):
+    at = {"Bucket": bucket, "Key": "key"}
+    s3.put_object(**at, Body=b"before")
+    s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    later = s3.put_object(**at, Body=b"after")["VersionId"]
+    marker = s3.delete_object(**at)["VersionId"]
+    assert refusal(s3.get_object, **at) == (404, "NoSuchKey")
+    pages = s3.get_paginator("list_object_versions").paginate(Bucket=bucket, MaxKeys=1)
+    found = pages.search("[DeleteMarkers, Versions][][].VersionId")
+    assert list(found) == [marker, later, "null"]
+    assert read(s3, bucket, "key", VersionId="null") == b"before"
+    s3.delete_object(**at, VersionId=marker)
+    assert read(s3, bucket, "key") == b"after"
+
+
+def test_a_locked_version_may_be_overwritten_and_hidden_but_not_removed(s3):
+    bucket = new_bucket(s3, ObjectLockEnabledForBucket=True)
+    at, until = {"Bucket": bucket, "Key": "key"}, datetime.now(UTC) + timedelta(1)
+    lock = {"ObjectLockMode": "COMPLIANCE", "ObjectLockRetainUntilDate": until}
+    locked = s3.put_object(**at, Body=b"locked", **lock)["VersionId"]
+    assert s3.put_object(**at, Body=b"newer")["VersionId"] != locked
+    assert s3.delete_object(**at)["DeleteMarker"]
+    removal = at | {"VersionId": locked, "BypassGovernanceRetention": True}
+    assert refusal(s3.delete_object, **removal) == (403, "AccessDenied")
+    assert read(s3, bucket, "key", VersionId=locked) == b"locked"
+
+
+def test_tags_change_without_the_object(s3, bucket):
+    at, tags = {"Bucket": bucket, "Key": "key"}, [{"Key": "a b", "Value": "é+="}]
+    etag = s3.put_object(**at, Body=b"kept", Tagging="first=1")["ETag"]
+    s3.put_object_tagging(**at, Tagging={"TagSet": tags})
+    assert s3.get_object_tagging(**at)["TagSet"] == tags
+    s3.delete_object_tagging(**at)
+    assert s3.get_object_tagging(**at)["TagSet"] == []
+    assert read(s3, bucket, "key", IfMatch=etag) == b"kept"
+
+
 def test_what_is_not_built_says_so_and_changes_nothing(s3, bucket):
     at = {"Bucket": bucket, "Key": "key"}
     s3.put_object(**at, Body=b"kept")
-    versioning = {"Bucket": bucket, "VersioningConfiguration": {"Status": "Enabled"}}
     for call, arguments in [
-        (s3.put_bucket_versioning, versioning),
-        (s3.list_object_versions, {"Bucket": bucket}),
-        (s3.delete_bucket_policy, {"Bucket": bucket}),
-        (s3.put_object_tagging, at | {"Tagging": {"TagSet": []}}),
-        (s3.delete_object_tagging, at),
-        (s3.delete_object, at | {"VersionId": "1"}),
-        (s3.put_object_acl, at | {"ACL": "public-read"}),
-        (s3.put_object, at | {"Body": b"lost", "ServerSideEncryption": "AES256"}),
-        (s3.put_object, at | {"Body": b"lost", "ObjectLockLegalHoldStatus": "ON"}),
+        (s3.get_object_torrent, at),
+        (
+            s3.put_bucket_metrics_configuration,
+            {"Bucket": bucket, "Id": "a", "MetricsConfiguration": {"Id": "a"}},
+        ),
+        (s3.delete_bucket_metrics_configuration, {"Bucket": bucket, "Id": "a"}),
+        (s3.put_object, at | {"Body": b"lost", "ServerSideEncryption": "aws:kms"}),
     ]:
         assert refusal(call, **arguments) == (501, "NotImplemented")
     assert read(s3, bucket, "key") == b"kept"

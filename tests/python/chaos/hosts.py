@@ -51,7 +51,7 @@ class Hosts:
     def s3(self, host: str, **config: object) -> S3:
         """A client of that host's gateway."""
         self.site.env["AWS_ENDPOINT_URL"] = f"http://{self.network.address(host)}:{S3_PORT}"
-        return self.site.s3(None, None, **config)
+        return self.site.s3(None, None, None, **config)
 
     def status(self) -> Status:
         """Empty while no quorum answers."""

@@ -37,6 +37,10 @@ class Cluster(Site):
         words = shlex.split(env_file.read_text(), comments=True)
         self.env = dict(word.split("=", 1) for word in words if word != "export")
 
+    def endpoints(self) -> list[str]:
+        """Of every gateway."""
+        return self.env["SHOAL_S3_ENDPOINTS"].split(",")
+
     def node(self, name: str) -> Process:
         """The process of a node, under `--processes`."""
         return Process(int((self.dir / name / "pid").read_text()))

@@ -28,7 +28,11 @@ S3 = Any
 # The developer's own accounts, clusters and proxies must never reach a client under test.
 for _name in list(os.environ):
     is_proxy = _name.lower().endswith("_proxy")
-    if is_proxy or _name.startswith("AWS_") or _name == "SHOAL_CONF":
+    if (
+        is_proxy
+        or _name.startswith(("AWS_", "OS_", "ST_", "RCLONE_", "RESTIC_"))
+        or _name == "SHOAL_CONF"
+    ):
         del os.environ[_name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -154,9 +158,14 @@ class Site:
         return self.run(*command, timeout=timeout, stdin=stdin)
 
     def s3(
-        self, access_key: str | None = None, secret_key: str | None = None, **config: object
+        self,
+        access_key: str | None = None,
+        secret_key: str | None = None,
+        endpoint: str | None = None,
+        **config: object,
     ) -> S3:
-        """A boto3 client, by default the cluster's own user's. Keywords go to botocore's Config."""
+        """A boto3 client, by default the cluster's own user's at its first gateway. Further
+        keywords go to botocore's Config."""
         defaults = Config(
             signature_version="s3v4",
             read_timeout=PATIENCE_S,
@@ -165,7 +174,8 @@ class Site:
         )
         return boto3.client(
             "s3",
-            endpoint_url=self.env["AWS_ENDPOINT_URL"],
+            endpoint_url=endpoint or self.env["AWS_ENDPOINT_URL"],
+            verify=self.env.get("SHOAL_CA"),
             region_name=self.env["AWS_REGION"],
             aws_access_key_id=access_key or self.env["AWS_ACCESS_KEY_ID"],
             aws_secret_access_key=secret_key or self.env["AWS_SECRET_ACCESS_KEY"],
