@@ -11,7 +11,10 @@ const ORDER: &[&str] = &[
     "shoal",
     "tools",
     "s3",
+    "swift",
+    "http",
     "buckets",
+    "access",
     "compat",
     "nbd",
     "image",
@@ -27,7 +30,7 @@ const ORDER: &[&str] = &[
     "ops",
     "placement",
 ];
-const PURE: &[&str] = &["erasure", "pg", "ops", "placement"];
+const PURE: &[&str] = &["access", "erasure", "pg", "ops", "placement"];
 
 struct Crate {
     name: String,

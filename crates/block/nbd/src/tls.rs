@@ -60,8 +60,8 @@ impl Tls {
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .expect("ring has suites for them")
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .expect("ring has suites for it")
             .with_client_cert_verifier(clients.build().map_err(|it| unfit(authority_file, &it))?)
             .with_single_cert(certificates(chain_file, chain)?, key)
             .map_err(|error| unfit(key_file, &error))?;

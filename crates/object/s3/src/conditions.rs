@@ -90,15 +90,37 @@ pub fn of_write(headers: &HeaderMap) -> Result<Condition> {
         (None, None) => Ok(Condition::Always),
         (Some(etag), None) => matching(etag),
         (None, Some("*")) => Ok(Condition::Absent),
-        (None, Some(_)) => Err(Error::not_built("a write with an If-None-Match other than *")),
+        (None, Some(etag)) => Ok(Condition::Differs(single(etag)?.into())),
         (Some(_), Some(_)) => Err(Error::not_built("a write with If-Match and If-None-Match")),
     }
 }
 
-pub fn matching(etag: &str) -> Result<Condition> {
-    match etag {
-        "*" => Ok(Condition::Exists),
-        _ if etag.contains(',') => Err(Error::not_built("a write that matches several ETags")),
-        _ => Ok(Condition::Matches(bare(etag).into())),
+fn matching(etag: &str) -> Result<Condition> {
+    Ok(if etag == "*" { Condition::Exists } else { Condition::Matches(single(etag)?.into()) })
+}
+
+fn single(etag: &str) -> Result<&str> {
+    if etag.contains(',') {
+        Err(Error::not_built("a write's condition on several ETags"))
+    } else {
+        Ok(bare(etag))
     }
+}
+
+/// Of a deletion, from its headers or its element.
+pub fn of_deletion(
+    etag: Option<&str>,
+    size: Option<u64>,
+    modified: Option<&str>,
+) -> Result<Condition> {
+    let etag = etag.map(str::trim_ascii).filter(|etag| !etag.is_empty());
+    if size.is_none() && modified.is_none() {
+        return etag.map_or(Ok(Condition::Always), matching);
+    }
+    let parse = |text| {
+        let time = time::parse_http(text).or_else(|| time::parse_iso(text));
+        time.ok_or_else(|| Code::InvalidArgument.because("the time to match is not a date"))
+    };
+    let etag = etag.filter(|etag| *etag != "*").map(single).transpose()?.map(String::from);
+    Ok(Condition::Resembles { etag, size, modified: modified.map(parse).transpose()? })
 }

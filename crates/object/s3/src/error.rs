@@ -7,6 +7,9 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use crate::response::{self, Response};
 use crate::xml::Document;
 
+pub const DELETE_MARKER: HeaderName = HeaderName::from_static("x-amz-delete-marker");
+pub const VERSION_ID: HeaderName = HeaderName::from_static("x-amz-version-id");
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 macro_rules! codes {
@@ -20,7 +23,7 @@ macro_rules! codes {
                 match self { $($(Self::$code => stringify!($code),)+)+ }
             }
 
-            fn status(self) -> StatusCode {
+            pub fn status(self) -> StatusCode {
                 match self { $($(Self::$code)|+ => StatusCode::$status,)+ }
             }
         }
@@ -29,15 +32,29 @@ macro_rules! codes {
 
 codes! {
     BAD_REQUEST:
-        AuthorizationHeaderMalformed AuthorizationQueryParametersError BadDigest EntityTooLarge
-        EntityTooSmall IncompleteBody InvalidArgument InvalidBucketName InvalidDigest
-        InvalidLocationConstraint InvalidPart InvalidPartOrder InvalidRequest InvalidURI
-        KeyTooLongError MalformedTrailerError MalformedXML MaxMessageLengthExceeded
-        MetadataTooLarge RequestTimeout XAmzContentSHA256Mismatch;
-    FORBIDDEN: AccessDenied InvalidAccessKeyId RequestTimeTooSkewed SignatureDoesNotMatch;
-    NOT_FOUND: NoSuchBucket NoSuchKey NoSuchUpload;
+        AccessControlListNotSupported AmbiguousGrantByEmailAddress AuthorizationHeaderMalformed
+        AuthorizationQueryParametersError BadDigest BadRequest EntityTooLarge EntityTooSmall
+        IncompleteBody InvalidArgument InvalidBucketAclWithObjectOwnership InvalidBucketName
+        InvalidDigest InvalidEncryptionAlgorithmError InvalidLocationConstraint InvalidPart
+        InvalidPartOrder InvalidPolicyDocument InvalidRequest InvalidRetentionPeriod
+        InvalidStorageClass InvalidTag InvalidURI KeyTooLongError MalformedACLError
+        MalformedPOSTRequest MalformedPolicy MalformedTrailerError MalformedXML
+        MaxMessageLengthExceeded MaxPostPreDataLengthExceededError MetadataTooLarge RequestTimeout
+        TooManyBuckets UnresolvableGrantByEmailAddress XAmzContentSHA256Mismatch;
+    FORBIDDEN:
+        AccessDenied AccessForbidden AccountProblem AllAccessDisabled InvalidAccessKeyId
+        QuotaExceeded RequestTimeTooSkewed SignatureDoesNotMatch;
+    NOT_FOUND:
+        NoSuchBucket NoSuchBucketPolicy NoSuchCORSConfiguration NoSuchKey
+        NoSuchLifecycleConfiguration NoSuchObjectLockConfiguration
+        NoSuchPublicAccessBlockConfiguration NoSuchTagSet NoSuchUpload NoSuchVersion
+        NoSuchWebsiteConfiguration ObjectLockConfigurationNotFoundError
+        OwnershipControlsNotFoundError ReplicationConfigurationNotFoundError
+        ServerSideEncryptionConfigurationNotFoundError;
     METHOD_NOT_ALLOWED: MethodNotAllowed;
-    CONFLICT: BucketAlreadyExists BucketAlreadyOwnedByYou BucketNotEmpty;
+    CONFLICT:
+        BucketAlreadyExists BucketAlreadyOwnedByYou BucketNotEmpty InvalidBucketState
+        InvalidObjectState;
     LENGTH_REQUIRED: MissingContentLength;
     PRECONDITION_FAILED: PreconditionFailed;
     RANGE_NOT_SATISFIABLE: InvalidPartNumber InvalidRange;
@@ -66,6 +83,10 @@ pub struct Error {
 impl Error {
     pub fn not_built(what: impl std::fmt::Display) -> Self {
         Code::NotImplemented.because(format!("{what} is not implemented"))
+    }
+
+    pub fn denied() -> Self {
+        Code::AccessDenied.because("Access Denied")
     }
 
     pub fn detail(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -110,7 +131,22 @@ impl From<shoal_buckets::Error> for Error {
     fn from(error: shoal_buckets::Error) -> Self {
         use shoal_buckets::Error as Buckets;
         let code = match &error {
-            Buckets::NoSuchUser | Buckets::NotOwner => Code::AccessDenied,
+            Buckets::NoSuchUser | Buckets::Locked(_) => Code::AccessDenied,
+            Buckets::NoSuchVersion => Code::NoSuchVersion,
+            Buckets::DeleteMarker(version) => {
+                return Code::NoSuchKey
+                    .because(error.to_string())
+                    .header(DELETE_MARKER, HeaderValue::from_static("true"))
+                    .header(VERSION_ID, response::ascii(version.to_string()));
+            }
+            Buckets::NoObjectLock | Buckets::KeyMissing | Buckets::KeyNotNeeded => {
+                Code::InvalidRequest
+            }
+            Buckets::WrongKey => Code::InvalidRequest,
+            Buckets::BucketState(_) => Code::InvalidBucketState,
+            Buckets::NoSuchClass => Code::InvalidStorageClass,
+            Buckets::QuotaExceeded(_) => Code::QuotaExceeded,
+            Buckets::BrokenSegment(_) => Code::InvalidObjectState,
             Buckets::NoSuchBucket => Code::NoSuchBucket,
             Buckets::BucketExists => Code::BucketAlreadyExists,
             Buckets::BucketAlreadyYours => Code::BucketAlreadyOwnedByYou,
@@ -132,6 +168,17 @@ impl From<shoal_buckets::Error> for Error {
             | Buckets::UserExists
             | Buckets::AccessKeyInUse
             | Buckets::UserOwnsBuckets => Code::InternalError,
+        };
+        code.because(error.to_string())
+    }
+}
+
+impl From<shoal_http::Error> for Error {
+    fn from(error: shoal_http::Error) -> Self {
+        let code = match error {
+            shoal_http::Error::Stalled => Code::RequestTimeout,
+            shoal_http::Error::CutShort(_) => Code::IncompleteBody,
+            shoal_http::Error::Busy => Code::SlowDown,
         };
         code.because(error.to_string())
     }

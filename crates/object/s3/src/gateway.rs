@@ -1,139 +1,98 @@
-//! What the connections of one listener share, and the course of every request.
+//! What the requests of one reactor share, and the course of each.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-use std::sync::Arc;
-
-use bytes::Bytes;
-use http::header::{CONNECTION, DATE, SERVER};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue};
-use hyper::body::Incoming;
+use http::{HeaderName, Method};
 use shoal_buckets::Buckets;
+use shoal_http::{Inbound, Memory, Peer, Request};
 use shoal_io::Host;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::auth::{self, SigningKeys};
-use crate::error::{Code, Result};
-use crate::limits::{MEMORY_WAIT_MAX, SMALL_BODY_BYTES, STREAM_BYTES_MAX};
-use crate::operations::Call;
-use crate::payload::{Inbound, Payload};
-use crate::request::{self, Target};
+use crate::call::Call;
+use crate::error::Result;
+use crate::payload::Payload;
+use crate::request::{self, Hosting, Target};
 use crate::response::{Response, ascii};
-use crate::{Limits, Options, time};
+use crate::{Options, cors, form, website};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-amz-request-id");
 
 pub struct Gateway {
-    pub host: Host,
-    pub buckets: Buckets,
-    pub region: String,
-    pub limits: Limits,
-    pub signing_keys: SigningKeys,
-    memory: Arc<Semaphore>,
-    /// The `Date` header, and the second that it is good for.
-    date: RefCell<(i64, HeaderValue)>,
-}
-
-/// A share of the memory for bodies, which is given back when this is dropped.
-pub struct Room(Option<Arc<OwnedSemaphorePermit>>);
-
-impl Room {
-    /// The same bytes, which keep the room taken until a slow client has read them.
-    pub fn lodge(&self, data: Bytes) -> Bytes {
-        struct Lodged {
-            data: Bytes,
-            _permit: Arc<OwnedSemaphorePermit>,
-        }
-        impl AsRef<[u8]> for Lodged {
-            fn as_ref(&self) -> &[u8] {
-                &self.data
-            }
-        }
-        match &self.0 {
-            Some(permit) => Bytes::from_owner(Lodged { data, _permit: permit.clone() }),
-            None => data,
-        }
-    }
+    pub(crate) host: Host,
+    pub(crate) buckets: Buckets,
+    pub(crate) memory: Memory,
+    pub(crate) options: Options,
+    pub(crate) signing_keys: SigningKeys,
 }
 
 impl Gateway {
-    pub fn new(host: Host, buckets: Buckets, options: Options, limits: Limits) -> Self {
-        Self {
-            host,
-            buckets,
-            region: options.region,
-            limits,
-            signing_keys: SigningKeys::default(),
-            memory: Arc::new(Semaphore::new(limits.buffered_bytes_max as usize)),
-            date: RefCell::new((-1, HeaderValue::from_static(""))),
-        }
+    pub fn new(host: Host, buckets: Buckets, memory: Memory, options: Options) -> Self {
+        Self { host, buckets, memory, options, signing_keys: SigningKeys::default() }
     }
 
-    pub async fn answer(self: &Rc<Self>, request: http::Request<Incoming>) -> Response {
-        let (mut head, body) = request.into_parts();
-        let mut inbound = Inbound::new(self.host.clone(), body);
-        let id = format!("{:016X}", self.host.random_u64());
-        let outcome = self.attempt(&mut head, &mut inbound, &id).await;
+    /// Whether the host name gives a bucket, so that any path is a key.
+    pub fn is_virtual_host(&self, head: &Parts) -> bool {
+        !matches!(Hosting::of(head, &self.options), Hosting::None)
+    }
+
+    pub async fn answer(&self, request: Request<'_>) -> Response {
+        let Request { mut head, body, peer } = request;
+        let (id, uri) = (format!("{:016X}", self.host.random_u64()), head.uri.clone());
+        let hosting = Hosting::of(&head, &self.options);
+        let hosted = match &hosting {
+            Hosting::None => None,
+            Hosting::Bucket(name) | Hosting::Website(name) => Some(name.as_str()),
+        };
+        let mut target = Target::parse(&uri, hosted);
+        let outcome = match (&mut target, &hosting) {
+            (Err(error), _) => Err(error.clone()),
+            (Ok(target), _) if head.method == Method::OPTIONS => {
+                Box::pin(cors::preflight(self, target.bucket(), &head.headers)).await
+            }
+            (Ok(target), Hosting::Website(_)) => {
+                Ok(Box::pin(website::serve(&self.call(&head, target, peer, &id), &head.method))
+                    .await)
+            }
+            (Ok(target), _) if form::is_form(&head, target) => {
+                Box::pin(form::post(&self.call(&head, target, peer, &id), body)).await
+            }
+            (Ok(target), _) => self.operate(&mut head, target, body, peer, &id).await,
+        };
         let mut response = outcome.unwrap_or_else(|error| {
-            error.log(head.uri.path(), &id);
-            error.response(head.uri.path(), &id)
+            error.log(uri.path(), &id);
+            error.response(uri.path(), &id)
         });
-        let headers = response.headers_mut();
-        headers.insert(REQUEST_ID, ascii(id));
-        headers.insert(DATE, self.date());
-        headers.insert(SERVER, HeaderValue::from_static("Shoal"));
-        // The client may or may not send the rest, so nothing that follows could be trusted.
-        if !inbound.has_ended() {
-            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        if let (Ok(target), true) = (&target, cors::is_shared(&head)) {
+            Box::pin(cors::share(self, target.bucket(), &head, response.headers_mut())).await;
         }
+        response.headers_mut().insert(REQUEST_ID, ascii(id));
         response
     }
 
-    async fn attempt(
-        self: &Rc<Self>,
+    async fn operate(
+        &self,
         head: &mut Parts,
-        inbound: &mut Inbound,
+        target: &mut Target<'_>,
+        body: &mut Inbound,
+        peer: Peer,
         id: &str,
     ) -> Result<Response> {
-        let mut target = Target::parse(&head.uri)?;
-        let signer = auth::authenticate(self, head, &target).await?;
+        let (signer, protection) = auth::authenticate(self, head, target).await?;
         request::lift_headers(&mut target.query, &mut head.headers)?;
-        let operation = request::route(&head.method, &target, &head.headers)?;
-        let signer =
-            signer.ok_or_else(|| Code::AccessDenied.because("the request is not signed"))?;
-        request::check_headers(operation, &head.headers, &signer.user.id)?;
-        let call = Call {
-            gateway: self,
-            user: &signer.user,
-            signed_region: &signer.region,
-            id,
-            resource: head.uri.path(),
-            target: &target,
-            headers: &head.headers,
-        };
-        call.perform(operation, Payload::new(inbound, &head.headers, signer.protection)?).await
+        let operation = request::route(&head.method, target, &head.headers)?;
+        request::check_headers(operation, &head.headers)?;
+        let call = Call { signer: signer.as_ref(), ..self.call(head, target, peer, id) };
+        call.perform(operation, &mut Payload::new(body, &head.headers, protection)?).await
     }
 
-    /// Waits for the memory that so many streams of this length need.
-    pub async fn room(&self, streams: u64, length: Option<u64>) -> Result<Room> {
-        let bytes = length.unwrap_or(u64::MAX).min(STREAM_BYTES_MAX);
-        if bytes <= SMALL_BODY_BYTES {
-            return Ok(Room(None));
-        }
-        let bytes = (streams * bytes).min(self.limits.buffered_bytes_max.into()) as u32;
-        let permit = self.memory.clone().acquire_many_owned(bytes);
-        match self.host.timeout(MEMORY_WAIT_MAX, permit).await {
-            Ok(permit) => Ok(Room(Some(Arc::new(permit.expect("never closed"))))),
-            Err(_) => Err(Code::SlowDown.because("too many large transfers are under way")),
-        }
-    }
-
-    fn date(&self) -> HeaderValue {
-        let (now, mut date) = (self.host.wall(), self.date.borrow_mut());
-        if date.0 != time::seconds(now) {
-            *date = (time::seconds(now), time::http(now));
-        }
-        date.1.clone()
+    /// An anonymous one.
+    fn call<'a>(
+        &'a self,
+        head: &'a Parts,
+        target: &'a Target<'a>,
+        peer: Peer,
+        id: &'a str,
+    ) -> Call<'a> {
+        let (resource, headers) = (head.uri.path(), &head.headers);
+        Call { gateway: self, signer: None, peer, id, resource, target, headers }
     }
 }

@@ -1,30 +1,35 @@
-//! The S3 gateway: AWS's protocol over HTTP/1.1, on top of [`shoal_buckets`].
+//! The S3 gateway: AWS's protocol, on top of [`shoal_buckets`].
 //!
-//! A request passes through `server` (connections and their timeouts), `auth` (who signed it),
-//! `request` (which operation it is, and whether all that it asks for is built) and `operations`.
+//! A request passes through `auth` (who signed it), `request` (which operation it is, and whether all
+//! that it asks for is built), and `operations` or `settings`, which ask `access` before they act.
 //! `payload` decodes and checks its body. `docs/s3.md` has what a user sees.
 
+mod access;
+mod acl;
 mod auth;
+mod call;
 mod checksum;
 mod conditions;
+mod cors;
+mod encryption;
 mod error;
+mod form;
 mod gateway;
 mod limits;
+mod lock;
 mod metadata;
 mod operations;
 mod payload;
 mod range;
 mod request;
 mod response;
-mod server;
+mod settings;
+mod tags;
 mod time;
+mod website;
 mod xml;
 
-use std::rc::Rc;
-
-use shoal_buckets::Buckets;
-use shoal_io::{Host, Listener};
-
+pub use gateway::Gateway;
 pub use limits::Limits;
 
 /// AWS's first region, which its protocol treats specially.
@@ -34,32 +39,20 @@ const DEFAULT_REGION: &str = "us-east-1";
 pub struct Options {
     /// What the gateway calls its region. Requests may be signed for any.
     pub region: String,
+    /// A host name directly under one of these names a bucket.
+    pub domains: Vec<String>,
+    /// Under one of these, it names a bucket's website.
+    pub website_domains: Vec<String>,
+    pub limits: Limits,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { region: DEFAULT_REGION.into() }
+        Self {
+            region: DEFAULT_REGION.into(),
+            domains: vec!["localhost".into()],
+            website_domains: vec!["web.localhost".into()],
+            limits: Limits::default(),
+        }
     }
-}
-
-/// Serves a plain listener on this reactor. It ends only if the listener fails; dropping it
-/// closes every connection.
-pub async fn serve(
-    host: Host,
-    buckets: Buckets,
-    listener: Listener,
-    options: Options,
-) -> std::io::Result<()> {
-    serve_within(host, buckets, listener, options, Limits::default()).await
-}
-
-/// [`serve`], under other limits than the usual.
-pub async fn serve_within(
-    host: Host,
-    buckets: Buckets,
-    listener: Listener,
-    options: Options,
-    limits: Limits,
-) -> std::io::Result<()> {
-    server::run(Rc::new(gateway::Gateway::new(host, buckets, options, limits)), listener).await
 }

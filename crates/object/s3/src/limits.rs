@@ -1,13 +1,10 @@
-//! The bounds on connections, requests and memory. `docs/s3.md` states them for users.
+//! The bounds on requests. `docs/s3.md` states them for users.
 
 use std::time::Duration;
 
-/// The bounds that are too high for a test to reach. Each holds for one listener.
+/// The bounds that are too high for a test to reach.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    pub connections_max: usize,
-    /// The memory that bodies on their way may hold together.
-    pub buffered_bytes_max: u32,
     /// For every part of an object but the last.
     pub part_bytes_min: u64,
     /// How long a copy leaves its client without a byte.
@@ -16,18 +13,10 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self {
-            connections_max: 4096,
-            buffered_bytes_max: 2 << 30,
-            part_bytes_min: 5 << 20,
-            copy_silence_max: Duration::from_secs(10),
-        }
+        Self { part_bytes_min: 5 << 20, copy_silence_max: Duration::from_secs(10) }
     }
 }
 
-/// The request line and the headers.
-pub const HEAD_BYTES_MAX: usize = 64 << 10;
-pub const HEADERS_MAX: usize = 256;
 pub const PARAMETERS_MAX: usize = 256;
 pub const USER_METADATA_BYTES_MAX: usize = 8 << 10;
 /// One PUT, part or copy.
@@ -38,19 +27,21 @@ pub const XML_BYTES_MAX: u64 = 8 << 20;
 pub const PAGE_ITEMS_MAX: usize = 1000;
 pub const PAGE_BUCKETS_MAX: usize = 10_000;
 
-/// What a stream to or from the cluster holds at most: three blobs in flight, and one at hand.
-pub const STREAM_BYTES_MAX: u64 = 16 << 20;
-/// A body up to this size never waits for memory.
-pub const SMALL_BODY_BYTES: u64 = 64 << 10;
-pub const MEMORY_WAIT_MAX: Duration = Duration::from_secs(30);
-
-/// From a connection's start or last answer until the whole of the next head has arrived.
-pub const IDLE_MAX: Duration = Duration::from_secs(60);
-/// How far a request's body may fall behind [`BODY_BYTES_PER_S_MIN`].
-pub const BODY_LAG_MAX: Duration = Duration::from_secs(60);
-pub const BODY_BYTES_PER_S_MIN: u32 = 256;
-/// Long, because the kernel reports a slow reader's progress only in steps of up to megabytes.
-pub const SEND_STALL_MAX: Duration = Duration::from_secs(300);
+/// A bucket's setting, an access list or a set of tags. A lifecycle may be larger.
+pub const SETTING_BYTES_MAX: u64 = 64 << 10;
+pub const LIFECYCLE_BYTES_MAX: u64 = 400 << 10;
+pub const LIFECYCLE_RULES_MAX: usize = 1000;
+pub const CORS_RULES_MAX: usize = 100;
+pub const ROUTING_RULES_MAX: usize = 50;
+pub const RULE_ID_CHARS_MAX: usize = 255;
+pub const GRANTS_MAX: usize = 100;
+pub const OBJECT_TAGS_MAX: usize = 10;
+pub const BUCKET_TAGS_MAX: usize = 50;
+pub const TAG_KEY_CHARS_MAX: usize = 128;
+pub const TAG_VALUE_CHARS_MAX: usize = 256;
+pub const RETENTION_YEARS_MAX: u32 = 100;
+/// All of a form that comes before its file.
+pub const FORM_HEAD_BYTES_MAX: usize = 20 << 10;
 
 pub const CLOCK_SKEW_S_MAX: i64 = 15 * 60;
 pub const PRESIGNED_LIFETIME_S_MAX: i64 = 7 * 24 * 3600;

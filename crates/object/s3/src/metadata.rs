@@ -8,8 +8,9 @@ use shoal_buckets::limits::METADATA_BYTES_MAX;
 
 use crate::error::{Code, Result};
 use crate::limits::USER_METADATA_BYTES_MAX;
-use crate::request::Query;
+use crate::request::{Headers, Query};
 
+pub const REDIRECT: &str = "x-amz-website-redirect-location";
 const USER_PREFIX: &str = "x-amz-meta-";
 
 const CONTENT_HEADERS: [&str; 6] = [
@@ -21,7 +22,17 @@ const CONTENT_HEADERS: [&str; 6] = [
     "expires",
 ];
 
+pub fn is_kept(name: &str) -> bool {
+    CONTENT_HEADERS.contains(&name) || name == REDIRECT
+}
+
 pub fn from_headers(headers: &HeaderMap) -> Result<Metadata> {
+    let is_location =
+        |it: &str| ["/", "http://", "https://"].iter().any(|start| it.starts_with(start));
+    if headers.text(REDIRECT)?.is_some_and(|location| !is_location(location)) {
+        let why = format!("{REDIRECT} must start with /, http:// or https://");
+        return Err(Code::InvalidArgument.because(why));
+    }
     let joined = |name| {
         let values: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
         Bytes::from(values.join(&b','))
@@ -30,7 +41,7 @@ pub fn from_headers(headers: &HeaderMap) -> Result<Metadata> {
     for name in headers.keys() {
         if let Some(bare) = name.as_str().strip_prefix(USER_PREFIX) {
             metadata.user.push((bare.into(), joined(name)));
-        } else if CONTENT_HEADERS.contains(&name.as_str()) {
+        } else if is_kept(name.as_str()) {
             let value = joined(name);
             let value = if name == CONTENT_ENCODING { without_framing(&value) } else { value };
             if !value.is_empty() {
@@ -62,7 +73,7 @@ fn without_framing(encodings: &[u8]) -> Bytes {
 
 pub fn put_headers(headers: &mut HeaderMap, metadata: &Metadata) {
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("binary/octet-stream"));
-    let content = metadata.headers.iter().filter(|(name, _)| CONTENT_HEADERS.contains(&&**name));
+    let content = metadata.headers.iter().filter(|(name, _)| is_kept(name));
     let content = content.map(|(name, value)| (HeaderName::try_from(name), value));
     let user = metadata.user.iter();
     let user = user.map(|(name, value)| (format!("{USER_PREFIX}{name}").try_into(), value));

@@ -1,25 +1,24 @@
 //! Answers and their bodies.
 
 use bytes::Bytes;
-use futures_util::stream::LocalBoxStream;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, StatusCode};
+pub use shoal_http::{Body, Response};
 
-use crate::error::Result;
 use crate::xml::Document;
-
-pub type Response = http::Response<Body>;
-
-pub enum Body {
-    Whole(Bytes),
-    /// An error breaks the connection, so that the client cannot take a part for the whole.
-    Stream(LocalBoxStream<'static, Result<Bytes>>),
-}
 
 pub fn empty(status: StatusCode) -> Response {
     let mut response = Response::new(Body::Whole(Bytes::new()));
     *response.status_mut() = status;
     response
+}
+
+pub fn ok() -> Response {
+    empty(StatusCode::OK)
+}
+
+pub fn no_content() -> Response {
+    empty(StatusCode::NO_CONTENT)
 }
 
 pub fn xml(document: Document) -> Response {
@@ -35,6 +34,11 @@ pub fn xml_body(body: Body) -> Response {
 /// For text that the gateway itself composed of printable characters.
 pub fn ascii(text: String) -> HeaderValue {
     HeaderValue::try_from(text).expect("the text is printable")
+}
+
+/// For a user's text, whose control characters are left out.
+pub fn printable(text: &str) -> HeaderValue {
+    ascii(text.replace(char::is_control, ""))
 }
 
 /// An ETag in its quotes.

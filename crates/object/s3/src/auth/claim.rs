@@ -13,7 +13,7 @@ use crate::limits::{CLOCK_SKEW_S_MAX, PRESIGNED_LIFETIME_S_MAX};
 use crate::request::{self, Headers, Query};
 use crate::time;
 
-const ALGORITHM: &str = "AWS4-HMAC-SHA256";
+pub const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 pub const SIGNATURE: &str = "X-Amz-Signature";
 
 /// The parameters that make a URL presigned.
@@ -35,9 +35,9 @@ pub struct Claim<'a> {
     pub region: &'a str,
     /// `20130524T000000Z`
     pub time: Cow<'a, str>,
-    signed_at_s: i64,
+    pub signed_at_s: i64,
     /// Of a presigned URL.
-    lifetime_s: Option<i64>,
+    pub lifetime_s: Option<i64>,
     /// Names between semicolons.
     pub header_list: &'a str,
     pub payload_hash: &'a str,
@@ -54,16 +54,9 @@ struct Fields<'a> {
     signature: &'a str,
 }
 
-fn older_version() -> Error {
-    Code::NotImplemented.because(
-        "Signature Version 2 is not implemented; use AWS4-HMAC-SHA256 (signature_version = s3v4)",
-    )
-}
-
 fn check_algorithm(algorithm: &str, malformed: Code) -> Result<()> {
     match algorithm {
         ALGORITHM => Ok(()),
-        "AWS" => Err(older_version()),
         "AWS4-ECDSA-P256-SHA256" => Err(Error::not_built("Signature Version 4A")),
         _ => Err(malformed.because(format!("the signature's algorithm must be {ALGORITHM}"))),
     }
@@ -77,7 +70,6 @@ impl<'a> Claim<'a> {
                 .because("a request is signed either in its URL or in a header, not in both")),
             Some(authorization) => Self::from_header(authorization, headers).map(Some),
             None if is_presigned => Self::from_url(query, headers).map(Some),
-            None if query.has("AWSAccessKeyId") => Err(older_version()),
             None => Ok(None),
         }
     }
@@ -170,7 +162,7 @@ impl<'a> Claim<'a> {
     fn check_header_list(&self, malformed: Code) -> Result<()> {
         for (place, name) in self.signed_headers().enumerate() {
             let mut earlier = self.signed_headers().take(place);
-            if place == crate::limits::HEADERS_MAX
+            if place == shoal_http::limits::HEADERS_MAX
                 || earlier.any(|it| it.eq_ignore_ascii_case(name))
             {
                 return Err(malformed.because("SignedHeaders is too long, or repeats a name"));

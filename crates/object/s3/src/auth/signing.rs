@@ -22,7 +22,7 @@ pub struct SigningKey {
 }
 
 impl SigningKey {
-    fn derive(secret: &str, scope: &str) -> Self {
+    pub(super) fn derive(secret: &str, scope: &str) -> Self {
         let root = hmac::Key::new(HMAC_SHA256, format!("AWS4{secret}").as_bytes());
         let step = |key, part: &str| {
             hmac::Key::new(HMAC_SHA256, hmac::sign(&key, part.as_bytes()).as_ref())

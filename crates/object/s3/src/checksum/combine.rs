@@ -47,7 +47,7 @@ impl Modulus {
             ChecksumAlgorithm::Crc32 => (0xedb8_8320, 32),
             ChecksumAlgorithm::Crc32c => (0x82f6_3b78, 32),
             ChecksumAlgorithm::Crc64Nvme => (0x9a6c_9329_ac4b_c9b5, 64),
-            ChecksumAlgorithm::Sha1 | ChecksumAlgorithm::Sha256 => return None,
+            _ => return None,
         };
         Some(Self { polynomial, bits })
     }

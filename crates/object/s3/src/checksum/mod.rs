@@ -1,28 +1,25 @@
-//! ETags and checksums: computing them, and how the protocol spells them.
+//! Checksums, and how the protocol spells them.
 
 mod combine;
+mod digester;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
-use crc_fast::CrcAlgorithm;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use md5::{Digest, Md5};
-use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
-use shoal_buckets::ChecksumAlgorithm::{self, Crc32, Crc32c, Crc64Nvme, Sha1, Sha256};
-use shoal_buckets::{Checksum, ChecksumKind, Digests};
+use shoal_buckets::ChecksumAlgorithm::{self, *};
+use shoal_buckets::{Checksum, ChecksumKind};
 
 use crate::error::{Code, Error, Result};
 use crate::request::Headers;
 use crate::response::ascii;
 use crate::xml::Document;
 pub use combine::{is_crc, of_parts};
+pub use digester::Digester;
+use digester::Hasher;
 
 /// What an object gets if its client chooses none, as on AWS.
 pub const DEFAULT: ChecksumAlgorithm = Crc64Nvme;
 pub const KIND_HEADER: &str = "x-amz-checksum-type";
 pub const ALGORITHM_HEADER: &str = "x-amz-checksum-algorithm";
-
-const ALGORITHMS: [ChecksumAlgorithm; 5] = [Crc32, Crc32c, Crc64Nvme, Sha1, Sha256];
 
 /// The XML element and the header.
 fn spellings(algorithm: ChecksumAlgorithm) -> (&'static str, &'static str) {
@@ -32,6 +29,11 @@ fn spellings(algorithm: ChecksumAlgorithm) -> (&'static str, &'static str) {
         Crc64Nvme => ("ChecksumCRC64NVME", "x-amz-checksum-crc64nvme"),
         Sha1 => ("ChecksumSHA1", "x-amz-checksum-sha1"),
         Sha256 => ("ChecksumSHA256", "x-amz-checksum-sha256"),
+        Sha512 => ("ChecksumSHA512", "x-amz-checksum-sha512"),
+        Md5 => ("ChecksumMD5", "x-amz-checksum-md5"),
+        XxHash64 => ("ChecksumXXHASH64", "x-amz-checksum-xxhash64"),
+        XxHash3 => ("ChecksumXXHASH3", "x-amz-checksum-xxhash3"),
+        XxHash128 => ("ChecksumXXHASH128", "x-amz-checksum-xxhash128"),
     }
 }
 
@@ -40,7 +42,7 @@ pub fn name(algorithm: ChecksumAlgorithm) -> &'static str {
 }
 
 pub fn parse(text: &str) -> Option<ChecksumAlgorithm> {
-    ALGORITHMS.into_iter().find(|algorithm| name(*algorithm).eq_ignore_ascii_case(text))
+    ChecksumAlgorithm::ALL.into_iter().find(|algorithm| name(*algorithm).eq_ignore_ascii_case(text))
 }
 
 pub fn named(text: &str) -> Result<ChecksumAlgorithm> {
@@ -70,8 +72,9 @@ pub fn more_than_one() -> Error {
 
 pub fn in_headers(headers: &HeaderMap) -> Result<Option<(ChecksumAlgorithm, &str)>> {
     let mut found = None;
-    for algorithm in ALGORITHMS {
-        if let Some(value) = headers.text(spellings(algorithm).1)?
+    for name in headers.keys().map(HeaderName::as_str) {
+        if let Some(algorithm) = name.strip_prefix("x-amz-checksum-").and_then(parse)
+            && let Some(value) = headers.text(name)?
             && found.replace((algorithm, value)).is_some()
         {
             return Err(more_than_one());
@@ -105,63 +108,4 @@ pub fn put_kind_header(headers: &mut HeaderMap, kind: ChecksumKind) {
 
 pub fn put_element(document: &mut Document, checksum: &Checksum, part_count: u32) {
     document.text(spellings(checksum.algorithm).0, text(checksum, part_count));
-}
-
-enum Hasher {
-    /// With its width in bytes.
-    Crc(Box<crc_fast::Digest>, usize),
-    Sha(Box<Context>),
-}
-
-impl Hasher {
-    fn new(algorithm: ChecksumAlgorithm) -> Self {
-        let crc = |algorithm, width| Self::Crc(Box::new(crc_fast::Digest::new(algorithm)), width);
-        match algorithm {
-            Crc32 => crc(CrcAlgorithm::Crc32IsoHdlc, 4),
-            Crc32c => crc(CrcAlgorithm::Crc32Iscsi, 4),
-            Crc64Nvme => crc(CrcAlgorithm::Crc64Nvme, 8),
-            Sha1 => Self::Sha(Box::new(Context::new(&SHA1_FOR_LEGACY_USE_ONLY))),
-            Sha256 => Self::Sha(Box::new(Context::new(&SHA256))),
-        }
-    }
-
-    fn update(&mut self, data: &[u8]) {
-        match self {
-            Self::Crc(digest, _) => crc_fast::Digest::update(digest, data),
-            Self::Sha(context) => context.update(data),
-        }
-    }
-
-    fn finish(self) -> Bytes {
-        match self {
-            Self::Crc(digest, width) => Bytes::copy_from_slice(
-                &crc_fast::Digest::finalize(&digest).to_be_bytes()[8 - width..],
-            ),
-            Self::Sha(context) => Bytes::copy_from_slice(context.finish().as_ref()),
-        }
-    }
-}
-
-/// Computes the ETag and one checksum of a stream.
-pub struct Digester {
-    md5: Md5,
-    algorithm: ChecksumAlgorithm,
-    hasher: Hasher,
-}
-
-impl Digester {
-    pub fn new(algorithm: ChecksumAlgorithm) -> Self {
-        Self { md5: Md5::new(), algorithm, hasher: Hasher::new(algorithm) }
-    }
-
-    pub fn update(&mut self, data: &[u8]) {
-        self.md5.update(data);
-        self.hasher.update(data);
-    }
-
-    pub fn finish(self) -> Digests {
-        let (algorithm, value) = (self.algorithm, self.hasher.finish());
-        let checksum = Checksum { algorithm, kind: ChecksumKind::FullObject, value };
-        Digests { etag: hex::encode(self.md5.finalize()), checksum: Some(checksum) }
-    }
 }

@@ -4,13 +4,15 @@ use http::HeaderMap;
 use md5::{Digest, Md5};
 use shoal_buckets::{Assembly, Checksum, ChecksumAlgorithm, ChecksumKind, Digests, Part, Upload};
 
-use super::Call;
+use super::describe::put_fate;
+use crate::call::Visit;
 use crate::error::{Code, Result};
-use crate::payload::{Expected, Payload};
+use crate::limits::XML_BYTES_MAX;
+use crate::payload::{Bound, Expected, Payload};
 use crate::request::{Headers, number};
 use crate::response::{self, Response};
 use crate::xml::{Document, Element, malformed};
-use crate::{checksum, conditions};
+use crate::{checksum, conditions, encryption};
 
 /// What the client says of the object.
 struct Manifest<'a> {
@@ -26,22 +28,40 @@ struct Listed<'a> {
     checksums: Vec<(ChecksumAlgorithm, &'a str)>,
 }
 
-impl Call<'_> {
-    pub(super) async fn complete_upload(&self, payload: Payload<'_>) -> Result<Response> {
-        let (condition, bucket) = (conditions::of_write(self.headers)?, self.bucket().await?);
-        let (body, _room) = self.gather(payload, &Expected::md5_only(self.headers)?).await?;
+impl Visit<'_> {
+    pub(super) async fn complete_upload(&self, payload: &mut Payload<'_>) -> Result<Response> {
+        // An upload that is gone may have been completed by an earlier copy of this request.
+        let open = match self.open_upload().await {
+            Err(error) if error.code == Code::NoSuchUpload => None,
+            open => Some(open?),
+        };
+        // As on AWS, a client's key is needed only if the upload has a checksum.
+        let key = self.customer_key(encryption::OWN)?;
+        if let Some(open) =
+            open.as_ref().filter(|open| key.is_some() || open.upload.checksum.is_some())
+        {
+            open.check_key(key.as_ref()).await?;
+        }
+        let (condition, bucket) = (conditions::of_write(self.headers)?, self.bucket);
+        let (bound, expected) = (
+            Bound(XML_BYTES_MAX, Code::MaxMessageLengthExceeded),
+            Expected::md5_only(self.headers)?,
+        );
+        let (body, _) = payload.whole(&self.gateway.memory, bound, &expected).await?;
         let request = Element::parse(&body, "CompleteMultipartUpload")?;
         let manifest = Manifest::new(&request, self.headers)?;
-        let part_bytes_min = self.gateway.limits.part_bytes_min;
-        let assemble =
-            |upload: &Upload, parts: &[Part]| manifest.assemble(upload, parts, part_bytes_min);
+        let part_bytes_min = self.gateway.options.limits.part_bytes_min;
+        let mut encrypted = None;
+        let assemble = |upload: &Upload, parts: &[Part]| {
+            encrypted = upload.encryption;
+            manifest.assemble(upload, parts, part_bytes_min)
+        };
         let info =
             bucket.complete_upload(self.key(), self.upload_id(), &condition, assemble).await?;
 
-        let host = self.headers.get("host").and_then(|host| host.to_str().ok()).unwrap_or_default();
         let mut document = Document::new("CompleteMultipartUploadResult");
         document
-            .text("Location", format_args!("http://{host}{}", self.resource))
+            .text("Location", self.url())
             .text("Bucket", self.target.bucket())
             .prose("Key", self.target.key())
             .etag(&info.digests.etag);
@@ -49,7 +69,11 @@ impl Call<'_> {
             checksum::put_element(&mut document, checksum, info.part_count);
             document.text("ChecksumType", checksum::kind_name(checksum.kind));
         }
-        Ok(response::xml(document))
+        let mut response = response::xml(document);
+        self.put_encryption(response.headers_mut(), encrypted);
+        let tags = open.map(|open| open.metadata().tags).unwrap_or_default();
+        put_fate(response.headers_mut(), bucket, self.key(), &info, &tags);
+        Ok(response)
     }
 }
 

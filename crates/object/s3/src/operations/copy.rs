@@ -4,23 +4,42 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream};
-use shoal_buckets::{ChecksumAlgorithm, Digests, Object, Reader};
+use http::HeaderMap;
+use shoal_access::Action;
+use shoal_buckets::{ChecksumAlgorithm, Digests, Object, Reader, Secrecy};
+use shoal_http::Room;
 use shoal_io::Host;
 
-use super::Call;
+use super::describe::{STORAGE_CLASS, put_fate};
+use crate::access::Subject;
+use crate::call::{Call, Visit, parse_version};
 use crate::checksum::{self, Digester};
 use crate::conditions::{self, Verdict};
-use crate::error::{Code, Error, Result};
-use crate::gateway::Room;
+use crate::error::{Code, Result};
 use crate::limits::PIECE_BYTES_MAX;
-use crate::request::{Headers, decode_path};
-use crate::response::{self, Body, Response};
-use crate::xml::{DECLARATION, Document};
-use crate::{metadata, range, time};
+use crate::request::{Headers, Target, decode_path};
+use crate::response::{Response, ascii};
+use crate::xml::Document;
+use crate::{encryption, metadata, range, time};
 
+const OF_METADATA: &str = "x-amz-metadata-directive";
+const OF_TAGS: &str = "x-amz-tagging-directive";
 /// Hashing this much takes under a millisecond. Then the reactor's other work gets a turn.
 const HASHED_AT_ONCE_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Directive {
+    Copy,
+    Replace,
+}
+
+struct Source {
+    object: Object,
+    /// What the answer says of it.
+    headers: HeaderMap,
+    /// It is the latest version of the very key that is written.
+    is_target: bool,
+}
 
 /// Bytes on their way from one object to another.
 struct Transfer {
@@ -54,85 +73,154 @@ fn result(root: &'static str, modified: SystemTime, digests: &Digests) -> Docume
     document
 }
 
-impl Call<'_> {
+impl Visit<'_> {
     pub(super) async fn copy_object(&self) -> Result<Response> {
-        let new_metadata = match self.headers.text("x-amz-metadata-directive")? {
-            None | Some("COPY") => None,
-            Some("REPLACE") => Some(metadata::from_headers(self.headers)?),
-            Some(_) => {
-                let why = "x-amz-metadata-directive must be COPY or REPLACE";
-                return Err(Code::InvalidArgument.because(why));
-            }
-        };
+        // The answer may outlive the visit.
+        self.bucket.confirm().await?;
+        let (mut content, directives) =
+            (self.content()?, [self.directive(OF_METADATA)?, self.directive(OF_TAGS)?]);
         let chosen =
             self.headers.text(checksum::ALGORITHM_HEADER)?.map(checksum::named).transpose()?;
-        let (condition, bucket) = (conditions::of_write(self.headers)?, self.bucket().await?);
-        let (source_path, source) = self.source().await?;
-        let changes_nothing = new_metadata.is_none()
+        let condition = conditions::of_write(self.headers)?;
+        // Somebody who may not write learns nothing of the source. Its tags may yet change the verdict.
+        if self.profile.rules.policy.is_none() {
+            self.permit(Action::PutObject)?;
+        }
+        let source = self.source(directives[1]).await?;
+        if directives[0] == Directive::Copy {
+            let is_redirect = |field: &(String, Bytes)| field.0 == metadata::REDIRECT;
+            content.headers.retain(is_redirect);
+            content.headers.extend(
+                source.object.metadata.headers.iter().filter(|it| !is_redirect(it)).cloned(),
+            );
+            content.user.clone_from(&source.object.metadata.user);
+        }
+        if directives[1] == Directive::Copy {
+            content.tags.clone_from(&source.object.metadata.tags);
+        }
+        let (metadata, storage) = self.permit_creation(content).await?;
+        let mut changing = [STORAGE_CLASS, metadata::REDIRECT, encryption::MANAGED]
+            .into_iter()
+            .chain(encryption::OWN);
+        if source.is_target
+            && directives == [Directive::Copy; 2]
             && chosen.is_none()
-            && !self.headers.contains_key("x-amz-storage-class");
-        if changes_nothing && source_path == self.target.path[1..] {
+            && !changing.any(|name| self.headers.contains_key(name))
+            && !self.profile.configuration().encrypts
+        {
             let why = "copying an object to itself needs x-amz-metadata-directive: REPLACE";
             return Err(Code::InvalidRequest.because(why));
         }
-        let inherited = source.info.digests.checksum.as_ref().map(|checksum| checksum.algorithm);
+        let inherited =
+            source.object.info.digests.checksum.as_ref().map(|checksum| checksum.algorithm);
         let algorithm = chosen.or(inherited).unwrap_or(checksum::DEFAULT);
-        let mut transfer = self.transfer(&source, 0..source.info.size).await?;
-        let mut writer = bucket.writer(self.key(), Some(transfer.length))?;
-        let metadata = new_metadata.unwrap_or(source.metadata);
-        self.answer_patiently(async move {
+        let mut transfer = self.transfer(&source.object, 0..source.object.info.size).await?;
+        let mut writer = self.bucket.writer(self.key(), &storage, Some(transfer.length)).await?;
+        let mut headers = source.headers;
+        self.put_encryption(&mut headers, writer.encryption());
+        let secret = if let Secrecy::Customer(key) = storage.secrecy { Some(key) } else { None };
+        let (bucket, key) = (self.bucket.clone(), self.key().to_vec());
+        self.answer_patiently(headers, async move {
             let digests = transfer.pour(algorithm, async |data| writer.write(data).await).await?;
+            let (digests, tags) =
+                (encryption::veil(digests, secret.as_ref(), chosen), metadata.tags.clone());
             let info = writer.commit(digests, metadata, &condition).await?;
             let mut document = result("CopyObjectResult", info.modified, &info.digests);
             if let Some(checksum) = &info.digests.checksum {
                 checksum::put_element(&mut document, checksum, 0);
                 document.text("ChecksumType", checksum::kind_name(checksum.kind));
             }
-            Ok(document)
+            let mut headers = HeaderMap::new();
+            put_fate(&mut headers, &bucket, &key, &info, &tags);
+            Ok((document, headers))
         })
         .await
     }
 
     pub(super) async fn upload_part_copy(&self) -> Result<Response> {
-        let (number, bucket) = (self.required_part_number()?, self.bucket().await?);
-        let (_, source) = self.source().await?;
+        let (number, open) = (self.required_part_number()?, self.open_upload().await?);
+        let Source { object, mut headers, .. } = self.source(Directive::Replace).await?;
         let range = match self.headers.text("x-amz-copy-source-range")? {
-            Some(header) => range::of_copy(header, source.info.size)?,
-            None => 0..source.info.size,
+            Some(header) => range::of_copy(header, object.info.size)?,
+            None => 0..object.info.size,
         };
-        let mut transfer = self.transfer(&source, range).await?;
-        let (upload, mut writer) =
-            bucket.part_writer(self.key(), self.upload_id(), number, Some(transfer.length)).await?;
-        let algorithm = upload.checksum.map_or(checksum::DEFAULT, |(algorithm, _)| algorithm);
-        self.answer_patiently(async move {
+        let (mut transfer, key) =
+            (self.transfer(&object, range).await?, self.customer_key(encryption::OWN)?);
+        let mut writer = open.part_writer(number, key.as_ref(), Some(transfer.length)).await?;
+        let chosen = open.upload.checksum.map(|(algorithm, _)| algorithm);
+        self.put_encryption(&mut headers, open.upload.encryption);
+        self.answer_patiently(headers, async move {
+            let algorithm = chosen.unwrap_or(checksum::DEFAULT);
             let digests = transfer.pour(algorithm, async |data| writer.write(data).await).await?;
-            let part = writer.commit(digests).await?;
+            let part = writer.commit(encryption::veil(digests, key.as_ref(), chosen)).await?;
             let mut document = result("CopyPartResult", part.modified, &part.digests);
-            if let Some(checksum) = upload.checksum.and(part.digests.checksum) {
+            if let Some(checksum) = chosen.and(part.digests.checksum) {
                 checksum::put_element(&mut document, &checksum, 0);
             }
-            Ok(document)
+            Ok((document, HeaderMap::new()))
         })
         .await
     }
 
-    /// The source as `BUCKET/KEY`, and its object, which meets the request's conditions.
-    async fn source(&self) -> Result<(String, Object)> {
-        let header = self.headers.text("x-amz-copy-source")?.unwrap_or_default();
-        if header.contains("?versionId=") {
-            return Err(Error::not_built("copying a version"));
+    fn directive(&self, name: &str) -> Result<Directive> {
+        match self.headers.text(name)? {
+            None | Some("COPY") => Ok(Directive::Copy),
+            Some("REPLACE") => Ok(Directive::Replace),
+            Some(_) => {
+                Err(Code::InvalidArgument.because(format!("{name} must be COPY or REPLACE")))
+            }
         }
+    }
+
+    /// The source, which the caller may read and which meets the request's conditions.
+    async fn source(&self, tags: Directive) -> Result<Source> {
+        let header = self.headers.text("x-amz-copy-source")?.unwrap_or_default();
+        let (path, version) =
+            header.rsplit_once("?versionId=").map_or((header, None), |(a, b)| (a, Some(b)));
+        let version = version.map(parse_version).transpose()?;
         let invalid = || {
             Code::InvalidArgument.because("x-amz-copy-source must be BUCKET/KEY, percent-encoded")
         };
-        let path = decode_path(header).map_err(|_| invalid())?;
-        let path = path.strip_prefix('/').unwrap_or(&path);
-        let names =
-            path.split_once('/').filter(|(bucket, key)| !bucket.is_empty() && !key.is_empty());
-        let (bucket, key) = names.ok_or_else(invalid)?;
-        let object = self.open(bucket).await?.object(key.as_bytes()).await?;
-        match conditions::COPY_SOURCE.evaluate(self.headers, &object.info)? {
-            Verdict::Proceed => Ok((path.into(), object)),
+        let path = decode_path(path).map_err(|_| invalid())?;
+        let names = path.strip_prefix('/').unwrap_or(&path).split_once('/');
+        let (bucket, key) = names
+            .filter(|(bucket, key)| !bucket.is_empty() && !key.is_empty())
+            .ok_or_else(invalid)?;
+        let target = Target::of(bucket, key);
+        let read = async |visit: &Visit<'_>| {
+            let found = visit.bucket.version(visit.key(), version);
+            let mut object = visit.admit(Action::GetObject, version, found).await.map_err(
+                |error| match error.code {
+                    Code::MethodNotAllowed => {
+                        Code::InvalidRequest.because("the source is a delete marker")
+                    }
+                    Code::NoSuchKey => Code::NoSuchKey.because(error.message),
+                    _ => error,
+                },
+            )?;
+            if tags == Directive::Copy && !object.metadata.tags.is_empty() {
+                let subject =
+                    Subject { version, existing: Some(&object.metadata), ..visit.subject() };
+                visit.permit_on(Action::GetObjectTagging, subject)?;
+            }
+            object.unlock(self.customer_key(encryption::OF_SOURCE)?.as_ref()).await?;
+            object.join(|| visit.warden()).await?;
+            let mut headers = HeaderMap::new();
+            if visit.shows(object.info.version) {
+                headers
+                    .insert("x-amz-copy-source-version-id", ascii(object.info.version.to_string()));
+            }
+            Ok(Source {
+                object,
+                headers,
+                is_target: version.is_none() && target.path == self.target.path,
+            })
+        };
+        let source = Call { target: &target, ..**self }
+            .visit_as("x-amz-source-expected-bucket-owner", read)
+            .await?;
+        match conditions::COPY_SOURCE.evaluate(self.headers, &source.object.info)? {
+            Verdict::Proceed => Ok(source),
             Verdict::NotModified(name) => Err(conditions::failed(name)),
         }
     }
@@ -143,42 +231,12 @@ impl Call<'_> {
             let why = format!("one request copies at most {PIECE_BYTES_MAX} bytes; copy in parts");
             return Err(Code::InvalidRequest.because(why));
         }
-        let _room = self.gateway.room(2, Some(length)).await?;
+        let _room = self.gateway.memory.room(2, Some(length)).await?;
         Ok(Transfer {
             host: self.gateway.host.clone(),
             reader: source.reader(range),
             length,
             _room,
         })
-    }
-
-    /// Like AWS, answers a long copy with 200 and spaces until it ends. The document that follows may
-    /// then be an error, which the SDKs look for.
-    async fn answer_patiently(
-        &self,
-        copy: impl Future<Output = Result<Document>> + 'static,
-    ) -> Result<Response> {
-        let (host, mut copy) = (self.gateway.host.clone(), copy.boxed_local());
-        let silence_max = self.gateway.limits.copy_silence_max;
-        if let Ok(outcome) = host.timeout(silence_max, &mut copy).await {
-            return outcome.map(response::xml);
-        }
-        let (resource, id) = (self.resource.to_owned(), self.id.to_owned());
-        let ending = copy.map(move |outcome| {
-            let document = outcome.unwrap_or_else(|error| {
-                error.log(&resource, &id);
-                error.document(&resource, &id)
-            });
-            document.finish().slice(DECLARATION.len()..)
-        });
-        let rest = stream::unfold(Some((host, ending)), move |state| async move {
-            let (host, mut ending) = state?;
-            Some(match host.timeout(silence_max, &mut ending).await {
-                Ok(document) => (document, None),
-                Err(_) => (Bytes::from_static(b" "), Some((host, ending))),
-            })
-        });
-        let body = stream::iter([Bytes::from_static(DECLARATION.as_bytes())]).chain(rest);
-        Ok(response::xml_body(Body::Stream(body.map(Ok).boxed_local())))
     }
 }

@@ -1,67 +1,117 @@
-//! Deleting one key, or many.
+//! Deleting one key or version, or many.
 
 use futures_util::{StreamExt, stream};
-use http::StatusCode;
-use shoal_buckets::Condition;
+use shoal_access::{Action, Verdict};
+use shoal_buckets::{Condition, VersionId};
 
-use super::Call;
+use crate::access::Subject;
+use crate::call::{Visit, parse_version};
 use crate::conditions;
-use crate::error::{Code, Error, Result};
-use crate::limits::PAGE_ITEMS_MAX;
+use crate::error::{Code, DELETE_MARKER, Error, Result, VERSION_ID};
+use crate::limits::{PAGE_ITEMS_MAX, XML_BYTES_MAX};
 use crate::payload::{Expected, Payload};
-use crate::response::{self, Response};
+use crate::request::Headers;
+use crate::response::{self, Response, ascii};
 use crate::xml::{Document, Element, malformed};
 
 /// Enough to share the cluster's commits, and too few to crowd out other requests.
 const DELETES_IN_FLIGHT: usize = 32;
 
-impl Call<'_> {
-    pub(super) async fn delete_object(&self) -> Result<Response> {
-        let condition = conditions::of_write(self.headers)?;
-        self.bucket().await?.delete(self.key(), &condition).await?;
-        Ok(response::empty(StatusCode::NO_CONTENT))
+struct Victim<'a> {
+    key: &'a str,
+    version: Option<&'a str>,
+    condition: Condition,
+}
+
+impl Visit<'_> {
+    /// Returns the delete marker that it made or removed.
+    async fn delete(
+        &self,
+        Victim { key, version, condition }: &Victim<'_>,
+    ) -> Result<Option<VersionId>> {
+        let subject =
+            Subject { key, version: version.map(parse_version).transpose()?, ..Subject::default() };
+        self.permit_on(Action::DeleteObject, subject)?;
+        let Some(version) = subject.version else {
+            return Ok(self.bucket.delete(key.as_bytes(), condition).await?);
+        };
+        let removed = self
+            .bucket
+            .delete_version(key.as_bytes(), version, condition, self.governance(subject))
+            .await?;
+        Ok(removed.filter(|info| info.is_marker).map(|_| version))
     }
 
-    pub(super) async fn delete_objects(&self, payload: Payload<'_>) -> Result<Response> {
-        let (expected, bucket) = (Expected::new(self.headers)?, self.bucket().await?);
+    pub(super) async fn delete_object(&self) -> Result<Response> {
+        let (etag, size) =
+            (self.headers.text("if-match")?, self.headers.number("x-amz-if-match-size")?);
+        let condition = conditions::of_deletion(
+            etag,
+            size,
+            self.headers.text("x-amz-if-match-last-modified-time")?,
+        )?;
+        let victim = Victim {
+            key: self.target.key(),
+            version: self.target.query.get("versionId"),
+            condition,
+        };
+        let (marker, mut response) = (self.delete(&victim).await?, response::no_content());
+        if marker.is_some() {
+            response.headers_mut().insert(DELETE_MARKER, ascii("true".into()));
+        }
+        if let Some(version) = marker.or(self.version()?) {
+            response.headers_mut().insert(VERSION_ID, ascii(version.to_string()));
+        }
+        Ok(response)
+    }
+
+    pub(super) async fn delete_objects(&self, payload: &mut Payload<'_>) -> Result<Response> {
+        // Each key is judged alone. But without a policy all fare alike, and the list need not be read.
+        if self.profile.rules.policy.is_none()
+            && self.verdict(Action::DeleteObject, self.subject()) != Verdict::Allowed
+        {
+            return Err(Error::denied());
+        }
+        self.bucket.confirm().await?;
         // A damaged list would delete the wrong keys.
-        if expected.is_nothing() && !payload.is_signed() {
+        if Expected::new(self.headers)?.is_nothing() && !payload.is_signed() {
             let why = "DeleteObjects needs Content-MD5, an x-amz-checksum- header or a signed body";
             return Err(Code::InvalidRequest.because(why));
         }
-        let (body, _room) = self.gather(payload, &expected).await?;
-        let request = Element::parse(&body, "Delete")?;
-        request.only(|name| matches!(name, "Object" | "Quiet"))?;
-        let is_quiet = request.field("Quiet")?.is_some_and(|text| {
-            text.trim_ascii().eq_ignore_ascii_case("true") || text.trim_ascii() == "1"
-        });
+        let request = Element::parse(&self.gather(payload, XML_BYTES_MAX).await?, "Delete")?;
+        request.among(&["Object", "Quiet"])?;
+        let is_quiet = request.flag("Quiet")?.unwrap_or_default();
         let victims: Vec<_> = request.all("Object").map(victim).collect::<Result<_>>()?;
         if !(1..=PAGE_ITEMS_MAX).contains(&victims.len()) {
             return Err(malformed(format_args!("it must name 1 to {PAGE_ITEMS_MAX} objects")));
         }
 
-        let deletes = victims.iter().map(|(key, condition)| {
-            let bucket = &bucket;
-            async move { (key, bucket.delete(key.as_bytes(), condition).await) }
+        // The versions of one key go in turn, since they would only undo each other's attempts.
+        let runs = victims.chunk_by(|a, b| a.key == b.key).map(async |run| {
+            stream::iter(run)
+                .then(async |victim| (victim, self.delete(victim).await))
+                .collect::<Vec<_>>()
+                .await
         });
-        let mut outcomes = stream::iter(deletes).buffered(DELETES_IN_FLIGHT);
+        let mut outcomes = stream::iter(runs).buffered(DELETES_IN_FLIGHT).flat_map(stream::iter);
         let mut document = Document::new("DeleteResult");
-        while let Some((key, outcome)) = outcomes.next().await {
-            match outcome.map_err(Error::from) {
-                Ok(()) if is_quiet => {}
-                Ok(()) => {
+        while let Some((Victim { key, version, .. }, outcome)) = outcomes.next().await {
+            match outcome {
+                Ok(_) if is_quiet => {}
+                Ok(marker) => {
                     document.element("Deleted", |item| {
-                        item.text("Key", key);
+                        item.text("Key", key)
+                            .optional("VersionId", *version)
+                            .optional("DeleteMarker", marker.map(|_| true))
+                            .optional("DeleteMarkerVersionId", marker);
                     });
                 }
-                // These are about the bucket, so every other key would meet them too.
-                Err(error) if matches!(error.code, Code::NoSuchBucket | Code::AccessDenied) => {
-                    return Err(error);
-                }
+                Err(error) if error.code == Code::NoSuchBucket => return Err(error),
                 Err(error) => {
                     error.log(self.resource, self.id);
                     document.element("Error", |item| {
                         item.text("Key", key)
+                            .optional("VersionId", *version)
                             .text("Code", error.code.name())
                             .prose("Message", &error.message);
                     });
@@ -72,12 +122,18 @@ impl Call<'_> {
     }
 }
 
-fn victim(object: &Element) -> Result<(&str, Condition)> {
-    object.only(|name| matches!(name, "Key" | "ETag"))?;
+fn victim(object: &Element) -> Result<Victim<'_>> {
+    object.among(&["ETag", "Key", "LastModifiedTime", "Size", "VersionId"])?;
     let key = object.required("Key")?;
     if key.is_empty() {
         return Err(malformed("a key is empty"));
     }
-    let etag = object.field("ETag")?.map(str::trim_ascii).filter(|etag| !etag.is_empty());
-    Ok((key, etag.map_or(Ok(Condition::Always), conditions::matching)?))
+    let given =
+        |name| Ok::<_, Error>(object.field(name)?.map(str::trim_ascii).filter(|it| !it.is_empty()));
+    let condition = conditions::of_deletion(
+        given("ETag")?,
+        object.number("Size")?,
+        given("LastModifiedTime")?,
+    )?;
+    Ok(Victim { key, version: given("VersionId")?, condition })
 }

@@ -1,13 +1,15 @@
-//! Listing a bucket's objects, in both versions, and its uploads.
+//! Listing a bucket's objects, its versions and its uploads.
 
 use std::fmt::{self, Display};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use percent_encoding::percent_encode;
-use shoal_buckets::{ListQuery, Listing, ObjectInfo};
+use shoal_access::Action;
+use shoal_buckets::{ListQuery, Listing, ObjectInfo, Version};
 
-use super::Call;
+use super::describe::class_name;
+use crate::call::{Names, Visit, parse_version};
 use crate::error::{Code, Result};
 use crate::limits::PAGE_ITEMS_MAX;
 use crate::request::{PATH_ESCAPED, Query};
@@ -49,7 +51,7 @@ pub(super) fn page_size(query: &Query<'_>, name: &str) -> Result<usize> {
     Ok(query.number(name)?.map_or(PAGE_ITEMS_MAX, |size| PAGE_ITEMS_MAX.min(size as usize)))
 }
 
-/// What the three listings have in common.
+/// What the listings have in common.
 struct Page {
     query: ListQuery,
     encoding: Encoding,
@@ -68,7 +70,7 @@ impl Page {
         &self,
         mut document: Document,
         listing: &Listing<T>,
-        item_name: &'static str,
+        item_name: impl Fn(&T) -> &'static str,
         describe: impl Fn(&mut Document, &T),
     ) -> Response {
         let Self { query: ListQuery { prefix, delimiter, .. }, encoding } = self;
@@ -78,7 +80,8 @@ impl Page {
             .text("IsTruncated", listing.next.is_some());
         encoding.declare(&mut document);
         for (key, item) in &listing.items {
-            document.element(item_name, |it| describe(it.text("Key", encoding.apply(key)), item));
+            document
+                .element(item_name(item), |it| describe(it.text("Key", encoding.apply(key)), item));
         }
         for prefix in &listing.common_prefixes {
             document.element("CommonPrefixes", |item| {
@@ -95,27 +98,35 @@ fn describe_object(item: &mut Document, info: &ObjectInfo) {
         item.text("ChecksumAlgorithm", checksum::name(checksum.algorithm))
             .text("ChecksumType", checksum::kind_name(checksum.kind));
     }
-    item.text("Size", info.size).text("StorageClass", "STANDARD");
+    item.text("Size", info.size).text("StorageClass", class_name(&info.class));
 }
 
-impl Call<'_> {
+impl Visit<'_> {
     pub(super) async fn list_objects(&self) -> Result<Response> {
+        self.permit(Action::ListBucket)?;
         let marker = self.target.query.text("marker");
         let page = Page::new(&self.target.query, "max-keys", marker.as_bytes())?;
-        let listing = self.bucket().await?.list(&page.query).await?;
+        let listing = self.bucket.list(&page.query).await?;
+        let names = self.owners(listing.items.iter().map(|(_, info)| info)).await?;
         let mut document = Document::new("ListBucketResult");
         document
             .text("Name", self.target.bucket())
             .text("Marker", page.encoding.apply(marker))
             .optional("NextMarker", listing.next.as_ref().map(|key| page.encoding.apply(key)))
             .text("MaxKeys", page.query.limit);
-        Ok(page.finish(document, &listing, "Contents", |item, info| {
-            describe_object(item, info);
-            item.element("Owner", |owner| self.identify(owner));
-        }))
+        Ok(page.finish(
+            document,
+            &listing,
+            |_| "Contents",
+            |item, info| {
+                describe_object(item, info);
+                item.element("Owner", |it| names.identify(it, self.profile.owner_of(&info.owner)));
+            },
+        ))
     }
 
     pub(super) async fn list_objects_v2(&self) -> Result<Response> {
+        self.permit(Action::ListBucket)?;
         let query = &self.target.query;
         if query.text("list-type") != "2" {
             return Err(Code::InvalidArgument.because("list-type must be 2"));
@@ -128,7 +139,7 @@ impl Call<'_> {
             })?,
         };
         let page = Page::new(query, "max-keys", &after)?;
-        let listing = self.bucket().await?.list(&page.query).await?;
+        let listing = self.bucket.list(&page.query).await?;
         let next = listing.next.as_ref().map(|key| BASE64_URL_SAFE_NO_PAD.encode(key));
         let mut document = Document::new("ListBucketResult");
         document
@@ -139,20 +150,74 @@ impl Call<'_> {
             .text("KeyCount", listing.items.len() + listing.common_prefixes.len())
             .text("MaxKeys", page.query.limit);
         let wants_owner = query.text("fetch-owner").eq_ignore_ascii_case("true");
-        Ok(page.finish(document, &listing, "Contents", |item, info| {
-            describe_object(item, info);
-            if wants_owner {
-                item.element("Owner", |owner| self.identify(owner));
+        let names =
+            self.owners(listing.items.iter().map(|(_, info)| info).filter(|_| wants_owner)).await?;
+        Ok(page.finish(
+            document,
+            &listing,
+            |_| "Contents",
+            |item, info| {
+                describe_object(item, info);
+                if wants_owner {
+                    item.element("Owner", |it| {
+                        names.identify(it, self.profile.owner_of(&info.owner))
+                    });
+                }
+            },
+        ))
+    }
+
+    pub(super) async fn list_versions(&self) -> Result<Response> {
+        self.permit(Action::ListBucketVersions)?;
+        let query = &self.target.query;
+        let (key_marker, id_marker) = (query.text("key-marker"), query.text("version-id-marker"));
+        let page = Page::new(query, "max-keys", key_marker.as_bytes())?;
+        let after_version =
+            Some(id_marker).filter(|id| !id.is_empty()).map(parse_version).transpose()?;
+        if after_version.is_some() && key_marker.is_empty() {
+            return Err(Code::InvalidArgument.because("version-id-marker needs key-marker"));
+        }
+        let listing = self.bucket.list_versions(&page.query, after_version).await?;
+        let names = self.owners(listing.items.iter().map(|(_, version)| &version.info)).await?;
+        let mut document = Document::new("ListVersionsResult");
+        document
+            .text("Name", self.target.bucket())
+            .text("KeyMarker", page.encoding.apply(key_marker))
+            .text("VersionIdMarker", id_marker)
+            .text("MaxKeys", page.query.limit);
+        if let Some(next) = &listing.next {
+            // The page may end in a common prefix instead.
+            let last = listing.items.last().filter(|(key, _)| key == next);
+            document
+                .text("NextKeyMarker", page.encoding.apply(next))
+                .optional("NextVersionIdMarker", last.map(|(_, version)| version.info.version));
+        }
+        let name =
+            |version: &Version| if version.info.is_marker { "DeleteMarker" } else { "Version" };
+        Ok(page.finish(document, &listing, name, |item, Version { info, is_latest }| {
+            item.text("VersionId", info.version).text("IsLatest", is_latest);
+            if info.is_marker {
+                item.text("LastModified", time::iso(info.modified));
+            } else {
+                describe_object(item, info);
             }
+            item.element("Owner", |it| names.identify(it, self.profile.owner_of(&info.owner)));
         }))
     }
 
+    async fn owners<'i>(&'i self, objects: impl Iterator<Item = &'i ObjectInfo>) -> Result<Names> {
+        self.names(objects.map(|info| self.profile.owner_of(&info.owner))).await
+    }
+
     pub(super) async fn list_uploads(&self) -> Result<Response> {
+        self.permit(Action::ListBucketMultipartUploads)?;
         let query = &self.target.query;
         let (key_marker, id_marker) = (query.text("key-marker"), query.text("upload-id-marker"));
         let page = Page::new(query, "max-uploads", key_marker.as_bytes())?;
         let after_upload = Some(id_marker).filter(|id| !id.is_empty() && !key_marker.is_empty());
-        let listing = self.bucket().await?.list_uploads(&page.query, after_upload).await?;
+        let listing = self.bucket.list_uploads(&page.query, after_upload).await?;
+        let names =
+            self.names(listing.items.iter().flat_map(|(_, upload)| self.people_of(upload))).await?;
         let mut document = Document::new("ListMultipartUploadsResult");
         document
             .text("Bucket", self.target.bucket())
@@ -166,9 +231,14 @@ impl Call<'_> {
                 .text("NextKeyMarker", page.encoding.apply(next))
                 .text("NextUploadIdMarker", last.map_or("", |(_, upload)| &upload.id));
         }
-        Ok(page.finish(document, &listing, "Upload", |item, upload| {
-            self.describe_upload(item, upload);
-            item.text("Initiated", time::iso(upload.created));
-        }))
+        Ok(page.finish(
+            document,
+            &listing,
+            |_| "Upload",
+            |item, upload| {
+                self.describe_upload(item, upload, &names);
+                item.text("Initiated", time::iso(upload.created));
+            },
+        ))
     }
 }

@@ -1,46 +1,69 @@
 //! Storing a request's body, as an object or as a part.
 
-use http::StatusCode;
 use http::header::{CONTENT_LENGTH, ETAG, TRANSFER_ENCODING};
+use shoal_buckets::Secrecy;
+use shoal_buckets::limits::INLINE_BYTES_MAX;
 
-use super::Call;
+use super::describe::{STORAGE_CLASS, put_fate};
+use crate::call::Visit;
 use crate::error::{Code, Result};
 use crate::limits::PIECE_BYTES_MAX;
 use crate::payload::{Bound, Expected, Payload};
-use crate::response::{self, Response};
-use crate::{checksum, conditions, metadata};
+use crate::response::{self, Response, printable};
+use crate::{checksum, conditions, encryption};
 
 const PIECE: Bound = Bound(PIECE_BYTES_MAX, Code::EntityTooLarge);
 
-impl Call<'_> {
-    pub(super) async fn put_object(&self, payload: Payload<'_>) -> Result<Response> {
-        let (length, expected) = (self.declared_length(&payload)?, Expected::new(self.headers)?);
-        let metadata = metadata::from_headers(self.headers)?;
-        let condition = conditions::of_write(self.headers)?;
-        let bucket = self.bucket().await?;
-        let _room = self.gateway.room(1, length).await?;
-        let mut writer = bucket.writer(self.key(), length)?;
-        let write = async |data| Ok(writer.write(data).await?);
-        let digests =
-            payload.pour(PIECE, &expected, expected.algorithm_or_default(), write).await?;
-        let digests = writer.commit(digests, metadata, &condition).await?.digests;
+impl Visit<'_> {
+    pub(super) async fn put_object(&self, payload: &mut Payload<'_>) -> Result<Response> {
+        let length = self.declared_length(payload)?;
+        self.store(payload, length).await
+    }
 
-        let mut response = response::empty(StatusCode::OK);
-        response.headers_mut().insert(ETAG, response::etag(&digests.etag));
-        if let Some(checksum) = &digests.checksum {
-            checksum::put_header(response.headers_mut(), checksum, 0);
-            checksum::put_kind_header(response.headers_mut(), checksum.kind);
+    pub async fn store(&self, payload: &mut Payload<'_>, length: Option<u64>) -> Result<Response> {
+        let (metadata, storage) = self.permit_creation(self.content()?).await?;
+        let (expected, condition) =
+            (Expected::new(self.headers)?, conditions::of_write(self.headers)?);
+        if metadata.lock != Default::default() && self.profile.configuration().lock.is_none() {
+            return Err(shoal_buckets::Error::NoObjectLock.into());
         }
+        let memory = &self.gateway.memory;
+        let _room = memory.room(1, length).await?;
+        let mut writer = self.bucket.writer(self.key(), &storage, length).await?;
+        // So small an object confirms the bucket only as it commits, and may have to start over.
+        let digests = if length.is_some_and(|length| length <= INLINE_BYTES_MAX as u64) {
+            let (data, digests) = payload.whole(memory, PIECE, &expected).await?;
+            writer.write(data).await?;
+            digests
+        } else {
+            let write = async |data| Ok(writer.write(data).await?);
+            payload.pour(PIECE, &expected, expected.algorithm_or_default(), write).await?
+        };
+        let key = if let Secrecy::Customer(key) = &storage.secrecy { Some(key) } else { None };
+        let (encrypted, tags) = (writer.encryption(), metadata.tags.clone());
+        let info = writer
+            .commit(encryption::veil(digests, key, expected.algorithm), metadata, &condition)
+            .await?;
+
+        let mut response = response::ok();
+        let headers = response.headers_mut();
+        headers.insert(ETAG, response::etag(&info.digests.etag));
+        if let Some(checksum) = &info.digests.checksum {
+            checksum::put_header(headers, checksum, 0);
+            checksum::put_kind_header(headers, checksum.kind);
+        }
+        if !info.class.is_empty() {
+            headers.insert(STORAGE_CLASS, printable(&info.class));
+        }
+        self.put_encryption(headers, encrypted);
+        put_fate(headers, self.bucket, self.key(), &info, &tags);
         Ok(response)
     }
 
-    pub(super) async fn upload_part(&self, payload: Payload<'_>) -> Result<Response> {
-        let (length, expected) = (self.declared_length(&payload)?, Expected::new(self.headers)?);
-        let (number, bucket) = (self.required_part_number()?, self.bucket().await?);
-        let _room = self.gateway.room(1, length).await?;
-        let (upload, mut writer) =
-            bucket.part_writer(self.key(), self.upload_id(), number, length).await?;
-        let chosen = match (upload.checksum, expected.algorithm) {
+    pub(super) async fn upload_part(&self, payload: &mut Payload<'_>) -> Result<Response> {
+        let (length, expected) = (self.declared_length(payload)?, Expected::new(self.headers)?);
+        let (number, open) = (self.required_part_number()?, self.open_upload().await?);
+        let chosen = match (open.upload.checksum, expected.algorithm) {
             (Some((ours, _)), Some(theirs)) if ours != theirs => {
                 let (ours, theirs) = (checksum::name(ours), checksum::name(theirs));
                 let why = format!("the upload's checksum is {ours}, but this part's is {theirs}");
@@ -48,16 +71,20 @@ impl Call<'_> {
             }
             (ours, theirs) => ours.map(|(algorithm, _)| algorithm).or(theirs),
         };
+        let key = self.customer_key(encryption::OWN)?;
+        let _room = self.gateway.memory.room(1, length).await?;
+        let mut writer = open.part_writer(number, key.as_ref(), length).await?;
         let write = async |data| Ok(writer.write(data).await?);
-        let algorithm = chosen.unwrap_or(checksum::DEFAULT);
-        let digests = payload.pour(PIECE, &expected, algorithm, write).await?;
-        let digests = writer.commit(digests).await?.digests;
+        let digests =
+            payload.pour(PIECE, &expected, chosen.unwrap_or(checksum::DEFAULT), write).await?;
+        let digests = writer.commit(encryption::veil(digests, key.as_ref(), chosen)).await?.digests;
 
-        let mut response = response::empty(StatusCode::OK);
+        let mut response = response::ok();
         response.headers_mut().insert(ETAG, response::etag(&digests.etag));
         if let Some(checksum) = chosen.and(digests.checksum) {
             checksum::put_header(response.headers_mut(), &checksum, 0);
         }
+        self.put_encryption(response.headers_mut(), open.upload.encryption);
         Ok(response)
     }
 

@@ -1,16 +1,22 @@
 //! Starting a multipart upload, listing its parts, and giving it up.
 
 use http::{HeaderMap, HeaderValue, StatusCode};
+use shoal_access::{Action, Verdict};
 use shoal_buckets::limits::PARTS_MAX;
-use shoal_buckets::{ChecksumAlgorithm, ChecksumKind, Upload};
+use shoal_buckets::{ChecksumAlgorithm, ChecksumKind, Encryption, NewUpload, OpenUpload, Upload};
 
-use super::Call;
+use super::describe::class_name;
 use super::list::{Encoding, page_size};
+use crate::access::Subject;
+use crate::call::{Names, Visit};
 use crate::error::{Code, Error, Result};
 use crate::request::Headers;
 use crate::response::{self, Response};
 use crate::xml::Document;
-use crate::{checksum, metadata, time};
+use crate::{acl, checksum, encryption, time};
+
+/// Kept among an upload's headers, and never shown.
+const BEGUN_WITH_ACL: &str = acl::CANNED;
 
 fn bad_part_number() -> Error {
     Code::InvalidArgument.because(format!("partNumber must be from 1 to {PARTS_MAX}"))
@@ -31,7 +37,7 @@ fn checksum_method(headers: &HeaderMap) -> Result<Option<(ChecksumAlgorithm, Che
     Err(Code::InvalidRequest.because(why))
 }
 
-impl Call<'_> {
+impl Visit<'_> {
     pub(super) fn upload_id(&self) -> &str {
         self.target.query.text("uploadId")
     }
@@ -49,15 +55,23 @@ impl Call<'_> {
     }
 
     pub(super) async fn create_upload(&self) -> Result<Response> {
-        let (metadata, method) =
-            (metadata::from_headers(self.headers)?, checksum_method(self.headers)?);
-        let upload = self.bucket().await?.create_upload(self.key(), metadata, method).await?;
+        let (mut metadata, storage) = self.permit_creation(self.content()?).await?;
+        metadata.headers.extend(
+            self.headers.text(acl::CANNED)?.map(|it| (BEGUN_WITH_ACL.into(), it.to_owned().into())),
+        );
+        let (method, initiator) =
+            (checksum_method(self.headers)?, self.user().unwrap_or_default().into());
+        let upload = self
+            .bucket
+            .create_upload(self.key(), NewUpload { metadata, storage, checksum: method, initiator })
+            .await?;
         let mut document = Document::new("InitiateMultipartUploadResult");
         document
             .text("Bucket", self.target.bucket())
             .prose("Key", self.target.key())
             .text("UploadId", &upload.id);
         let mut response = response::xml(document);
+        self.put_encryption(response.headers_mut(), upload.encryption);
         if let Some((algorithm, kind)) = method {
             let name = HeaderValue::from_static(checksum::name(algorithm));
             response.headers_mut().insert(checksum::ALGORITHM_HEADER, name);
@@ -66,8 +80,55 @@ impl Call<'_> {
         Ok(response)
     }
 
+    /// The upload, if the caller may add to it. A policy's conditions on what a PUT says of its object
+    /// are held against what the upload began with.
+    pub(super) async fn open_upload(&self) -> Result<OpenUpload> {
+        let open = match self.bucket.upload(self.key(), self.upload_id()).await {
+            // A policy's conditions cannot be held against an upload that is gone, so they spare the owner.
+            Err(refusal) if self.user() == Some(&self.profile.rules.owner) => {
+                return Err(refusal.into());
+            }
+            Err(refusal) => return self.permit(Action::PutObject).and(Err(refusal.into())),
+            Ok(open) => open,
+        };
+        let encryption = open.upload.encryption.map(|encryption| match encryption {
+            Encryption::Managed => ("s3:x-amz-server-side-encryption", encryption::ALGORITHM),
+            Encryption::Customer => {
+                ("s3:x-amz-server-side-encryption-customer-algorithm", encryption::ALGORITHM)
+            }
+        });
+        let class = Some(("s3:x-amz-storage-class", open.upload.class.as_str()))
+            .filter(|it| !it.1.is_empty());
+        let canned = open
+            .metadata()
+            .headers
+            .iter()
+            .find(|(name, _)| name == BEGUN_WITH_ACL)
+            .map(|it| it.1.clone());
+        let canned =
+            canned.as_ref().and_then(|it| str::from_utf8(it).ok()).map(|it| ("s3:x-amz-acl", it));
+        let facts = &Vec::from_iter([encryption, class, canned].into_iter().flatten());
+        self.permit_on(
+            Action::PutObject,
+            Subject { facts, proposed: Some(&open.metadata()), ..self.subject() },
+        )?;
+        Ok(open)
+    }
+
+    /// An upload's initiator has the rights of an object's owner.
+    async fn permit_on_upload(&self, action: Action) -> Result<()> {
+        let owner = match self.bucket.upload(self.key(), self.upload_id()).await {
+            Ok(open) => open.upload.initiator,
+            Err(refusal) => return self.permit(action).and(Err(refusal.into())),
+        };
+        let is_initiator =
+            self.user() == Some(&owner) && self.verdict(action, self.subject()) != Verdict::Denied;
+        if is_initiator { Ok(()) } else { self.permit(action) }
+    }
+
     pub(super) async fn abort_upload(&self) -> Result<Response> {
-        self.bucket().await?.abort_upload(self.key(), self.upload_id()).await?;
+        self.permit_on_upload(Action::AbortMultipartUpload).await?;
+        self.bucket.abort_upload(self.key(), self.upload_id()).await?;
         Ok(response::empty(StatusCode::NO_CONTENT))
     }
 
@@ -75,12 +136,13 @@ impl Call<'_> {
         let query = &self.target.query;
         let (limit, encoding) = (page_size(query, "max-parts")?, Encoding::of(query)?);
         let after = query.number("part-number-marker")?.unwrap_or(0);
-        let bucket = self.bucket().await?;
-        let listing = bucket.list_parts(self.key(), self.upload_id(), after, limit).await?;
+        self.permit_on_upload(Action::ListMultipartUploadParts).await?;
+        let listing = self.bucket.list_parts(self.key(), self.upload_id(), after, limit).await?;
+        let names = self.names(self.people_of(&listing.upload)).await?;
         let mut document = Document::new("ListPartsResult");
         document.text("Bucket", self.target.bucket()).text("Key", encoding.apply(self.key()));
         encoding.declare(&mut document);
-        self.describe_upload(&mut document, &listing.upload);
+        self.describe_upload(&mut document, &listing.upload, &names);
         document
             .text("PartNumberMarker", after)
             .text("NextPartNumberMarker", listing.parts.last().map_or(after, |part| part.number))
@@ -101,12 +163,20 @@ impl Call<'_> {
         Ok(response::xml(document))
     }
 
-    pub(super) fn describe_upload(&self, document: &mut Document, upload: &Upload) {
+    /// Its initiator and its owner.
+    pub(super) fn people_of<'u>(&'u self, upload: &'u Upload) -> [&'u str; 2] {
+        let initiator =
+            if upload.initiator.is_empty() { &self.profile.rules.owner } else { &upload.initiator };
+        [initiator, self.profile.owner_of(&upload.owner)]
+    }
+
+    pub(super) fn describe_upload(&self, document: &mut Document, upload: &Upload, names: &Names) {
+        let [initiator, owner] = self.people_of(upload);
         document
             .text("UploadId", &upload.id)
-            .element("Initiator", |initiator| self.identify(initiator))
-            .element("Owner", |owner| self.identify(owner))
-            .text("StorageClass", "STANDARD");
+            .element("Initiator", |it| names.identify(it, initiator))
+            .element("Owner", |it| names.identify(it, owner))
+            .text("StorageClass", class_name(&upload.class));
         if let Some((algorithm, kind)) = upload.checksum {
             document
                 .text("ChecksumAlgorithm", checksum::name(algorithm))

@@ -5,20 +5,20 @@
 
 mod chunked;
 mod expected;
-mod inbound;
 
 use bytes::Bytes;
 use http::HeaderMap;
 use ring::digest::{Context, SHA256};
 use shoal_buckets::{ChecksumAlgorithm, Digests};
+use shoal_http::{Inbound, Memory, Room};
 
 use crate::auth::Protection;
 use crate::checksum::Digester;
 use crate::error::{Code, Error, Result};
+use crate::form::FileReader;
 use crate::request::Headers;
 use chunked::Chunks;
 pub use expected::Expected;
-pub use inbound::Inbound;
 
 pub struct Payload<'a> {
     inbound: &'a mut Inbound,
@@ -26,6 +26,10 @@ pub struct Payload<'a> {
     /// Without the framing, if the client has said.
     length: Option<u64>,
     received: u64,
+    is_spent: bool,
+    /// What [`Self::whole`] found, for a request that starts over.
+    whole: Option<Result<(Bytes, Digests)>>,
+    room: Option<Room>,
 }
 
 enum Framing {
@@ -33,6 +37,7 @@ enum Framing {
     Hashed(Box<Context>, [u8; 32]),
     /// With the input that has yet to be decoded.
     Chunked(Box<Chunks>, Bytes),
+    Form(Box<FileReader>),
 }
 
 /// How much an operation takes, and its refusal of more.
@@ -68,7 +73,21 @@ impl<'a> Payload<'a> {
         };
         let plain_length = inbound.length().filter(|_| !matches!(framing, Framing::Chunked(..)));
         let length = headers.number("x-amz-decoded-content-length")?.or(plain_length);
-        Ok(Self { inbound, framing, length, received: 0 })
+        Ok(Self { inbound, framing, length, received: 0, is_spent: false, whole: None, room: None })
+    }
+
+    /// The file of a form whose fields have been read.
+    pub fn of_form(inbound: &'a mut Inbound, file: FileReader) -> Self {
+        let framing = Framing::Form(Box::new(file));
+        Self {
+            inbound,
+            framing,
+            length: None,
+            received: 0,
+            is_spent: false,
+            whole: None,
+            room: None,
+        }
     }
 
     /// The declared length, if there is one. Refuses too much before any of it is sent.
@@ -77,38 +96,61 @@ impl<'a> Payload<'a> {
         Ok(self.length)
     }
 
+    /// Only before it is read.
     pub fn is_signed(&self) -> bool {
         match &self.framing {
-            Framing::Plain => false,
+            Framing::Plain | Framing::Form(_) => false,
             Framing::Hashed(..) => true,
             Framing::Chunked(chunks, _) => chunks.is_signed(),
         }
     }
 
     /// For an operation that takes no body.
-    pub async fn expect_nothing(mut self) -> Result<()> {
+    pub async fn expect_nothing(&mut self) -> Result<()> {
         if !self.inbound.has_ended() && self.next().await?.is_some() {
             return Err(Code::InvalidRequest.because("this request takes no body"));
         }
         Ok(())
     }
 
+    /// All the bytes, checked. Unlike pouring, it can be repeated.
+    pub async fn whole(
+        &mut self,
+        memory: &Memory,
+        bound: Bound,
+        expected: &Expected,
+    ) -> Result<(Bytes, Digests)> {
+        if self.whole.is_none() {
+            let length = self.length(bound)?;
+            self.room = Some(memory.room(2, length.or(Some(bound.0))).await?);
+            let mut body = Vec::new();
+            let keep = async |data: Bytes| {
+                body.extend_from_slice(&data);
+                Ok(())
+            };
+            let digests = self.pour(bound, expected, expected.algorithm_or_default(), keep).await;
+            self.whole = Some(digests.map(|digests| (body.into(), digests)));
+        }
+        self.whole.clone().expect("it has just been read")
+    }
+
     /// Passes all the bytes to `sink`, and returns their digests if every check holds.
     pub async fn pour(
-        mut self,
+        &mut self,
         bound: Bound,
         expected: &Expected,
         algorithm: ChecksumAlgorithm,
         mut sink: impl AsyncFnMut(Bytes) -> Result<()>,
     ) -> Result<Digests> {
+        assert!(!std::mem::replace(&mut self.is_spent, true), "a body is poured once");
         let mut digester = Digester::new(algorithm);
         while let Some(data) = self.next().await? {
             bound.check(self.received)?;
             digester.update(&data);
             sink(data).await?;
         }
-        let trailer = match self.framing {
-            Framing::Plain => None,
+        let trailer = match std::mem::replace(&mut self.framing, Framing::Plain) {
+            Framing::Plain | Framing::Form(_) => None,
             Framing::Hashed(context, hash) => {
                 if context.finish().as_ref() != hash {
                     let why = "the body does not match x-amz-content-sha256";
@@ -132,6 +174,7 @@ impl<'a> Payload<'a> {
             Framing::Hashed(context, _) => {
                 self.inbound.next().await?.inspect(|data| context.update(data))
             }
+            Framing::Form(file) => file.next(self.inbound).await?,
             Framing::Chunked(chunks, input) => loop {
                 if let Some(data) = chunks.decode(input)? {
                     break Some(data);

@@ -11,6 +11,7 @@ pub trait Headers {
     /// A header that may occur once, as text.
     fn text(&self, name: &str) -> Result<Option<&str>>;
     fn number(&self, name: &str) -> Result<Option<u64>>;
+    fn is_true(&self, name: &str) -> bool;
 }
 
 impl Headers for HeaderMap {
@@ -27,6 +28,10 @@ impl Headers for HeaderMap {
     fn number(&self, name: &str) -> Result<Option<u64>> {
         let invalid = || Code::InvalidArgument.because(format!("{name} must be a whole number"));
         self.text(name)?.map(|text| super::number(text).ok_or_else(invalid)).transpose()
+    }
+
+    fn is_true(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"true"))
     }
 }
 
@@ -52,18 +57,10 @@ pub fn lift_headers(query: &mut Query<'_>, headers: &mut HeaderMap) -> Result<()
     Ok(())
 }
 
-pub fn check_headers(operation: Operation, headers: &HeaderMap, user: &str) -> Result<()> {
-    for (name, value) in headers {
-        let (name, value) = (name.as_str(), value.as_bytes());
+pub fn check_headers(operation: Operation, headers: &HeaderMap) -> Result<()> {
+    for name in headers.keys().map(HeaderName::as_str) {
         let is_built = match name.strip_prefix("x-amz-") {
-            // Only its owner gets into a bucket, so the owner is the caller.
-            Some("expected-bucket-owner" | "source-expected-bucket-owner") => {
-                if value != user.as_bytes() {
-                    return Err(Code::AccessDenied.because(format!("{name} is not the owner")));
-                }
-                true
-            }
-            Some(name) => is_amazon_header_built(operation, name, value),
+            Some(name) => is_amazon_header_built(operation, name),
             None => is_http_header_built(operation, name),
         };
         if !is_built {
@@ -75,9 +72,7 @@ pub fn check_headers(operation: Operation, headers: &HeaderMap, user: &str) -> R
     Ok(())
 }
 
-fn is_amazon_header_built(operation: Operation, name: &str, value: &[u8]) -> bool {
-    let is_any_of =
-        |values: &[&str]| values.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(value));
+fn is_amazon_header_built(operation: Operation, name: &str) -> bool {
     match name {
         "content-sha256" | "date" | "decoded-content-length" | "trailer" => true,
         "checksum-algorithm" | "checksum-mode" | "checksum-type" | "sdk-checksum-algorithm" => true,
@@ -86,19 +81,34 @@ fn is_amazon_header_built(operation: Operation, name: &str, value: &[u8]) -> boo
         | "copy-source-if-match"
         | "copy-source-if-modified-since"
         | "copy-source-if-none-match"
-        | "copy-source-if-unmodified-since" => matches!(operation, CopyObject | UploadPartCopy),
+        | "copy-source-if-unmodified-since"
+        | "copy-source-server-side-encryption-customer-algorithm"
+        | "copy-source-server-side-encryption-customer-key"
+        | "copy-source-server-side-encryption-customer-key-md5" => {
+            matches!(operation, CopyObject | UploadPartCopy)
+        }
         "copy-source-range" => operation == UploadPartCopy,
         // These describe the client, or offer something that a server may decline.
         "api-version" | "request-payer" | "te" | "user-agent" => true,
-        // These ask for what is so anyway: nothing is shared, locked, tagged or archived.
-        "acl" => is_any_of(&["private", "bucket-owner-full-control", "bucket-owner-read"]),
-        "bucket-object-lock-enabled" => is_any_of(&["false"]),
-        "bypass-governance-retention" => true,
-        "object-ownership" => is_any_of(&["BucketOwnerEnforced"]),
-        "optional-object-attributes" => is_any_of(&["RestoreStatus"]),
-        "storage-class" => is_any_of(&["STANDARD"]),
-        "tagging" => value.is_empty(),
-        "tagging-directive" => is_any_of(&["COPY", "REPLACE"]),
+        "confirm-remove-self-bucket-access" | "optional-object-attributes" => true,
+        "if-match-last-modified-time" | "if-match-size" => operation == DeleteObject,
+        "expected-bucket-owner" | "source-expected-bucket-owner" => true,
+        "max-parts" | "object-attributes" | "part-number-marker" => true,
+        // Clients send these with every part of an upload, too.
+        "acl" | "storage-class" | "tagging" | "tagging-directive" | "website-redirect-location" => {
+            true
+        }
+        "grant-full-control" | "grant-read" | "grant-read-acp" | "grant-write"
+        | "grant-write-acp" => true,
+        "object-lock-legal-hold" | "object-lock-mode" | "object-lock-retain-until-date" => true,
+        "server-side-encryption"
+        | "server-side-encryption-bucket-key-enabled"
+        | "server-side-encryption-customer-algorithm"
+        | "server-side-encryption-customer-key"
+        | "server-side-encryption-customer-key-md5" => true,
+        "bucket-object-lock-enabled" | "object-ownership" => operation == CreateBucket,
+        "bucket-object-lock-token" | "bypass-governance-retention" => true,
+        "transition-default-minimum-object-size" => true,
         _ => {
             name.starts_with("meta-")
                 || name.strip_prefix("checksum-").is_some_and(|it| checksum::parse(it).is_some())
@@ -115,7 +125,11 @@ fn is_http_header_built(operation: Operation, name: &str) -> bool {
             | GetBucketLocation
             | ListObjects
             | ListObjectsV2
-            | GetAcl
+            | ListObjectVersions
+            | GetBucketPolicyStatus
+            | GetSetting(_)
+            | GetFacet(_)
+            | GetObjectAttributes
             | GetObject
             | HeadObject
             | ListParts

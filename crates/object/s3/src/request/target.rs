@@ -16,6 +16,7 @@ pub const PATH_ESCAPED: &AsciiSet = &QUERY_ESCAPED.remove(b'/');
 pub struct Target<'a> {
     /// Decoded, and never normalized: `.`, `..` and `//` are ordinary parts of a key.
     pub path: Cow<'a, str>,
+    hosted_bytes: usize,
     pub query: Query<'a>,
 }
 
@@ -23,12 +24,25 @@ pub struct Target<'a> {
 pub struct Query<'a>(pub(super) Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
 impl<'a> Target<'a> {
-    pub fn parse(uri: &'a Uri) -> Result<Self> {
-        let path = decode_path(uri.path())?;
-        if !path.starts_with('/') || path.starts_with("//") {
+    /// `hosted` is the bucket that the host name gives.
+    pub fn parse(uri: &'a Uri, hosted: Option<&str>) -> Result<Self> {
+        let sent = decode_path(uri.path())?;
+        let path = hosted.map_or(sent.clone(), |bucket| format!("/{bucket}{sent}").into());
+        if !sent.starts_with('/') || path.starts_with("//") {
             return Err(Code::InvalidURI.because("the path must be /, /BUCKET or /BUCKET/KEY"));
         }
-        Ok(Self { path, query: Query::parse(uri.query().unwrap_or_default())? })
+        let hosted_bytes = path.len() - sent.len();
+        Ok(Self { path, hosted_bytes, query: Query::parse(uri.query().unwrap_or_default())? })
+    }
+
+    /// For a key that was not in the URI.
+    pub fn of(bucket: &str, key: &str) -> Self {
+        Self { path: format!("/{bucket}/{key}").into(), hosted_bytes: 0, query: Query(Vec::new()) }
+    }
+
+    /// What the host name gave of the path, and what the URI did.
+    pub fn halves(&self) -> (&str, &str) {
+        self.path.split_at(self.hosted_bytes)
     }
 
     /// Empty if the request is to the service.
@@ -43,7 +57,7 @@ impl<'a> Target<'a> {
 }
 
 impl<'a> Query<'a> {
-    fn parse(text: &'a str) -> Result<Self> {
+    pub fn parse(text: &'a str) -> Result<Self> {
         let mut query = Self(Vec::new());
         for pair in text.split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
@@ -66,6 +80,10 @@ impl<'a> Query<'a> {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.iter().find(|pair| pair.0 == name).map(|(_, value)| value)
+    }
+
+    pub fn remove(&mut self, names: &[&str]) {
+        self.0.retain(|(name, _)| !names.contains(&&**name));
     }
 
     pub fn has(&self, name: &str) -> bool {

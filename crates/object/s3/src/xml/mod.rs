@@ -4,4 +4,4 @@ mod read;
 mod write;
 
 pub use read::{Element, malformed};
-pub use write::{DECLARATION, Document};
+pub use write::{DECLARATION, Document, escaped};

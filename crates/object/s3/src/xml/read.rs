@@ -1,6 +1,7 @@
 //! Reading a request's document into a small tree. Attributes and namespaces mean nothing in S3's.
 
 use std::fmt::Display;
+use std::str::FromStr;
 
 use quick_xml::Reader;
 use quick_xml::escape::resolve_xml_entity;
@@ -90,11 +91,54 @@ impl Element {
     }
 
     pub fn required(&self, name: &str) -> Result<&str> {
-        self.field(name)?.ok_or_else(|| malformed(format_args!("<{}> lacks <{name}>", self.name)))
+        self.field(name)?.ok_or_else(|| self.lacks(name))
+    }
+
+    /// A field that is a whole number of this type.
+    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let invalid = |_| malformed(format_args!("<{name}> is not a whole number within range"));
+        self.field(name)?.map(|text| text.trim_ascii().parse().map_err(invalid)).transpose()
+    }
+
+    pub fn flag(&self, name: &str) -> Result<Option<bool>> {
+        let parse = |text: &str| match text.trim_ascii().to_ascii_lowercase().as_str() {
+            "true" | "1" => Ok(true),
+            "false" | "0" => Ok(false),
+            _ => Err(malformed(format_args!("<{name}> must be true or false"))),
+        };
+        self.field(name)?.map(parse).transpose()
+    }
+
+    /// A field that is one of these words, and what that word stands for.
+    pub fn word<T: Copy>(&self, name: &str, words: &[(&str, T)]) -> Result<Option<T>> {
+        let find = |text: &str| {
+            let found = words.iter().find(|(word, _)| *word == text.trim_ascii());
+            found.map(|(_, meaning)| *meaning).ok_or_else(|| {
+                let words = Vec::from_iter(words.iter().map(|(word, _)| *word)).join(" or ");
+                malformed(format_args!("<{name}> must be {words}"))
+            })
+        };
+        self.field(name)?.map(find).transpose()
+    }
+
+    pub fn lacks(&self, name: &str) -> Error {
+        malformed(format_args!("<{}> lacks <{name}>", self.name))
+    }
+
+    /// The texts of all children of this name.
+    pub fn texts<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.all(name).map(|child| child.text.trim_ascii())
+    }
+
+    pub fn among(&self, names: &[&str]) -> Result<()> {
+        self.only(|name| names.contains(&name))
     }
 
     /// Refuses any other child, unless it is empty and so asks for nothing.
     pub fn only(&self, is_known: impl Fn(&str) -> bool) -> Result<()> {
+        if !self.text.trim_ascii().is_empty() {
+            return Err(malformed(format_args!("<{}> holds text", self.name)));
+        }
         let asks = |child: &&Self| !(child.text.is_empty() && child.children.is_empty());
         match self.children.iter().filter(asks).find(|child| !is_known(&child.name)) {
             Some(child) => {

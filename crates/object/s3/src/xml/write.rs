@@ -4,6 +4,8 @@ use std::fmt::{self, Display, Write};
 
 use bytes::Bytes;
 
+use super::Element;
+
 pub const DECLARATION: &str = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n";
 
 pub struct Document {
@@ -26,14 +28,14 @@ impl Document {
         Self { text, root }
     }
 
-    pub fn element(&mut self, name: &'static str, fill: impl FnOnce(&mut Self)) -> &mut Self {
+    pub fn element(&mut self, name: &str, fill: impl FnOnce(&mut Self)) -> &mut Self {
         self.element_with(name, "", fill)
     }
 
     /// `attributes` is written as it stands, and starts with a space.
     pub fn element_with(
         &mut self,
-        name: &'static str,
+        name: &str,
         attributes: &'static str,
         fill: impl FnOnce(&mut Self),
     ) -> &mut Self {
@@ -67,6 +69,19 @@ impl Document {
         self.text(name, value.replace(is_barred, "\u{fffd}"))
     }
 
+    /// The children of an element that was read, but for those whose names are not plain.
+    pub fn repeat(&mut self, element: &Element) -> &mut Self {
+        let is_plain =
+            |name: &str| !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphabetic());
+        for child in element.children.iter().filter(|child| is_plain(&child.name)) {
+            self.element(&child.name, |it| match child.children[..] {
+                [] => it.content(&child.text),
+                _ => _ = it.repeat(child),
+            });
+        }
+        self
+    }
+
     pub fn etag(&mut self, bare: &str) -> &mut Self {
         self.text("ETag", format_args!("\"{bare}\""))
     }
@@ -96,4 +111,11 @@ impl Write for Escaper<'_> {
         self.0.push_str(text);
         Ok(())
     }
+}
+
+/// Text that stays text in XML and in HTML, between tags or in double quotes.
+pub fn escaped(text: &str) -> String {
+    let mut escaped = String::new();
+    Escaper(&mut escaped).write_str(text).expect("a string takes any text");
+    escaped
 }

@@ -15,12 +15,17 @@ fn small_parts() -> Limits {
 #[test]
 fn each_algorithm_gives_its_published_check_value() {
     check(async |rig| {
-        for (algorithm, value) in ALGORITHMS.into_iter().zip([
+        for (algorithm, value) in ALGORITHMS.into_iter().chain(["sha512", "md5", "xxhash64", "xxhash3", "xxhash128"]).zip([
             "cbf43926",
             "e3069283",
             "ae8b14860a799888",
             "f7c3bc1d808e04732adf679965ccc34ca7ae3441",
             "15e2b0d3c33891ebb0f1ef609ec419420c20e320ce94c65fbc8c3312448eb225",
+            "d9e6762dd1c8eaf6d61b3c6192fc408d4d6d5f1176d0c29169bc24e71c3f274ad27fcd5811b313d681f7e55ec02d73d499c95455b6b5bb503acf574fba8ffe85",
+            "25f9e794323b453885f5181f1b624d0b",
+            "8cb841db40e6ae83",
+            "72dcb18b67a17dff",
+            "33119477ede5dcd5e9716427681d5860",
         ]) {
             let (name, value) =
                 (format!("x-amz-checksum-{algorithm}"), base64(&hex::decode(value).unwrap()));

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use shoal_s3::Limits;
 use tokio::io::AsyncWriteExt;
 
 use crate::request::{Form, get, head, put, split, tamper};
-use crate::rig::{MIB, check, check_within};
+use crate::rig::{MIB, Setup, check, check_with};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -147,7 +146,7 @@ fn a_reader_may_pause_but_not_for_ever() {
 
 #[test]
 fn at_the_limit_the_longest_idle_connection_gives_way_and_a_busy_one_does_not() {
-    check_within(Limits { connections_max: 3, ..Limits::default() }, async |rig| {
+    check_with(Setup { connections_max: 3, ..Setup::default() }, async |rig| {
         let wire = rig.wire(put("/box/key").header("expect", "100-continue").body("data"));
         let mut busy = rig.connect().await;
         busy.exchange(split(&wire).0).await.unwrap().expect(100);
@@ -165,7 +164,7 @@ fn at_the_limit_the_longest_idle_connection_gives_way_and_a_busy_one_does_not() 
 
 #[test]
 fn large_transfers_wait_for_memory_and_small_ones_pass() {
-    check_within(Limits { buffered_bytes_max: 16 << 20, ..Limits::default() }, async |rig| {
+    check_with(Setup { buffered_bytes_max: 16 << 20, ..Setup::default() }, async |rig| {
         rig.store("/box/large", rig.noise(MIB)).await;
         let hog =
             put("/box/hog").header("expect", "100-continue").header("content-length", 1 << 30);
@@ -180,7 +179,7 @@ fn large_transfers_wait_for_memory_and_small_ones_pass() {
 
 #[test]
 fn an_answer_holds_its_memory_until_it_has_been_read() {
-    check_within(Limits { buffered_bytes_max: 4 << 20, ..Limits::default() }, async |rig| {
+    check_with(Setup { buffered_bytes_max: 4 << 20, ..Setup::default() }, async |rig| {
         rig.store("/box/key", rig.noise(4 * MIB)).await;
         let mut connection = rig.connect().await;
         connection.write(&rig.wire(get("/box/key"))).await.unwrap();

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use shoal_client::model::Space;
 use shoal_s3::Limits;
 
 use crate::request::{Request, checksum, etag, get, post, put};
@@ -64,7 +63,7 @@ fn a_copy_that_is_refused_writes_nothing() {
             (with("x-amz-metadata-directive", "MERGE"), (400, "InvalidArgument")),
             (copy("box/from", "/box/to").body("body"), (400, "InvalidRequest")),
             (copy("box/from", "/box/from"), (400, "InvalidRequest")),
-            (copy("box/from?versionId=1", "/box/to"), (501, "NotImplemented")),
+            (copy("box/from?versionId=1", "/box/to"), (400, "InvalidArgument")),
             (copy("box/absent", "/box/to"), (404, "NoSuchKey")),
             (copy("absent/from", "/box/to"), (404, "NoSuchBucket")),
             (copy("box", "/box/to"), (400, "InvalidArgument")),
@@ -106,12 +105,15 @@ fn a_long_copy_keeps_its_client_waiting_with_spaces() {
     let limits = Limits { copy_silence_max: Duration::from_millis(1), ..Limits::default() };
     check_within(limits, async |rig| {
         rig.store("/box/from", rig.noise(5000)).await;
-        for (space, root) in [(Space::Free, "<CopyObjectResult"), (Space::Full, "<Error>")] {
-            rig.model.set_space(space);
-            let reply = rig.send(copy("box/from", "/box/to")).await.expect(200);
+        // The second fails only as it commits.
+        for root in ["<CopyObjectResult", "<Error>"] {
+            let reply = rig
+                .send(copy("box/from", "/box/to").header("if-none-match", "*"))
+                .await
+                .expect(200);
             let text = reply.text();
             let (declaration, rest) = text.split_once('\n').unwrap();
-            assert!(space == Space::Full || rest.starts_with(' '), "{text}");
+            assert!(rest.starts_with(' '), "{text}");
             assert!(
                 declaration.starts_with("<?xml") && rest.trim_start().starts_with(root),
                 "{text}"

@@ -2,7 +2,7 @@
 
 use crate::reply::Reply;
 use crate::request::tamper;
-use crate::rig::{Rig, check};
+use crate::rig::{Rig, Setup, check_with};
 
 const CREDENTIAL: &str = "AKIAIOSFODNN7EXAMPLE/20130524/us-east-1/s3/aws4_request";
 const HOST: (&str, &str) = ("host", "examplebucket.s3.amazonaws.com");
@@ -31,9 +31,15 @@ async fn send(rig: &Rig, wire: &[u8]) -> Reply {
 }
 
 /// The examples name their bucket in the host, so here they get as far as a bucket of another name.
+fn setup() -> Setup {
+    let options =
+        shoal_s3::Options { domains: vec!["s3.amazonaws.com".into()], ..Default::default() };
+    Setup { options, ..Setup::default() }
+}
+
 #[test]
 fn the_signatures_in_headers_are_accepted() {
-    check(async |rig| {
+    check_with(setup(), async |rig| {
         let signature = "f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41";
         let headers = [HOST, ("range", "bytes=0-9"), EMPTY, DATE];
         let wire = message("GET /test.txt", &headers, signature, "");
@@ -49,21 +55,21 @@ fn the_signatures_in_headers_are_accepted() {
             ("x-amz-storage-class", "REDUCED_REDUNDANCY"),
         ];
         let wire = message("PUT /test$file.text", &headers, signature, "Welcome to Amazon S3.");
-        send(&rig, &wire).await.refused(501, "NotImplemented");
+        send(&rig, &wire).await.refused(404, "NoSuchBucket");
 
         let signature = "fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543";
         let wire = message("GET /?lifecycle", &[HOST, EMPTY, DATE], signature, "");
-        send(&rig, &wire).await.refused(501, "NotImplemented");
+        send(&rig, &wire).await.refused(404, "NoSuchBucket");
 
         let signature = "34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7";
         let wire = message("GET /?max-keys=2&prefix=J", &[HOST, EMPTY, DATE], signature, "");
-        send(&rig, &wire).await.refused(501, "NotImplemented");
+        send(&rig, &wire).await.refused(404, "NoSuchBucket");
     });
 }
 
 #[test]
 fn the_presigned_url_is_accepted() {
-    check(async |rig| {
+    check_with(setup(), async |rig| {
         let wire = format!(
             "GET /test.txt?X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential={}\
              &X-Amz-Date=20130524T000000Z&X-Amz-Expires=86400&X-Amz-SignedHeaders=host\

@@ -1,17 +1,15 @@
-//! A cluster that is full or failing, and requests that are garbled at random.
+//! A cluster that is full or failing.
 
 use std::collections::BTreeMap;
 
 use shoal_client::model::Space;
 use shoal_io::sim::seeds;
-use shoal_s3::{Limits, Options};
-use tokio::io::AsyncWriteExt;
 
-use crate::request::{Form, Request, delete, escape, etag, get, post, put};
-use crate::rig::{MIB, check, check_with};
+use crate::request::{Form, Request, delete, get, post, put};
+use crate::rig::{MIB, Setup, check, check_with};
 use crate::uploads::manifest;
 
-const FORMS: [Form; 6] = [
+pub const FORMS: [Form; 6] = [
     Form::Hashed,
     Form::Unsigned,
     Form::Presigned(60),
@@ -73,7 +71,7 @@ struct Possible {
 #[test]
 fn through_faults_a_key_holds_what_was_last_acknowledged() {
     for seed in seeds(6) {
-        check_with(seed, Options::default(), Limits::default(), async |rig| {
+        check_with(Setup { seed, ..Setup::default() }, async |rig| {
             let draw = |below: usize| rig.world.random_below(below as u64) as usize;
             let send = async |request| {
                 rig.connect_to(draw(2)).await.exchange(&rig.wire(request)).await.unwrap()
@@ -123,80 +121,6 @@ fn through_faults_a_key_holds_what_was_last_acknowledged() {
                 }
             }
             assert!(reads > 20);
-        });
-    }
-}
-
-/// Garbles before signing, to reach the parsers behind the signature, and after.
-#[test]
-fn a_garbled_request_is_refused_or_served_but_never_breaks_the_gateway() {
-    for seed in seeds(4) {
-        check_with(seed, Options::default(), Limits::default(), async |rig| {
-            let draw = |below: usize| rig.world.random_below(below as u64) as usize;
-            let garble = |text: &str| {
-                let mut characters = Vec::from_iter(text.chars());
-                let place = draw(characters.len() + 1);
-                let removed = place..characters.len().min(place + draw(4));
-                let words =
-                    ["", "0", "-", "é", "%", "%00", "<", "&", "/", ",", "99999999999999999999"];
-                characters.splice(removed, words[draw(words.len())].chars());
-                String::from_iter(characters)
-            };
-            rig.send(put("/apart")).await.expect(200);
-            rig.store("/apart/witness", "unharmed").await;
-            rig.store("/box/from", "source").await;
-            let upload = rig.start_upload("/box/key", &[]).await;
-            let samples = [
-                get("/box/from?partNumber=1").header("if-none-match", etag(b"")),
-                get("/box/from").headers(&[
-                    ("range", "bytes=1-2"),
-                    ("if-range", "Fri, 24 May 2013 00:00:00 GMT"),
-                ]),
-                get("/box?list-type=2&max-keys=1&continuation-token=YQ&delimiter=o&prefix=f"),
-                get("/box?uploads&key-marker=a&upload-id-marker=00&max-uploads=1"),
-                get("/?max-buckets=1&continuation-token=a&prefix=b"),
-                get(&format!("{upload}&max-parts=1&part-number-marker=0")),
-                put(&format!("{upload}&partNumber=1")).headers(&[
-                    ("x-amz-copy-source", "box/from"),
-                    ("x-amz-copy-source-range", "bytes=0-5"),
-                ]),
-                put("/box/to?x-amz-meta-a=b")
-                    .header("x-amz-decoded-content-length", 4)
-                    .body("data"),
-                put("/box/to").header("x-amz-trailer", "x-amz-checksum-crc32").body("data"),
-                post(&upload)
-                    .header("x-amz-mp-object-size", 1)
-                    .body(manifest([(1, &b"source"[..])])),
-                post("/box?delete").body("<Delete><Object><Key>t&#111;</Key></Object></Delete>"),
-            ];
-            for _ in 0..500 {
-                let mut request =
-                    samples[draw(samples.len())].clone().form(FORMS[draw(FORMS.len())]);
-                let target = draw(4);
-                match (target, request.uri.rsplit_once('='), request.headers.last_mut()) {
-                    (0, Some((start, value)), _) => {
-                        request.uri = format!("{start}={}", escape(&garble(value)))
-                    }
-                    (1, _, Some((_, value))) => *value = garble(value),
-                    (2, ..) => request.body = garble(str::from_utf8(&request.body).unwrap()).into(),
-                    _ => {}
-                }
-                let mut wire = String::from_utf8_lossy(&rig.wire(request)).into_owned();
-                if target == 3 {
-                    wire = garble(&wire);
-                }
-                let mut connection = rig.connect().await;
-                connection.write(wire.as_bytes()).await.unwrap();
-                if let Ok(reply) = connection.head().await {
-                    assert!(
-                        reply.status < 500 || reply.status == 501,
-                        "{} for {wire}",
-                        reply.status
-                    );
-                }
-                let _ = connection.0.shutdown().await;
-            }
-            assert_eq!(rig.fetch("/apart/witness").await, b"unharmed");
         });
     }
 }

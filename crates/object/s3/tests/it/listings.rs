@@ -87,9 +87,12 @@ fn url_encoding_covers_keys_prefixes_delimiters_and_markers() {
 #[test]
 fn a_page_holds_at_most_a_thousand_keys() {
     check(async |rig| {
-        let bucket = rig.buckets.bucket("box", "alice").await.unwrap();
+        let bucket = rig.buckets.bucket("box").await.unwrap();
         for number in 0..1001 {
-            let writer = bucket.writer(format!("{number:04}").as_bytes(), None).unwrap();
+            let writer = bucket
+                .writer(format!("{number:04}").as_bytes(), &Default::default(), None)
+                .await
+                .unwrap();
             writer
                 .commit(Default::default(), Default::default(), &Default::default())
                 .await

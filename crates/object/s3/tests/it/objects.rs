@@ -232,7 +232,10 @@ fn a_bad_list_of_keys_deletes_none() {
             rig.send(post("/box?delete").body(list)).await.refused(400, "MalformedXML");
         }
         let version = "<Delete><Object><Key>key</Key><VersionId>1</VersionId></Object></Delete>";
-        rig.send(post("/box?delete").body(version)).await.refused(501, "NotImplemented");
+        assert_eq!(
+            rig.send(post("/box?delete").body(version)).await.one("Code"),
+            "InvalidArgument"
+        );
         let huge = post("/box?delete").header("content-length", 9 * MIB);
         rig.send(huge).await.refused(400, "MaxMessageLengthExceeded");
         assert_eq!(rig.fetch("/box/key").await, b"kept");

@@ -157,6 +157,12 @@ impl Request {
         self.headers.iter().find(|header| header.0 == name).unwrap().1.clone()
     }
 
+    pub fn unsigned(mut self) -> Vec<u8> {
+        self.or_header("host", "shoal.test");
+        let body = std::mem::take(&mut self.body);
+        self.with_body(body)
+    }
+
     /// Signs every header but `content-length`. Those that were set by hand win.
     pub fn wire(mut self, now: SystemTime) -> Vec<u8> {
         let time = jiff::Timestamp::try_from(now).unwrap().strftime("%Y%m%dT%H%M%SZ").to_string();
@@ -234,6 +240,10 @@ impl Request {
         }
 
         let body = if is_chunked { self.chunks(signature, sign) } else { self.body.clone() };
+        self.with_body(body)
+    }
+
+    fn with_body(mut self, body: Vec<u8>) -> Vec<u8> {
         self.or_header("content-length", body.len());
         let lines: String =
             self.headers.iter().map(|(name, it)| format!("{name}: {it}\r\n")).collect();

@@ -5,9 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use shoal_buckets::{AccessKey, Buckets, NewUser, Settings};
 use shoal_client::model::Model;
+use shoal_http::limits::{BUFFERED_BYTES_MAX, CONNECTIONS_MAX};
+use shoal_http::{Memory, Server};
 use shoal_io::Host;
 use shoal_io::sim::{self, World};
-use shoal_s3::{Limits, Options};
+use shoal_s3::{Gateway, Limits, Options};
 
 use crate::reply::{Connection, Reply};
 use crate::request::{ALICE, BOB, Request, delete, get, post, put};
@@ -24,16 +26,34 @@ pub struct Rig {
     pub gateways: Vec<SocketAddr>,
 }
 
+pub struct Setup {
+    pub seed: u64,
+    pub options: Options,
+    pub connections_max: usize,
+    pub buffered_bytes_max: u32,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        let (connections_max, buffered_bytes_max) = (CONNECTIONS_MAX, BUFFERED_BYTES_MAX);
+        Self { seed: 0, options: Options::default(), connections_max, buffered_bytes_max }
+    }
+}
+
 /// Runs a test. Alice owns the empty bucket `box`.
 pub fn check(test: impl AsyncFnOnce(Rig)) {
-    check_with(0, Options::default(), Limits::default(), test);
+    check_with(Setup::default(), test);
 }
 
 pub fn check_within(limits: Limits, test: impl AsyncFnOnce(Rig)) {
-    check_with(0, Options::default(), limits, test);
+    check_with(
+        Setup { options: Options { limits, ..Options::default() }, ..Setup::default() },
+        test,
+    );
 }
 
-pub fn check_with(seed: u64, options: Options, limits: Limits, test: impl AsyncFnOnce(Rig)) {
+pub fn check_with(setup: Setup, test: impl AsyncFnOnce(Rig)) {
+    let Setup { seed, options, connections_max, buffered_bytes_max } = setup;
     sim::run(seed, async |world| {
         let (model, client) = (Model::new(world.host("cluster")), world.host("client"));
         let open = |host| Buckets::open(host, model.client(), Settings::default());
@@ -43,8 +63,10 @@ pub fn check_with(seed: u64, options: Options, limits: Limits, test: impl AsyncF
             let address = SocketAddr::new(world.ip(&host), 7480);
             let listener = host.net().listen_plain(address).unwrap();
             let buckets = open(host.clone()).await.unwrap();
-            let serve =
-                shoal_s3::serve_within(host.clone(), buckets, listener, options.clone(), limits);
+            let memory = Memory::new(host.clone(), buffered_bytes_max);
+            let gateway = Gateway::new(host.clone(), buckets, memory, options.clone());
+            let server = Server { connections_max, ..Server::new(host.clone()) };
+            let serve = server.serve(listener, async move |request| gateway.answer(request).await);
             host.spawn(serve).detach();
             gateways.push(address);
         }
@@ -53,7 +75,7 @@ pub fn check_with(seed: u64, options: Options, limits: Limits, test: impl AsyncF
         let rig = Rig { world, model, client, buckets, gateways };
         rig.create_user("alice", ALICE).await;
         rig.create_user("bob", BOB).await;
-        rig.buckets.create_bucket("box", "alice").await.unwrap();
+        rig.buckets.create_bucket("box", "alice", Default::default()).await.unwrap();
         test(rig).await;
     });
 }
@@ -86,6 +108,11 @@ impl Rig {
 
     pub async fn send_raw(&self, wire: &[u8]) -> Reply {
         self.connect().await.exchange(wire).await.expect("an answer")
+    }
+
+    /// With no signature, and no header but those given, a host and a length.
+    pub async fn send_unsigned(&self, request: Request) -> Reply {
+        self.send_raw(&request.unsigned()).await
     }
 
     pub async fn store(&self, path: &str, body: impl Into<Vec<u8>>) -> Reply {

@@ -1,15 +1,12 @@
 //! Buckets, and the refusal of all that is not built.
 
-use shoal_s3::{Limits, Options};
+use shoal_s3::Options;
 
 use crate::request::{Request, delete, get, head, post, put, request};
-use crate::rig::{check, check_with};
+use crate::rig::{Setup, check, check_with};
 
-const SUBRESOURCES: &str = "abac accelerate analytics attributes cors encryption intelligent-tiering \
-    inventory legal-hold lifecycle logging metadataConfiguration metrics notification object-lock \
-    ownershipControls policy policyStatus publicAccessBlock renameObject replication requestPayment \
-    restore retention select session tagging torrent versionId=1 versioning versions website \
-    ACL uploadid=1 invented-next-year";
+const SUBRESOURCES: &str = "abac analytics intelligent-tiering inventory metadataConfiguration metrics \
+    renameObject restore select session torrent ACL invented-next-year";
 
 #[test]
 fn a_subresource_that_is_not_built_is_never_taken_for_another_operation() {
@@ -25,6 +22,8 @@ fn a_subresource_that_is_not_built_is_never_taken_for_another_operation() {
             }
         }
         for request in [
+            put("/box/key?uploadid=1"),
+            delete("/box/key?versionid=1"),
             put("/box/key?partNumber=1"),
             put("/box/key?uploads"),
             put("/box/key?acl&uploadId=1"),
@@ -33,15 +32,22 @@ fn a_subresource_that_is_not_built_is_never_taken_for_another_operation() {
             delete("/empty?uploads"),
             delete("/empty?delete"),
             get("/box?list-type=2&marker=a"),
-            post("/box"),
-            request("OPTIONS", "/box/key"),
+            put("/empty?replication"),
+            put("/empty?logging"),
+            put("/box/key?policy"),
+            put("/box/key?versionId=null"),
+            put("/empty?acl&policy"),
+            delete("/empty?versioning"),
+            delete("/empty?object-lock"),
+            delete("/empty?versions"),
+            delete("/box/key?retention"),
         ] {
             rig.send(request).await.refused(501, "NotImplemented");
         }
         rig.send(request("PATCH", "/box/key")).await.refused(405, "MethodNotAllowed");
         rig.send(delete("/box/key?uploadId=")).await.refused(404, "NoSuchUpload");
         rig.send(put("/box/key?uploadId=1")).await.refused(400, "InvalidArgument");
-        assert_eq!(rig.fetch("/box/key").await, b"kept");
+        assert_eq!(rig.fetch("/box/key?1700000000&utm_source=mail").await, b"kept");
         assert_eq!(rig.send(get("/")).await.all("Name"), ["box", "empty"]);
     });
 }
@@ -51,23 +57,13 @@ fn a_header_that_is_not_built_is_never_ignored() {
     check(async |rig| {
         rig.store("/box/key", "kept").await;
         for (name, value) in [
-            ("x-amz-acl", "public-read"),
-            ("x-amz-grant-read", "id=bob"),
-            ("x-amz-server-side-encryption", "AES256"),
-            ("x-amz-server-side-encryption-customer-key", "c2VjcmV0"),
-            ("x-amz-tagging", "a=b"),
-            ("x-amz-object-lock-mode", "COMPLIANCE"),
-            ("x-amz-bucket-object-lock-enabled", "true"),
-            ("x-amz-storage-class", "GLACIER"),
-            ("x-amz-website-redirect-location", "/other"),
+            ("x-amz-server-side-encryption-aws-kms-key-id", "c2VjcmV0"),
             ("x-amz-write-offset-bytes", "4"),
-            ("x-amz-if-match-size", "1"),
-            ("x-amz-checksum-sha512", "AAAA"),
+            ("x-amz-checksum-blake3", "AAAA"),
             ("x-amz-copy-source-range", "bytes=0-1"),
             ("x-amz-security-token", "token"),
             ("content-range", "bytes 4-7/8"),
             ("if-unmodified-since", "Fri, 24 May 2013 00:00:00 GMT"),
-            ("if-none-match", "\"etag\""),
         ] {
             for request in
                 [put("/box/key"), post("/box/key?uploads"), delete("/box/key"), put("/new")]
@@ -77,32 +73,10 @@ fn a_header_that_is_not_built_is_never_ignored() {
                 assert!(!reply.text().contains("c2VjcmV0"));
             }
         }
-        rig.send(put("/box/key?x-amz-acl=public-read")).await.refused(501, "NotImplemented");
+        rig.send(put("/box/key?x-amz-write-offset-bytes=4")).await.refused(501, "NotImplemented");
         assert_eq!(rig.fetch("/box/key").await, b"kept");
         let defaults = [("x-amz-acl", "private"), ("x-amz-storage-class", "STANDARD")];
         rig.send(put("/box/key").headers(&defaults)).await.expect(200);
-    });
-}
-
-#[test]
-fn only_the_default_acl_can_be_set() {
-    check(async |rig| {
-        rig.store("/box/key", "kept").await;
-        for uri in ["/box?acl", "/box/key?acl"] {
-            let list = rig.send(get(uri)).await.expect(200);
-            assert_eq!(
-                (list.all("ID"), &*list.one("Permission")),
-                (vec!["alice".into(); 2], "FULL_CONTROL")
-            );
-            rig.send(put(uri).body(list.text())).await.expect(200);
-            rig.send(put(uri).header("x-amz-acl", "private")).await.expect(200);
-            for (old, new) in [("FULL_CONTROL", "READ"), ("User\"><ID>alice", "User\"><ID>bob")] {
-                let other = put(uri).body(list.text().replace(old, new));
-                rig.send(other).await.refused(501, "NotImplemented");
-            }
-        }
-        rig.send(get("/box/absent?acl")).await.refused(404, "NoSuchKey");
-        assert_eq!(rig.fetch("/box/key").await, b"kept");
     });
 }
 
@@ -112,6 +86,11 @@ fn a_bucket_is_created_found_and_deleted_once_it_is_empty() {
         assert_eq!(rig.send(put("/new/")).await.expect(200).header("location"), Some("/new"));
         rig.store("/new/key", "data").await;
         rig.send(put("/new")).await.expect(200);
+        for (name, value) in
+            [("x-amz-acl", "public-read"), ("x-amz-bucket-object-lock-enabled", "true")]
+        {
+            rig.send(put("/new").header(name, value)).await.refused(409, "BucketAlreadyOwnedByYou");
+        }
         rig.send(head("/new")).await.expect(200);
         rig.send(delete("/new")).await.refused(409, "BucketNotEmpty");
         rig.remove("/new/key").await;
@@ -147,7 +126,8 @@ fn names_follow_the_rules_of_aws() {
 
 #[test]
 fn a_request_may_be_signed_for_any_region() {
-    check_with(0, Options { region: "attic".into() }, Limits::default(), async |rig| {
+    let options = Options { region: "attic".into(), ..Options::default() };
+    check_with(Setup { options, ..Setup::default() }, async |rig| {
         let create = |region, location: &str| Request {
             region,
             ..put("/new").body(format!(

@@ -171,7 +171,7 @@ fn a_malformed_signature_is_named() {
             ("/20130524/", "/20130523/", malformed),
             ("SignedHeaders=host", "SignedHeaders=host;host", malformed),
             ("AWS4-HMAC-SHA256", "Bearer", malformed),
-            ("AWS4-HMAC-SHA256", "AWS", (501, "NotImplemented")),
+            ("AWS4-HMAC-SHA256", "AWS", (400, "InvalidArgument")),
             ("AWS4-HMAC-SHA256", "AWS4-ECDSA-P256-SHA256", (501, "NotImplemented")),
             ("x-amz-date: 201305", "x-amz-date: 201313", (403, "AccessDenied")),
             ("x-amz-content-sha256: ", "x-other: ", (400, "InvalidRequest")),
@@ -181,8 +181,6 @@ fn a_malformed_signature_is_named() {
         }
         let hash = get("/").header("x-amz-content-sha256", "short");
         rig.send(hash).await.refused(400, "InvalidArgument");
-        let old = b"GET /box?AWSAccessKeyId=A&Signature=B&Expires=1 HTTP/1.1\r\n\r\n";
-        assert!(rig.send_raw(old).await.refused(501, "NotImplemented").text().contains("s3v4"));
     });
 }
 

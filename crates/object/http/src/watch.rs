@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use shoal_io::{Host, Instant, Stream};
+use shoal_io::{Host, Instant};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::limits::{IDLE_MAX, SEND_STALL_MAX};
@@ -89,9 +89,13 @@ impl Watch {
     }
 }
 
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
+
 /// A stream whose writes the watch sees.
 pub struct Watched<'a> {
-    pub stream: &'a mut Stream,
+    pub stream: &'a mut dyn Duplex,
     pub watch: &'a Watch,
 }
 
@@ -143,7 +147,10 @@ impl AsyncWrite for Watched<'_> {
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.watch.flushed.set(true);
         ready!(self.poll_interim(cx))?;
-        Pin::new(&mut *self.stream).poll_flush(cx)
+        // TLS holds the last of an answer back, and may stall here.
+        let flush = Pin::new(&mut *self.stream).poll_flush(cx);
+        let has_waited = flush.is_pending() || self.watch.blocked_since.get().is_some();
+        if has_waited { self.watch.note(flush) } else { flush }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use http::header::EXPECT;
-use http::{Request, Version};
+use http::header::{CONNECTION, DATE, EXPECT, SERVER};
+use http::{HeaderValue, Request, Version};
 use http_body::{Body as _, Frame, SizeHint};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -17,24 +17,56 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use shoal_io::Stream;
 use tokio::io::AsyncWriteExt;
+use tokio_rustls::TlsAcceptor;
 
-use super::watch::{Busy, Watch, Watched};
-use crate::error::Error;
-use crate::gateway::Gateway;
-use crate::limits::{HEAD_BYTES_MAX, HEADERS_MAX};
-use crate::response::Body;
+use crate::limits::{HEAD_BYTES_MAX, HEADERS_MAX, IDLE_MAX};
+use crate::server::Shared;
+use crate::watch::{Busy, Duplex, Watch, Watched};
+use crate::{Body, Broken, Inbound, Peer, Response};
 
 const LINGER_MAX: Duration = Duration::from_secs(30);
 
-pub async fn serve(gateway: Rc<Gateway>, mut stream: Stream, watch: Rc<Watch>) {
-    let peer = stream.peer_address();
+pub async fn serve<A>(shared: Rc<Shared<A>>, mut stream: Stream, watch: Rc<Watch>)
+where
+    A: AsyncFn(crate::Request<'_>) -> Response,
+{
+    let address = stream.peer_address().ip().to_canonical();
+    let Some(tls) = &shared.server.tls else {
+        return converse(&shared, &mut stream, Peer { address, is_secure: false }, &watch).await;
+    };
+    let handshake = Box::pin(TlsAcceptor::from(tls.clone()).accept(stream));
+    match shared.server.host.timeout(IDLE_MAX, handshake).await {
+        Ok(Ok(stream)) => {
+            let peer = Peer { address, is_secure: true };
+            Box::pin(converse(&shared, &mut Box::new(stream), peer, &watch)).await;
+        }
+        Ok(Err(error)) => tracing::debug!(%address, %error, "a TLS handshake failed"),
+        Err(_) => tracing::debug!(%address, "a TLS handshake took too long"),
+    }
+}
+
+async fn converse<A>(shared: &Shared<A>, mut stream: &mut dyn Duplex, peer: Peer, watch: &Rc<Watch>)
+where
+    A: AsyncFn(crate::Request<'_>) -> Response,
+{
+    let host = &shared.server.host;
     let service = service_fn(|request: Request<Incoming>| {
         if awaits_continue_for_nothing(&request) {
             watch.send_continue();
         }
-        let (gateway, busy) = (&gateway, watch.begin());
+        let busy = watch.begin();
         async move {
-            let response = gateway.answer(request).await;
+            let (head, body) = request.into_parts();
+            let mut inbound = Inbound::new(host.clone(), body);
+            let mut response =
+                (shared.answer)(crate::Request { head, body: &mut inbound, peer }).await;
+            let headers = response.headers_mut();
+            headers.insert(DATE, shared.date());
+            headers.insert(SERVER, HeaderValue::from_static("Shoal"));
+            // The client may or may not send the rest, so nothing that follows could be trusted.
+            if !inbound.has_ended() {
+                headers.insert(CONNECTION, HeaderValue::from_static("close"));
+            }
             Ok::<_, Infallible>(response.map(|body| Outbound { body, _busy: busy }))
         }
     });
@@ -43,14 +75,14 @@ pub async fn serve(gateway: Rc<Gateway>, mut stream: Stream, watch: Rc<Watch>) {
         .auto_date_header(false)
         .max_headers(HEADERS_MAX)
         .max_header_size(HEAD_BYTES_MAX)
-        .serve_connection(TokioIo::new(Watched { stream: &mut stream, watch: &watch }), service);
+        .serve_connection(TokioIo::new(Watched { stream: &mut *stream, watch }), service);
     let outcome = tokio::select! {
         biased;
         outcome = connection => outcome,
-        () = watch.expired() => return tracing::debug!(%peer, "closing a silent S3 connection"),
+        () = watch.expired() => return tracing::debug!(?peer, "closing a silent HTTP connection"),
     };
     if let Err(error) = outcome {
-        tracing::debug!(%peer, %error, "an S3 connection failed");
+        tracing::debug!(?peer, %error, "an HTTP connection failed");
         if !error.is_parse() {
             return;
         }
@@ -60,7 +92,7 @@ pub async fn serve(gateway: Rc<Gateway>, mut stream: Stream, watch: Rc<Watch>) {
         stream.shutdown().await?;
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
     };
-    let _ = gateway.host.timeout(LINGER_MAX, linger).await;
+    let _ = host.timeout(LINGER_MAX, linger).await;
 }
 
 /// hyper omits `100 Continue` before an empty body, as HTTP allows. botocore then misreads the next
@@ -80,12 +112,12 @@ struct Outbound {
 
 impl http_body::Body for Outbound {
     type Data = Bytes;
-    type Error = Error;
+    type Error = Broken;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         match &mut self.body {
             Body::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Body::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),

@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use shoal_io::Host;
 
-use crate::error::{Code, Result};
+use crate::Error;
 use crate::limits::{BODY_BYTES_PER_S_MIN, BODY_LAG_MAX};
 
 pub struct Inbound {
@@ -20,7 +20,7 @@ pub struct Inbound {
 }
 
 impl Inbound {
-    pub fn new(host: Host, body: Incoming) -> Self {
+    pub(crate) fn new(host: Host, body: Incoming) -> Self {
         Self { host, body, ended: false, patience: BODY_LAG_MAX }
     }
 
@@ -34,16 +34,12 @@ impl Inbound {
     }
 
     /// The first call is what sends `100 Continue`.
-    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         while !self.has_ended() {
             let start = self.host.now();
-            let frame =
-                self.host.timeout(self.patience, self.body.frame()).await.map_err(|_| {
-                    Code::RequestTimeout.because("the body stopped arriving, or came too slowly")
-                })?;
-            let frame = frame.transpose().map_err(|error| {
-                Code::IncompleteBody.because(format!("the body was cut short: {error}"))
-            })?;
+            let frame = self.host.timeout(self.patience, self.body.frame()).await;
+            let frame = frame.map_err(|_| Error::Stalled)?.transpose();
+            let frame = frame.map_err(|error| Error::CutShort(error.to_string()))?;
             self.ended = frame.is_none();
             if let Some(Ok(data)) = frame.map(|frame| frame.into_data()) {
                 let earned = Duration::from_secs(data.len() as u64) / BODY_BYTES_PER_S_MIN;

@@ -1,0 +1,125 @@
+//! Text with wildcards and `${variables}`. What a variable brings in is never a wildcard.
+
+use super::parse::malformed;
+use super::{Facts, Malformed};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Plain,
+    Variables,
+}
+
+#[derive(Debug)]
+pub struct Pattern(Vec<Piece>);
+
+#[derive(Debug)]
+enum Piece {
+    Symbol(Symbol),
+    Variable { key: String, fallback: Option<String> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Symbol {
+    Just(char),
+    AnyOne,
+    AnyRun,
+}
+
+/// A condition key as facts know it: what follows a slash is a tag's name, and keeps its case.
+pub fn normal_key(key: &str) -> String {
+    let (name, tag) = key.split_at(key.find('/').unwrap_or(key.len()));
+    name.to_ascii_lowercase() + tag
+}
+
+impl Pattern {
+    pub fn wild(text: &str, dialect: Dialect) -> Result<Self, Malformed> {
+        Self::parse(text, dialect, |character| match character {
+            '*' => Symbol::AnyRun,
+            '?' => Symbol::AnyOne,
+            _ => Symbol::Just(character),
+        })
+    }
+
+    pub fn exact(text: &str, dialect: Dialect) -> Result<Self, Malformed> {
+        Self::parse(text, dialect, Symbol::Just)
+    }
+
+    fn parse(text: &str, dialect: Dialect, symbol: fn(char) -> Symbol) -> Result<Self, Malformed> {
+        let (mut pieces, mut rest) = (Vec::new(), text);
+        while let Some(character) = rest.chars().next() {
+            let Some(inner) = rest.strip_prefix("${").filter(|_| dialect == Dialect::Variables)
+            else {
+                pieces.push(Piece::Symbol(symbol(character)));
+                rest = &rest[character.len_utf8()..];
+                continue;
+            };
+            let Some((inner, after)) = inner.split_once('}') else {
+                return malformed(format!("a variable in {text:?} is not closed"));
+            };
+            let (key, fallback) =
+                inner.split_once(',').map_or((inner, None), |(a, b)| (a, Some(b)));
+            let fallback = fallback.map(|text| text.trim().trim_matches('\'').into());
+            pieces.push(match inner {
+                "*" | "?" | "$" => Piece::Symbol(Symbol::Just(inner.as_bytes()[0].into())),
+                _ => Piece::Variable { key: normal_key(key.trim()), fallback },
+            });
+            rest = after;
+        }
+        Ok(Self(pieces))
+    }
+
+    /// It stands for one text, whoever asks.
+    pub fn is_fixed(&self) -> bool {
+        self.0.iter().all(|piece| matches!(piece, Piece::Symbol(Symbol::Just(_))))
+    }
+
+    pub fn matches(&self, text: &str, facts: Facts<'_>) -> bool {
+        self.matches_by(text, facts, |a, b| a == b)
+    }
+
+    pub fn matches_in_any_case(&self, text: &str, facts: Facts<'_>) -> bool {
+        self.matches_by(text, facts, |a, b| a.to_lowercase().eq(b.to_lowercase()))
+    }
+
+    /// It steps back only to the last `*`, so the time is at worst the product of the lengths.
+    fn matches_by(&self, text: &str, facts: Facts<'_>, same: fn(char, char) -> bool) -> bool {
+        let Some(symbols) = self.resolve(facts) else { return false };
+        let (mut place, mut rest, mut last_run) = (0, text.chars(), None);
+        loop {
+            if symbols.get(place) == Some(&Symbol::AnyRun) {
+                place += 1;
+                last_run = Some((place, rest.clone()));
+                continue;
+            }
+            match (symbols.get(place), rest.next(), &mut last_run) {
+                (wanted, None, _) => return wanted.is_none(),
+                (Some(Symbol::AnyOne), Some(_), _) => place += 1,
+                (Some(Symbol::Just(wanted)), Some(found), _) if same(*wanted, found) => place += 1,
+                (_, Some(_), Some((after, from))) => {
+                    from.next();
+                    (place, rest) = (*after, from.clone());
+                }
+                (_, Some(_), None) => return false,
+            }
+        }
+    }
+
+    /// `None` if a variable has no value, or if the values are too long to match anything.
+    fn resolve(&self, facts: Facts<'_>) -> Option<Vec<Symbol>> {
+        const SYMBOLS_MAX: usize = 64 << 10;
+        let mut symbols = Vec::with_capacity(self.0.len());
+        for piece in &self.0 {
+            match piece {
+                Piece::Symbol(symbol) => symbols.push(*symbol),
+                Piece::Variable { key, fallback } => {
+                    let value = facts(key).pop().or_else(|| fallback.clone())?;
+                    symbols.extend(value.chars().map(Symbol::Just));
+                }
+            }
+            if symbols.len() > SYMBOLS_MAX {
+                return None;
+            }
+        }
+        Some(symbols)
+    }
+}

@@ -1,0 +1,136 @@
+//! Access lists and policies, as requests meet them.
+
+use crate::request::{ALICE, BOB, delete, escape, get, post, put};
+use crate::rig::{START, check};
+use crate::samples::{POLICY, policy, sign_v2};
+
+#[test]
+fn a_change_of_access_holds_at_once_on_a_gateway_that_has_the_bucket_cached() {
+    check(async |rig| {
+        let by_bob = async |request: crate::request::Request| {
+            rig.connect_to(1).await.exchange(&rig.wire(request.by(BOB))).await.unwrap().status
+        };
+        for size in [0, 4096, 100_000] {
+            for (acl, status) in [("public-read-write", 200), ("private", 403)] {
+                rig.send(put("/box?acl").header("x-amz-acl", acl)).await.expect(200);
+                let uri = format!("/box/{acl}-{size}");
+                assert_eq!(by_bob(put(&uri).body(rig.noise(size))).await, status, "{uri}");
+            }
+        }
+        assert!(rig.send(get("/box")).await.all("Key").iter().all(|key| key.starts_with("public")));
+        rig.store("/box/key", "data").await;
+        assert_eq!(by_bob(get("/box/key")).await, 403);
+        rig.send(put("/box?policy").body(policy("Allow", r#""s3:GetObject""#, "")))
+            .await
+            .expect(204);
+        assert_eq!(by_bob(get("/box/key")).await, 200);
+        rig.send(delete("/box?policy")).await.expect(204);
+        assert_eq!(by_bob(get("/box/key")).await, 403);
+    });
+}
+
+#[test]
+fn a_policy_sees_the_tags_of_the_object_and_hides_what_is_absent() {
+    check(async |rig| {
+        rig.send(put("/box?policy").body(POLICY)).await.expect(204);
+        for (uri, tags, status) in [
+            ("/box/shared/a", "for=bob", 200),
+            ("/box/shared/b", "for=cy", 403),
+            ("/box/c", "for=bob", 403),
+        ] {
+            rig.send(put(uri).header("x-amz-tagging", tags)).await.expect(200);
+            let reply = rig.send(get(uri).by(BOB)).await.expect(status);
+            assert_eq!(reply.header("x-amz-tagging-count"), None);
+        }
+        rig.send(get("/box/shared/absent").by(BOB)).await.refused(403, "AccessDenied");
+        rig.send(get("/box/shared/a?versionId=null").by(BOB)).await.refused(403, "AccessDenied");
+    });
+}
+
+#[test]
+fn a_writer_can_neither_lock_nor_remove_versions_without_those_rights() {
+    check(async |rig| {
+        rig.send(put("/box?versioning").body(crate::samples::VERSIONING)).await.expect(200);
+        rig.send(put("/box?object-lock").body(crate::samples::OBJECT_LOCK)).await.expect(200);
+        rig.send(put("/box?policy").body(policy(
+            "Allow",
+            r#""s3:PutObject", "s3:DeleteObject""#,
+            "",
+        )))
+        .await
+        .expect(204);
+        rig.send(put("/box/key").header("x-amz-object-lock-legal-hold", "ON").by(BOB))
+            .await
+            .expect(403);
+        let version = rig
+            .send(put("/box/key").by(BOB))
+            .await
+            .expect(200)
+            .header("x-amz-version-id")
+            .unwrap()
+            .to_owned();
+        let remove = || {
+            delete(&format!("/box/key?versionId={version}"))
+                .header("x-amz-bypass-governance-retention", "true")
+        };
+        rig.send(remove().by(BOB)).await.expect(403);
+        rig.send(put("/box?policy").body(policy("Allow", r#""s3:DeleteObjectVersion""#, "")))
+            .await
+            .expect(204);
+        assert!(rig.send(remove().by(BOB)).await.expect(403).text().contains("retention"));
+        rig.send(remove()).await.expect(204);
+    });
+}
+
+#[test]
+fn a_policy_that_demands_a_header_holds_the_parts_of_an_upload_to_how_it_began() {
+    check(async |rig| {
+        let headers = [
+            ("x-amz-server-side-encryption", "AES256"),
+            ("x-amz-acl", "bucket-owner-full-control"),
+        ];
+        let condition = r#""StringEquals": {"s3:x-amz-server-side-encryption": "AES256", "s3:x-amz-acl": "bucket-owner-full-control"}"#;
+        rig.send(put("/box?policy").body(policy("Allow", r#""s3:PutObject""#, condition)))
+            .await
+            .expect(204);
+        rig.send(post("/box/key?uploads").headers(&headers[..1]).by(BOB)).await.expect(403);
+        let id = rig
+            .send(post("/box/key?uploads").headers(&headers).by(BOB))
+            .await
+            .expect(200)
+            .one("UploadId");
+        rig.send(put(&format!("/box/key?partNumber=1&uploadId={id}")).by(BOB)).await.expect(200);
+        let owners = rig.start_upload("/box/key", &[]).await;
+        rig.send(put(&format!("{owners}&partNumber=1")).by(BOB)).await.expect(403);
+        rig.send(delete(&owners).by(BOB)).await.expect(403);
+        rig.send(delete(&format!("/box/key?uploadId={id}")).by(BOB)).await.expect(204);
+    });
+}
+
+#[test]
+fn a_url_signed_by_version_2_serves_for_one_operation_and_at_most_a_week() {
+    check(async |rig| {
+        let url = |days: u64| {
+            let expires = START.as_secs() + days * 86_400;
+            let signature = escape(&sign_v2(ALICE.1, &format!("PUT\n\n\n{expires}\n/box/key")));
+            format!("/box/key?AWSAccessKeyId={}&Expires={expires}&Signature={signature}", ALICE.0)
+        };
+        rig.send_unsigned(put(&url(7)).body("data")).await.expect(200);
+        for days in [0, 8] {
+            rig.send_unsigned(put(&url(days))).await.refused(403, "AccessDenied");
+        }
+        for more in [
+            "&acl",
+            "&retention",
+            "&legal-hold",
+            "&X-Amz-Acl=public-read",
+            "&uploadId=1&partNumber=1",
+        ] {
+            rig.send_unsigned(put(&(url(1) + more))).await.refused(403, "SignatureDoesNotMatch");
+        }
+        rig.send_unsigned(put(&url(1)).header("x-amz-copy-source", "box/secret"))
+            .await
+            .refused(403, "SignatureDoesNotMatch");
+        assert_eq!(rig.fetch("/box/key").await, b"data");
+    });
+}
