@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use shoal_buckets::{Buckets, Condition, Digests, Metadata, NewUser, Settings};
+use shoal_buckets::{Buckets, Condition, Digests, Metadata, NewUser, Settings, Storage};
 use shoal_io::sim::World;
 use shoal_placement::Layout;
 use shoal_store::{Store, Traffic};
@@ -103,10 +103,12 @@ async fn requests(session: &Session) -> Costs {
         .create_user(NewUser { id: "user".into(), ..NewUser::default() })
         .await
         .expect("no fault");
-    buckets.create_bucket("costs", "user").await.expect("no fault");
-    let bucket = buckets.bucket("costs", "user").await.expect("no fault");
+    buckets.create_bucket("costs", "user", Default::default()).await.expect("no fault");
+    let bucket = buckets.bucket("costs").await.expect("no fault");
     let put = async |key: usize, length: usize| {
-        let mut writer = bucket.writer(&key.to_be_bytes(), Some(length as u64)).expect("no fault");
+        let (key, storage) = (key.to_be_bytes(), Storage::default());
+        let mut writer =
+            bucket.writer(&key, &storage, Some(length as u64)).await.expect("no fault");
         writer.write(pattern(3, length)).await.expect("no fault");
         let commit = writer.commit(Digests::default(), Metadata::default(), &Condition::Always);
         commit.await.expect("no fault");

@@ -86,6 +86,26 @@ fn images_keep_their_bytes_while_their_locks_pass_between_clients() {
 }
 
 #[test]
+fn racing_writes_have_one_winner_and_exactly_the_garbage_is_freed_while_gateways_crash() {
+    let mut campaign = campaign();
+    campaign.scope.faults = Some(vec![FaultKind::ClientCrash]);
+    campaign.scope.workloads = vec![WorkloadKind::Buckets];
+    let run = |seed| campaign.run_seed(seed).unwrap_or_else(|failure| panic!("{failure}"));
+    let mut unreached = BTreeSet::from([
+        "a conditional write beats its rival",
+        "a conditional write beats its rival to a new version",
+        "a request starts over under a new configuration",
+        "a version moves to another class",
+        "an abandoned write expires",
+    ]);
+    let is_reached = (0..20).map(run).any(|report| {
+        unreached.retain(|path| !report.rare.contains_key(*path));
+        unreached.is_empty()
+    });
+    assert!(is_reached, "{unreached:?}");
+}
+
+#[test]
 fn one_seed_gives_one_trace() {
     let run = |seed| campaign().run_seed(seed).unwrap_or_else(|failure| panic!("{failure}"));
     let mut digests = BTreeSet::new();
