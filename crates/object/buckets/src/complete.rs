@@ -218,14 +218,14 @@ mod tests {
 
     use super::*;
     use crate::format::Body;
-    use crate::limits::{self, CHECKSUM_BYTES_MAX, ETAG_BYTES_MAX, NAME_BYTES_MAX};
+    use crate::limits::{self, CHECKSUM_BYTES_MAX, NAME_BYTES_MAX};
     use crate::{Checksum, ChecksumAlgorithm, ChecksumKind, Metadata, Tag};
 
     #[test]
     fn the_rows_of_the_largest_encrypted_upload_fit_one_transaction() {
         let (algorithm, kind) = (ChecksumAlgorithm::Sha256, ChecksumKind::Composite);
         let checksum = Checksum { algorithm, kind, value: vec![1; CHECKSUM_BYTES_MAX].into() };
-        let digests = Digests { etag: "e".repeat(ETAG_BYTES_MAX), checksum: Some(checksum) };
+        let digests = Digests { etag: "e".repeat(32), checksum: Some(checksum) };
         let key = UploadKey::new(b"key", &"f".repeat(32)).unwrap();
         let (size, run) = (OBJECT_BYTES_MAX / u64::from(PARTS_MAX), Some(key.id));
         let part = |number| {

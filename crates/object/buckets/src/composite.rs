@@ -99,7 +99,9 @@ impl Object {
             Some(prefix) => {
                 let segments = prefix.segments(&buckets, &warden).await?;
                 let md5 = segments.iter().fold(Md5::new(), |md5, it| md5.chain_update(&it.etag));
-                self.info.digests = Digests { etag: hex::encode(md5.finalize()), checksum: None };
+                // The count tells S3's clients that it is no MD5 of the bytes.
+                let etag = format!("{}-{}", hex::encode(md5.finalize()), segments.len());
+                self.info.digests = Digests { etag, checksum: None };
                 self.info.size = segments.iter().fold(0, |sum, it| it.length.saturating_add(sum));
                 (self.info.part_count, self.parts) = (0, Vec::new());
                 segments

@@ -6,7 +6,7 @@ pub const KEY_BYTES_MAX: usize = 1024;
 /// The names and values of an object's content headers and user metadata.
 pub const METADATA_BYTES_MAX: usize = 32 << 10;
 pub const ETAG_BYTES_MAX: usize = 48;
-pub const CHECKSUM_BYTES_MAX: usize = 32;
+pub const CHECKSUM_BYTES_MAX: usize = 64;
 pub const OBJECT_BYTES_MAX: u64 = 5 << 40;
 /// Parts are numbered from 1 to this.
 pub const PARTS_MAX: u32 = 10_000;

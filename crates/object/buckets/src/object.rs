@@ -101,6 +101,26 @@ pub enum ChecksumAlgorithm {
     Crc64Nvme = 3,
     Sha1 = 4,
     Sha256 = 5,
+    Sha512 = 6,
+    Md5 = 7,
+    XxHash64 = 8,
+    XxHash3 = 9,
+    XxHash128 = 10,
+}
+
+impl ChecksumAlgorithm {
+    pub const ALL: [Self; 10] = [
+        Self::Crc32,
+        Self::Crc32c,
+        Self::Crc64Nvme,
+        Self::Sha1,
+        Self::Sha256,
+        Self::Sha512,
+        Self::Md5,
+        Self::XxHash64,
+        Self::XxHash3,
+        Self::XxHash128,
+    ];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -199,6 +199,9 @@ pub(crate) struct StoredDigests {
     kind: u32,
     #[prost(bytes = "bytes", tag = "4")]
     checksum: Bytes,
+    /// The ETag, if that is all hexadecimal. Otherwise the parts of an object might not fit in a row.
+    #[prost(bytes = "vec", tag = "5")]
+    raw_etag: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -236,11 +239,10 @@ pub(crate) fn method_codes(method: Method) -> (u32, u32) {
 }
 
 fn method(algorithm: u32, kind: u32) -> Result<Method, Error> {
-    use ChecksumAlgorithm::{Crc32, Crc32c, Crc64Nvme, Sha1, Sha256};
     if algorithm == 0 {
         return Ok(None);
     }
-    let mut algorithms = [Crc32, Crc32c, Crc64Nvme, Sha1, Sha256].into_iter();
+    let mut algorithms = ChecksumAlgorithm::ALL.into_iter();
     let mut kinds = [ChecksumKind::FullObject, ChecksumKind::Composite].into_iter();
     let known = algorithms.find(|a| *a as u32 == algorithm).zip(kinds.find(|k| *k as u32 == kind));
     known.map(Some).ok_or_else(|| newer(format_args!("checksum method {algorithm}.{kind}")))
@@ -250,7 +252,10 @@ impl From<Digests> for StoredDigests {
     fn from(Digests { etag, checksum }: Digests) -> Self {
         let (algorithm, kind) =
             method_codes(checksum.as_ref().map(|sum| (sum.algorithm, sum.kind)));
-        Self { etag, algorithm, kind, checksum: checksum.map(|sum| sum.value).unwrap_or_default() }
+        let raw_etag = hex::decode(&etag).ok().filter(|raw| hex::encode(raw) == etag);
+        let etag = if raw_etag.is_some() { String::new() } else { etag };
+        let checksum = checksum.map(|sum| sum.value).unwrap_or_default();
+        Self { etag, algorithm, kind, checksum, raw_etag: raw_etag.unwrap_or_default() }
     }
 }
 
@@ -259,7 +264,7 @@ impl StoredDigests {
         let checksum =
             |(algorithm, kind)| Checksum { algorithm, kind, value: self.checksum.clone() };
         let checksum = method(self.algorithm, self.kind)?.map(checksum);
-        Ok(Digests { etag: self.etag.clone(), checksum })
+        Ok(Digests { etag: hex::encode(&self.raw_etag) + &self.etag, checksum })
     }
 }
 
