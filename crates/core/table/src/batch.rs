@@ -1,5 +1,6 @@
 //! Atomic, conditional writes within one group.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,6 +11,9 @@ use crate::{Column, Error, Table};
 
 /// How long a write waits for a frozen range before it gives up.
 const FROZEN_WAIT_MAX: Duration = Duration::from_secs(120);
+/// One request of [`Table::write_each`] ends with the row that passes either.
+const BULK_ROWS_MAX: usize = 1000;
+const BULK_BYTES: usize = 192 << 10;
 const POLL_MIN: Duration = Duration::from_millis(2);
 const POLL_MAX: Duration = Duration::from_millis(100);
 
@@ -81,9 +85,52 @@ impl Table {
     /// Applies a batch, at most once. It conflicts with others only through its own checks.
     pub async fn apply(&self, batch: &Batch) -> Result<(), Error> {
         let group = self.common_group(batch.keys.iter())?;
+        loop {
+            let shard = self.writable(&group, batch).await?;
+            if self.try_apply(&shard, batch, &group).await? {
+                return Ok(());
+            }
+            self.load(shard.id).await?;
+        }
+    }
+
+    /// Sets or removes rows of any groups, given in order, with few requests. It is not atomic. A full
+    /// cluster takes it too, so the caller must see to it that such writes come to an end.
+    pub async fn write_each(
+        &self,
+        column: Column,
+        mut rows: &[(Bytes, Option<Bytes>)],
+    ) -> Result<(), Error> {
+        while let Some((first, _)) = rows.first() {
+            let group = self.common_group([first].into_iter())?;
+            let mut batch = Batch::new().freeing().remove(column, first);
+            let shard = self.writable(&group, &batch).await?;
+            let (range, mut bytes, mut count) = (shard.header.range(), 0, 0);
+            for (key, value) in rows.iter().take(BULK_ROWS_MAX) {
+                if bytes > BULK_BYTES || !range.contains(key) || shard.header.is_frozen(key) {
+                    break;
+                }
+                (bytes, count) =
+                    (bytes + key.len() + value.as_ref().map_or(0, Bytes::len), count + 1);
+                batch = match value {
+                    Some(value) => batch.put(column, key, value.clone()),
+                    None => batch.remove(column, key),
+                };
+            }
+            if self.try_apply(&shard, &batch, &self.shared.shape.group(&rows[count - 1].0)).await? {
+                rows = &rows[count..];
+            } else {
+                self.load(shard.id).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The shard of a group, once it would take the batch for all that is known here.
+    async fn writable(&self, group: &Bytes, batch: &Batch) -> Result<Rc<Shard>, Error> {
         let started = self.shared.host.now();
         loop {
-            let shard = self.locate(&group).await?;
+            let shard = self.locate(group).await?;
             let header = &shard.header;
             if header.parent.is_some() {
                 self.activate(shard).await?;
@@ -91,14 +138,12 @@ impl Table {
                 self.raise(shard).await?;
             } else if header.generation > self.generation.0 || header.sealed {
                 return Err(Error::Stale);
-            } else if header.is_frozen(&group) {
+            } else if header.is_frozen(group) {
                 self.wait_for_split(&shard, self.shared.host.now() - started).await?;
             } else if batch.marks && !header.marked {
                 self.mark(&shard).await?;
-            } else if self.try_apply(&shard, batch, &group).await? {
-                return Ok(());
             } else {
-                self.load(shard.id).await?;
+                return Ok(shard);
             }
         }
     }

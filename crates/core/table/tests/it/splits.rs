@@ -33,6 +33,24 @@ fn ascending_keys_fill_their_shards_and_any_key_is_found_in_two_reads() {
 }
 
 #[test]
+fn rows_written_in_bulk_reach_their_shards_while_those_split() {
+    sim::run(0, async |world| {
+        let rig = Rig::new(world).await;
+        let table = rig.process("writer", shape(50)).table;
+        let value =
+            |round: u64, number: u64| (number % 3 != round % 3).then(|| key(round + number));
+        for round in 0..6 {
+            let changes =
+                Vec::from_iter((0..900).map(|number| (key(number), value(round, number))));
+            table.write_each(SMALL, &changes).await.unwrap();
+            let present = changes.into_iter().filter_map(|(key, value)| Some((key, value?)));
+            assert_eq!(rows(&table, SMALL).await.unwrap(), Vec::from_iter(present));
+        }
+        assert!(rig.shard_sizes().len() > 2);
+    });
+}
+
+#[test]
 fn a_split_that_meets_a_full_cluster_at_any_step_lets_every_row_be_removed() {
     for seed in sim::seeds(120) {
         sim::run(seed, async |world| {
