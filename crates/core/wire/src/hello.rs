@@ -57,12 +57,14 @@ pub enum Service {
     Recovery = 6,
     /// `shoal bench` to a node, and the nodes to each other for its sake.
     Bench = 7,
+    /// Clients and nodes to a metadata server.
+    Files = 8,
 }
 
 impl Service {
     fn from_number(number: u32) -> Option<Self> {
-        use Service::{Bench, Heartbeat, Monitor, Object, Peer, Raft, Recovery};
-        [Monitor, Raft, Object, Peer, Heartbeat, Recovery, Bench]
+        use Service::{Bench, Files, Heartbeat, Monitor, Object, Peer, Raft, Recovery};
+        [Monitor, Raft, Object, Peer, Heartbeat, Recovery, Bench, Files]
             .into_iter()
             .find(|service| *service as u32 == number)
     }
@@ -70,7 +72,9 @@ impl Service {
     pub(crate) fn admits(self, identity: &Identity) -> bool {
         match identity {
             Identity::Node(_) => true,
-            Identity::Client(_) => matches!(self, Self::Monitor | Self::Object | Self::Bench),
+            Identity::Client(_) => {
+                matches!(self, Self::Monitor | Self::Object | Self::Bench | Self::Files)
+            }
             Identity::Joiner => self == Self::Monitor,
         }
     }
@@ -90,6 +94,7 @@ impl fmt::Display for Service {
             Self::Heartbeat => "heartbeat",
             Self::Recovery => "recovery",
             Self::Bench => "bench",
+            Self::Files => "files",
         })
     }
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod config;
 mod dev;
 mod df;
+mod fs;
 mod health;
 mod image;
 mod node;
@@ -29,8 +30,9 @@ use shoal_io::Host;
 use crate::process;
 use crate::session::{Flags, Session};
 
-/// Under the first name, the binary is the noun that is second.
-const ALIASES: [(&str, &str); 2] = [("rados", "object"), ("rbd", "image")];
+/// Under the first name, the binary is the command that is second.
+const ALIASES: [(&str, &str); 3] =
+    [("rados", "object"), ("rbd", "image"), ("mount.shoal", "fs mount --detach")];
 
 /// A self-healing distributed store
 #[derive(Parser)]
@@ -76,6 +78,9 @@ enum Noun {
     Object(object::Object),
     /// Block devices, their snapshots and clones, with the verbs of `rbd`
     Image(image::Image),
+    /// Shared file systems, and mounting them
+    #[command(subcommand)]
+    Fs(fs::Verb),
     /// The users of S3 and Swift, with their keys and quotas
     #[command(subcommand)]
     User(user::Verb),
@@ -108,6 +113,7 @@ impl Cli {
             Noun::Pool(verb) => verb.run(session).await,
             Noun::Object(object) => object.run(session).await,
             Noun::Image(image) => image.run(session).await,
+            Noun::Fs(verb) => verb.run(session).await,
             Noun::User(verb) => verb.run(session).await,
             Noun::Bucket(verb) => verb.run(session).await,
             Noun::Bench(bench) => bench.run(session).await,
@@ -125,7 +131,7 @@ fn alias_of(program: &OsStr) -> Option<&'static str> {
 pub fn expand_alias(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut arguments: Vec<_> = arguments.into_iter().collect();
     if let Some(noun) = arguments.first().and_then(|program| alias_of(program)) {
-        arguments.splice(..1, ["shoal".into(), noun.into()]);
+        arguments.splice(..1, ["shoal"].into_iter().chain(noun.split(' ')).map(OsString::from));
     }
     arguments
 }

@@ -118,6 +118,9 @@ pub struct NewNode {
     /// server-key.pem from this folder
     #[arg(long, value_name = "DIR", requires = "nbd", value_parser = parse_path)]
     nbd_tls: Option<PathBuf>,
+    /// Never serve the metadata of file systems
+    #[arg(long)]
+    no_mds: bool,
     /// The node's name [default: the host's]
     #[arg(long)]
     name: Option<String>,
@@ -182,6 +185,7 @@ impl NewNode {
             rack: self.rack.clone(),
             address,
             monitor: true,
+            mds: self.no_mds.then_some(false),
             s3: self.s3,
             https: self.https,
             https_certificate: self.https_certificate.clone(),

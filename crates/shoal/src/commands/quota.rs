@@ -30,7 +30,7 @@ impl Limits {
     }
 }
 
-fn parse_limit<T>(
+pub fn parse_limit<T>(
     text: &str,
     parse: impl FnOnce(&str) -> Result<T, String>,
 ) -> Result<Limit<T>, String> {

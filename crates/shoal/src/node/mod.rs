@@ -8,6 +8,7 @@ mod collector;
 pub mod create;
 mod directory;
 mod disk;
+mod files;
 mod gateway;
 mod hardware;
 mod lane;

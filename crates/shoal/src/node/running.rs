@@ -14,7 +14,7 @@ use super::lane::Lane;
 use super::nbd::NbdGateway;
 use super::part::Part;
 use super::steward::{Arrivals, Steward};
-use super::{NodeDirectory, Reactors, collector, port};
+use super::{NodeDirectory, Reactors, collector, files, port};
 use crate::failure::one_line;
 
 /// How long the stores get to close.
@@ -66,6 +66,12 @@ impl Node {
         for (index, disks) in hands.into_iter().enumerate() {
             let lane = lane(1 + index, disks);
             parts.push(reactors.start(|host, stop| lane.start(host, stop)).await?);
+        }
+        if settings.mds != Some(false) {
+            let (member, socket) = (member.clone(), settings.address);
+            parts.push(
+                reactors.start(move |host, stop| files::start(host, &member, socket, stop)).await?,
+            );
         }
         // First, so that whoever has seen S3 answer finds this listening too.
         if let Some((nbd, member)) = nbd.zip(Some(member.clone())) {

@@ -23,6 +23,8 @@ pub struct Settings {
     pub address: SocketAddr,
     /// Whether the cluster may make it a monitor.
     pub monitor: bool,
+    /// Whether it may serve the metadata of file systems. It does, if none.
+    pub mds: Option<bool>,
     /// Where its gateway for S3 and Swift listens for HTTP, and where for HTTPS.
     pub s3: Option<SocketAddr>,
     pub https: Option<SocketAddr>,

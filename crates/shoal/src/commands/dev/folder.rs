@@ -271,7 +271,8 @@ impl Folder {
             _ => Ok(Some(loopback(usual + number.saturating_sub(self.shape.osds)))),
         };
         let (s3, nbd) = (address(S3_PORT)?, address(NBD_PORT)?.map(NbdAddress::Tcp));
-        Ok(Settings { s3, nbd, ..node_settings(&self.host, number, ports.take()?) })
+        let mds = Some((self.shape.osds - 2..self.shape.osds).contains(&number));
+        Ok(Settings { s3, nbd, mds, ..node_settings(&self.host, number, ports.take()?) })
     }
 
     /// A gateway keeps its address. Only a usual port that is taken gives way to `--any-port`.
@@ -306,6 +307,7 @@ pub fn node_settings(host: &Host, number: u16, address: SocketAddr) -> Settings 
         rack: "default".into(),
         address,
         monitor: (1..=MONITORS).contains(&number),
+        mds: Some(false),
         s3: None,
         https: None,
         https_certificate: None,

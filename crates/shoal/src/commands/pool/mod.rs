@@ -11,6 +11,7 @@ use shoal_placement::{Compression, DeviceClass, FailureDomain, Layout, Shape, Su
 use self::convert::Convert;
 pub use self::convert::describe_progress;
 use super::bucket::check_no_class_uses;
+use super::fs::check_no_file_system_uses;
 use crate::session::Session;
 use crate::terminal::{Consent, Table, counted, parse_size, remark, size};
 
@@ -118,6 +119,7 @@ impl Verb {
             Self::Rm { name, consent } => {
                 let pool = find(&monitors, &name).await?;
                 check_no_class_uses(session, &monitors, &pool).await?;
+                check_no_file_system_uses(session, &pool).await?;
                 // Counts trail writes by a report, and leave out groups that are down.
                 consent.require(&format!(
                     "destroy the pool {name} and all that it holds (at the last count {}, {})",

@@ -1,0 +1,56 @@
+//! An open file or directory.
+
+use std::rc::Rc;
+
+use shoal_mds::protocol::Level;
+
+use crate::cache::Node;
+use crate::{Durability, Fs, Ino, Result};
+
+/// It keeps its inode, also once that has no name. Dropping it waits for nothing: sync it first to
+/// learn of a failure.
+pub struct File {
+    pub(crate) fs: Fs,
+    pub(crate) node: Rc<Node>,
+    losses_seen: u64,
+}
+
+impl Fs {
+    pub async fn open(&self, ino: Ino) -> Result<File> {
+        let node = self.node(ino);
+        if !self.holds(&node, Level::Open) {
+            drop(self.hold(&node, Level::Shared).await?);
+        }
+        let mut state = node.state.borrow_mut();
+        state.handles += 1;
+        Ok(File { fs: self.clone(), node: node.clone(), losses_seen: state.losses.0 })
+    }
+}
+
+impl File {
+    pub fn ino(&self) -> Ino {
+        self.node.ino
+    }
+
+    /// Fails for good once a write to the file, or a lock on it, has been lost while this was open.
+    pub(crate) fn check(&self) -> Result<()> {
+        let (losses, fault) = self.node.state.borrow().losses;
+        if losses == self.losses_seen { Ok(()) } else { Err(fault) }
+    }
+
+    /// Makes every earlier write of this client to the file durable.
+    pub async fn sync(&self, durability: Durability) -> Result<()> {
+        let synced = self.fs.sync(&self.node, durability).await;
+        self.check().and(synced)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        let mut state = self.node.state.borrow_mut();
+        state.handles -= 1;
+        state.ahead = Default::default();
+        drop(state);
+        self.fs.let_go_if_unused(&self.node);
+    }
+}

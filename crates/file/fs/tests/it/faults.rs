@@ -1,0 +1,129 @@
+//! Clients that die or freeze, a cluster that is full or fails requests, and quotas.
+
+use std::future::pending;
+use std::time::Duration;
+
+use shoal_client::model::Space;
+use shoal_fs::{Durability, Fault, Kind, LockMode, Patience, Quota, ROOT, Replacing};
+use shoal_io::sim;
+
+use crate::races::lock;
+use crate::rig::{Rig, inode, name, open};
+
+fn simulate(test: impl AsyncFn(&Rig)) {
+    for seed in sim::seeds(6) {
+        sim::run(seed, async |world| {
+            let rig = Rig::new(world).await;
+            let host = rig.world.host("test");
+            host.timeout(Duration::from_secs(3600), test(&rig)).await.expect("the test hangs");
+            rig.check_and_empty().await;
+        });
+    }
+}
+
+#[test]
+fn a_dead_client_keeps_what_it_synced_and_loses_its_lock() {
+    simulate(async |rig| {
+        let doomed = open(&rig.mount("doomed").await, "file").await;
+        doomed.lock(lock(LockMode::Exclusive), Patience::Try, pending()).await.unwrap();
+        doomed.write(None, "synced".into()).await.unwrap();
+        doomed.sync(Durability::Data).await.unwrap();
+        doomed.write(None, ", or not".into()).await.unwrap();
+        rig.pause(5000).await;
+        rig.world.kill(&rig.world.host("doomed"));
+        let heir = open(&rig.mount("heir").await, "file").await;
+        heir.lock(lock(LockMode::Exclusive), Patience::Wait, pending()).await.unwrap();
+        let kept = heir.read(0, 99).await.unwrap();
+        assert!(kept == "synced" || kept == "synced, or not", "{kept:?}");
+        heir.extend(20).await.unwrap();
+        assert_eq!(heir.read(0, 99).await.unwrap(), [&kept[..], &[0; 20]].concat()[..20]);
+    });
+}
+
+#[test]
+fn a_frozen_client_hears_that_its_write_is_lost_and_it_never_lands() {
+    simulate(async |rig| {
+        let (sleeper, host) = (rig.mount("sleeper").await, rig.world.host("sleeper"));
+        let stale = open(&sleeper, "file").await;
+        stale.write(Some(0), "stale".into()).await.unwrap();
+        rig.world.pause(&host);
+        let fresh = open(&rig.mount("other").await, "file").await;
+        fresh.write(Some(0), "new".into()).await.unwrap();
+        fresh.sync(Durability::All).await.unwrap();
+        rig.world.resume(&host);
+        assert_eq!(stale.sync(Durability::Data).await, Err(Fault::Io));
+        assert_eq!(stale.write(Some(0), "again".into()).await, Err(Fault::Io));
+        assert_eq!(open(&sleeper, "file").await.read(0, 99).await.unwrap(), "new");
+    });
+}
+
+#[test]
+fn whatever_a_sync_confirmed_stays_when_requests_to_the_osds_fail() {
+    simulate(async |rig| {
+        let (fs, mut confirmed) = (rig.mount("writer").await, Vec::new());
+        let inos = [open(&fs, "one").await.ino(), open(&fs, "two").await.ino()];
+        rig.model.set_faults_per_1000(20);
+        for round in 1..=100 {
+            let (ino, offset) = (inos[usize::from(round % 2)], 10 * u64::from(round));
+            let attempt = async {
+                let file = fs.open(ino).await?;
+                file.write(Some(offset), vec![round; 10].into()).await?;
+                file.sync(Durability::Data).await
+            };
+            match attempt.await {
+                Ok(()) => confirmed.push((ino, offset, round)),
+                Err(fault) => assert_eq!(fault, Fault::Io),
+            }
+            rig.pause(500).await;
+        }
+        rig.model.set_faults_per_1000(0);
+        rig.world.sleep(Duration::from_secs(60)).await;
+        assert!(confirmed.len() > 50);
+        let reader = rig.mount("reader").await;
+        for (ino, offset, round) in confirmed {
+            let file = reader.open(ino).await.unwrap();
+            assert_eq!(file.read(offset, 10).await.unwrap(), [round; 10][..]);
+        }
+    });
+}
+
+#[test]
+fn a_full_cluster_fails_the_sync_and_still_deletes() {
+    simulate(async |rig| {
+        let fs = rig.mount("writer").await;
+        let (old, new) = (open(&fs, "old").await, open(&fs, "new").await);
+        old.write(None, "kept".into()).await.unwrap();
+        old.sync(Durability::All).await.unwrap();
+        rig.model.set_space(Space::Full);
+        new.write(None, "too much".into()).await.unwrap();
+        assert_eq!(new.sync(Durability::Data).await, Err(Fault::NoSpace));
+        assert_eq!(old.read(0, 9).await.unwrap(), "kept");
+        fs.unlink(&name(ROOT, "old")).await.unwrap();
+        rig.model.set_space(Space::Free);
+        let again = open(&fs, "new").await;
+        assert_eq!(again.write(None, "fits".into()).await, Ok(0));
+        again.sync(Durability::All).await.unwrap();
+    });
+}
+
+#[test]
+fn a_quota_limits_the_bytes_and_files_below_its_directory() {
+    simulate(async |rig| {
+        let fs = rig.mount("tenant").await;
+        let make = async |directory, child, kind| {
+            fs.create(&name(directory, child), inode(kind)).await.map(|it| it.attributes.ino)
+        };
+        let home = make(ROOT, "home", Kind::Directory).await.unwrap();
+        fs.set_quota(home, Quota { bytes_max: Some(100), inodes_max: Some(2) }).await.unwrap();
+        let inner = make(home, "inner", Kind::Directory).await.unwrap();
+        let file = fs.open(make(inner, "file", Kind::File).await.unwrap()).await.unwrap();
+        assert_eq!(make(inner, "third", Kind::File).await, Err(Fault::OverQuota));
+        file.write(None, vec![1; 100].into()).await.unwrap();
+        file.sync(Durability::Data).await.unwrap();
+        file.write(None, "x".into()).await.unwrap();
+        assert_eq!(file.sync(Durability::Data).await, Err(Fault::OverQuota));
+        assert_eq!(fs.attributes(file.ino()).await.unwrap().inode.size, 100);
+        let out = fs.rename(&name(inner, "file"), &name(ROOT, "file"), Replacing::Allowed).await;
+        assert_eq!(out, Err(Fault::CrossesQuota));
+    });
+}

@@ -1,0 +1,6 @@
+//! Clients and metadata servers over the model of a cluster, in the simulator.
+
+mod faults;
+mod model;
+mod races;
+mod rig;

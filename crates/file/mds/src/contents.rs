@@ -1,0 +1,67 @@
+//! The objects that hold the bytes of files.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use shoal_client::{Check, Error, Namespace, Transaction};
+
+use crate::{Ino, Span};
+
+/// Part of the stored format.
+pub const OBJECT_BYTES: u64 = 4 << 20;
+const CLEARED_AT_ONCE: usize = 16;
+
+/// An object that is absent or short reads as zeros.
+#[derive(Clone)]
+pub struct Contents(pub(crate) Namespace);
+
+fn name(ino: Ino, number: u64) -> String {
+    format!("{ino:x}.{number:x}")
+}
+
+impl Contents {
+    /// It may be short.
+    pub async fn read(&self, ino: Ino, number: u64, range: Range<u64>) -> Result<Bytes, Error> {
+        match self.0.read(name(ino, number), range.start, range.end - range.start).await {
+            Err(error) if error.is_not_found() => Ok(Bytes::new()),
+            data => data,
+        }
+    }
+
+    pub async fn write(&self, ino: Ino, number: u64, writes: Transaction) -> Result<(), Error> {
+        self.0.transact(name(ino, number), writes).await.map(drop)
+    }
+
+    /// Makes a range of a file a hole. It returns only once nothing is in flight, and an unknown
+    /// outcome comes before any other error.
+    pub async fn clear(&self, ino: Ino, spans: &[Span], range: Range<u64>) -> Result<(), Error> {
+        let (first, end) = (range.start / OBJECT_BYTES, range.end.div_ceil(OBJECT_BYTES));
+        let clear = async |number: u64| {
+            let base = number * OBJECT_BYTES;
+            let (start, end) =
+                (range.start.saturating_sub(base), (range.end - base).min(OBJECT_BYTES));
+            let existing = Transaction::new().check(Check::Exists).freeing();
+            let change = match (start, end) {
+                (0, OBJECT_BYTES) => Transaction::new().delete(),
+                (_, OBJECT_BYTES) => existing.truncate(start),
+                _ => existing.zero(start, end - start),
+            };
+            self.write(ino, number, change)
+                .await
+                .or_else(|error| error.failed_check().map(drop).ok_or(error))
+        };
+        let failure = std::cell::RefCell::new(None);
+        let numbers = spans.iter().flat_map(|span| span.start.max(first)..span.end.min(end));
+        let numbers = numbers.take_while(|_| failure.borrow().is_none());
+        let mut clearings = stream::iter(numbers).map(clear).buffer_unordered(CLEARED_AT_ONCE);
+        while let Some(outcome) = clearings.next().await {
+            if let Err(error) = outcome
+                && !matches!(*failure.borrow(), Some(Error::OutcomeUnknown(_)))
+            {
+                failure.replace(Some(error));
+            }
+        }
+        failure.take().map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,107 @@
+//! The keys of a file system's rows, and the records that only the server sees.
+
+use bytes::Bytes;
+use prost::Message;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::protocol::{Listed, Name};
+use crate::{Error, Ino, Kind};
+
+const FORMAT: u8 = 1;
+
+/// Its value is a `u64`: the lowest inode number that has never been used.
+pub const NEXT_INO: Bytes = Bytes::from_static(b"n");
+pub const INODES: &[u8] = b"i";
+pub const ENTRIES: &[u8] = b"e";
+/// Inodes without a name, whose objects and row are yet to be removed.
+pub const ORPHANS: &[u8] = b"o";
+pub const REALMS: &[u8] = b"r";
+pub const SESSIONS: &[u8] = b"s";
+
+pub fn encode(record: &impl Message) -> Bytes {
+    let mut stored = Vec::with_capacity(1 + record.encoded_len());
+    stored.push(FORMAT);
+    record.encode(&mut stored).expect("a vector grows");
+    stored.into()
+}
+
+pub fn decode<T: Message + Default>(stored: &Bytes) -> Result<T, Error> {
+    match stored.first() {
+        Some(&FORMAT) => {
+            T::decode(stored.slice(1..)).map_err(|error| Error::Damaged(error.to_string()))
+        }
+        None | Some(0) => Err(Error::Damaged("a record has no format".into())),
+        Some(format) => Err(Error::NewerFormat(*format)),
+    }
+}
+
+pub fn key(kind: &[u8], ino: Ino) -> Bytes {
+    [kind, &ino.to_be_bytes()].concat().into()
+}
+
+/// The number at `place` in a key, counting from 0. A key that is too short gives 0.
+pub fn number(key: &[u8], place: usize) -> u64 {
+    key.get(1 + 8 * place..)
+        .and_then(<[u8]>::first_chunk)
+        .map_or(0, |bytes| u64::from_be_bytes(*bytes))
+}
+
+pub fn session(id: u128) -> Bytes {
+    [SESSIONS, &id.to_be_bytes()].concat().into()
+}
+
+pub fn first_entry(directory: Ino, cookie: u64) -> Bytes {
+    [ENTRIES, &directory.to_be_bytes(), &cookie.to_be_bytes()].concat().into()
+}
+
+/// Entries lie in the order of a hash of their names, which is also their place for `seekdir`.
+pub fn entry(Name { directory, name }: &Name, seed: u64) -> Bytes {
+    let cookie = (xxh3_64_with_seed(name, seed) >> 1).max(16);
+    [ENTRIES, &directory.to_be_bytes(), &cookie.to_be_bytes(), name].concat().into()
+}
+
+pub fn listed(key: &Bytes, stored: &Bytes) -> Result<Listed, Error> {
+    let EntryRecord { ino, kind } = decode(stored)?;
+    Ok(Listed { name: key.slice(key.len().min(17)..), ino, kind, cookie: number(key, 1) })
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct EntryRecord {
+    #[prost(uint64, tag = "1")]
+    pub ino: Ino,
+    #[prost(enumeration = "Kind", tag = "2")]
+    pub kind: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SessionRecord {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Of the changes that the client may yet repeat.
+    #[prost(message, repeated, tag = "2")]
+    pub receipts: Vec<Receipt>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Receipt {
+    #[prost(uint64, tag = "1")]
+    pub request: u64,
+    #[prost(uint64, repeated, tag = "2")]
+    pub touched: Vec<Ino>,
+}
+
+/// One pair of the journal.
+#[derive(Clone, PartialEq, Message)]
+pub struct Page {
+    #[prost(message, repeated, tag = "1")]
+    pub rows: Vec<Row>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Row {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    /// None removes it.
+    #[prost(bytes = "bytes", optional, tag = "2")]
+    pub value: Option<Bytes>,
+}

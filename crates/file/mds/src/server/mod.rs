@@ -1,0 +1,174 @@
+//! The active server of one file system, for one term.
+//!
+//! Whatever it tells a client waits until the changes before it are durable, and leaves in order. So
+//! no client sees what a successor would lack, and a recall never passes the grant that it recalls.
+
+mod locking;
+mod purge;
+mod requests;
+mod sessions;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::rc::Rc;
+
+use shoal_client::Client;
+use shoal_io::{Host, Instant};
+use shoal_wire::{Message, Sender};
+use tokio::sync::Notify;
+
+use crate::leases::{Leases, Ticket};
+use crate::protocol::{KIND, Reply};
+use crate::rows::{self, INODES, NEXT_INO, REALMS, Row, encode};
+use crate::store::Store;
+use crate::{Catalog, Contents, Error, FileSystem, Ino, Inode, Kind, Locks, ROOT, Realm, Settings};
+use sessions::Session;
+
+pub struct Server {
+    host: Host,
+    client: Client,
+    settings: Settings,
+    id: u64,
+    store: Store,
+    contents: Contents,
+    sessions: RefCell<BTreeMap<u128, Session>>,
+    /// The sessions of earlier terms that have neither come back nor been ended. They hold up everybody.
+    absent: Cell<usize>,
+    leases: RefCell<Leases>,
+    locks: RefCell<BTreeMap<Ino, Locks>>,
+    last_ticket: Cell<Ticket>,
+    /// Each with the page of the journal that it waits for.
+    outbox: RefCell<VecDeque<(u64, Sender, Message)>>,
+    /// Until then no successor can have begun.
+    authority: Rc<Cell<Instant>>,
+    has_ended: Cell<bool>,
+    posted: Notify,
+    /// A lease, a lock or a session has gone, or a waiter has.
+    changed: Notify,
+    orphaned: Notify,
+}
+
+impl Server {
+    /// Its predecessors must have been fenced.
+    pub async fn open(
+        catalog: &Catalog,
+        file_system: &FileSystem,
+        settings: Settings,
+        authority: Rc<Cell<Instant>>,
+    ) -> Result<Rc<Self>, Error> {
+        let Catalog { host, client, .. } = catalog.clone();
+        let store = Store::open(host.clone(), catalog.metadata(file_system), settings).await?;
+        if store.position() == 0 {
+            store.create_table().await?;
+            if store.load(&NEXT_INO).await?.is_some() {
+                return Err(Error::Damaged("the journal is missing".into()));
+            }
+            store.commit(first_rows(&host));
+        }
+        let session = |(id, record)| (id, Session::absent(record, host.now()));
+        let sessions: BTreeMap<_, _> = store.sessions().await?.into_iter().map(session).collect();
+        let term = file_system.seat.as_ref().map_or(0, |seat| seat.term);
+        Ok(Rc::new(Self {
+            contents: file_system.contents(&client),
+            host,
+            client,
+            settings,
+            id: file_system.id,
+            store,
+            absent: Cell::new(sessions.len()),
+            sessions: RefCell::new(sessions),
+            leases: RefCell::new(Leases::new(term)),
+            locks: RefCell::default(),
+            last_ticket: Cell::new(0),
+            outbox: RefCell::default(),
+            authority,
+            has_ended: Cell::new(false),
+            posted: Notify::new(),
+            changed: Notify::new(),
+            orphaned: Notify::new(),
+        }))
+    }
+
+    /// When it ends or is dropped, so do all its connections and tasks.
+    pub async fn run(self: &Rc<Self>) -> Result<Infallible, Error> {
+        let _closer = Closer(self);
+        tokio::select! {
+            biased;
+            ended = self.store.run() => ended,
+            never = self.deliver() => match never {},
+            never = self.watch_sessions() => match never {},
+            ended = self.purge() => ended,
+        }
+    }
+
+    fn has_authority(&self) -> bool {
+        self.host.now() < self.authority.get() && !self.has_ended.get()
+    }
+
+    fn post(&self, sender: &Sender, id: u64, reply: Reply) {
+        let message =
+            Message::new(KIND, id, &Reply { fence_epoch: self.client.fence_epoch().0, ..reply });
+        let (page, mut outbox) = (self.store.journal.last(), self.outbox.borrow_mut());
+        if outbox.is_empty() && page <= self.store.journal.durable() && self.has_authority() {
+            return sender.send(message);
+        }
+        outbox.push_back((page, sender.clone(), message));
+        self.posted.notify_one();
+    }
+
+    async fn deliver(&self) -> Infallible {
+        loop {
+            let first = self.outbox.borrow().front().map(|(page, ..)| *page);
+            let Some(page) = first else {
+                self.posted.notified().await;
+                continue;
+            };
+            self.store.journal.reach(page).await;
+            while !self.has_authority() {
+                self.host.sleep(crate::limits::PULSE / 8).await;
+            }
+            let (_, sender, message) =
+                self.outbox.borrow_mut().pop_front().expect("only this takes from it");
+            sender.send(message);
+        }
+    }
+
+    async fn until_all_are_back(&self) {
+        while self.absent.get() > 0 {
+            self.changed.notified().await;
+        }
+    }
+}
+
+struct Closer<'a>(&'a Server);
+
+impl Drop for Closer<'_> {
+    fn drop(&mut self) {
+        self.0.has_ended.set(true);
+        self.0.outbox.take();
+        self.0.sessions.take();
+    }
+}
+
+fn first_rows(host: &Host) -> Vec<Row> {
+    let now = host.wall().into();
+    let root = Inode {
+        kind: Kind::Directory.into(),
+        permissions: 0o755,
+        links: 2,
+        accessed: now,
+        modified: now,
+        changed: now,
+        born: now,
+        parent: ROOT,
+        realm: ROOT,
+        ..Inode::default()
+    };
+    let rows = [
+        (rows::key(INODES, ROOT), encode(&root)),
+        (rows::key(REALMS, ROOT), encode(&Realm::default())),
+        (NEXT_INO, encode(&(ROOT + 1))),
+    ];
+    rows.map(|(key, value)| Row { key, value: Some(value) }).into()
+}

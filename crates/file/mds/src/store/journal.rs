@@ -1,0 +1,150 @@
+//! The journal: numbered pages of rows, which are the pairs of one object.
+//!
+//! One page is written at a time, and the changes that come meanwhile share the next.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use shoal_client::{Change, KeyRange, Namespace, Transaction, limits};
+use tokio::sync::Notify;
+
+use super::weight;
+use crate::Error;
+use crate::rows::{Page, Row, decode, encode};
+
+const JOURNAL: &str = "journal";
+/// With the largest change on top, a page is still one that a full OSD takes.
+const PAGE_BYTES: usize = 32 << 10;
+
+pub struct Journal {
+    objects: Namespace,
+    durable: Cell<u64>,
+    /// The number of the last page, and its size while it takes more rows.
+    last: Cell<(u64, Option<usize>)>,
+    waiting: RefCell<VecDeque<Page>>,
+    is_full: Cell<bool>,
+    appended: Notify,
+    advanced: Notify,
+}
+
+fn key(number: u64) -> Bytes {
+    Bytes::copy_from_slice(&number.to_be_bytes())
+}
+
+impl Journal {
+    pub async fn replay(objects: Namespace, mut apply: impl FnMut(Row)) -> Result<Self, Error> {
+        let mut last = 0;
+        loop {
+            let range = KeyRange::default().after(&key(last));
+            let pages = match objects.pairs(JOURNAL, range, limits::PAGE_ITEMS_MAX).await {
+                Err(error) if error.is_not_found() => break,
+                pages => pages?,
+            };
+            for (number, stored) in &pages.pairs {
+                let number = number.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes));
+                if number <= last {
+                    return Err(Error::Damaged(format!(
+                        "page {number} of the journal is out of order"
+                    )));
+                }
+                decode::<Page>(stored)?.rows.into_iter().for_each(&mut apply);
+                last = number;
+            }
+            if !pages.more {
+                break;
+            }
+        }
+        let (durable, last, is_full) = (Cell::new(last), Cell::new((last, None)), Cell::new(false));
+        Ok(Self {
+            objects,
+            durable,
+            last,
+            waiting: RefCell::default(),
+            is_full,
+            appended: Notify::new(),
+            advanced: Notify::new(),
+        })
+    }
+
+    pub fn durable(&self) -> u64 {
+        self.durable.get()
+    }
+
+    /// The page that holds the latest change.
+    pub fn last(&self) -> u64 {
+        self.last.get().0
+    }
+
+    /// The same, and later changes go to later pages.
+    pub fn seal(&self) -> u64 {
+        self.last.set((self.last(), None));
+        self.last()
+    }
+
+    /// Whether the last page had to go into the space that is kept for deleting.
+    pub fn is_full(&self) -> bool {
+        self.is_full.get()
+    }
+
+    pub fn append(&self, rows: Vec<Row>) {
+        let bytes: usize = rows.iter().map(|row| weight(&row.key, &row.value)).sum();
+        let mut waiting = self.waiting.borrow_mut();
+        match (self.last.get(), waiting.back_mut()) {
+            ((number, Some(filled)), Some(page)) if filled + bytes <= PAGE_BYTES => {
+                page.rows.extend(rows);
+                self.last.set((number, Some(filled + bytes)));
+            }
+            ((number, _), _) => {
+                waiting.push_back(Page { rows });
+                self.last.set((number + 1, Some(bytes)));
+            }
+        }
+        self.appended.notify_one();
+    }
+
+    pub async fn reach(&self, page: u64) {
+        while self.durable() < page {
+            self.advanced.notified().await;
+        }
+    }
+
+    pub async fn run(&self) -> Result<Infallible, Error> {
+        loop {
+            let Some(page) = self.waiting.borrow_mut().pop_front() else {
+                self.appended.notified().await;
+                continue;
+            };
+            let write = Transaction::new().set_pair(key(self.durable() + 1), encode(&page));
+            let outcome = self.objects.transact(JOURNAL, write.clone()).await.map_err(Error::from);
+            self.is_full.set(outcome.as_ref().is_err_and(Error::is_full));
+            if self.is_full() {
+                // The change has been seen, so it must go in. From now on the server refuses growth.
+                self.objects.transact(JOURNAL, write.remove_pair(key(0)).freeing()).await?;
+            } else {
+                outcome?;
+            }
+            self.durable.update(|number| number + 1);
+            self.advanced.notify_waiters();
+        }
+    }
+
+    /// Removes the pages before this one, which stays to carry the count.
+    pub async fn trim(&self, page: u64) -> Result<(), Error> {
+        loop {
+            let older = KeyRange { start: Bytes::new(), end: Some(key(page)) };
+            let Some((first, _)) = self.objects.pairs(JOURNAL, older, 1).await?.pairs.pop() else {
+                return Ok(());
+            };
+            let first = first.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes));
+            let range = KeyRange {
+                start: Bytes::new(),
+                end: Some(key(page.min(first + limits::REMOVED_PAIRS_MAX as u64))),
+            };
+            self.objects
+                .transact(JOURNAL, Transaction::new().change(Change::RemovePairs(range)))
+                .await?;
+        }
+    }
+}

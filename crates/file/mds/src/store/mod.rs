@@ -1,0 +1,240 @@
+//! A file system's rows: changed in memory, made durable by the journal, and moved to the table by
+//! checkpoints. Rows are absolute, so replaying the journal over any later table is right.
+
+mod cache;
+mod journal;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::ops::Bound;
+use std::time::Duration;
+
+use bytes::Bytes;
+use shoal_client::{KeyRange, Namespace};
+use shoal_io::Host;
+use shoal_table::{Column, Generation, Shape, Table, Tables};
+use tokio::sync::Notify;
+
+use crate::rows::{self, Row, SessionRecord, decode};
+use crate::{Error, Settings};
+use cache::Cache;
+use journal::Journal;
+
+const TABLE: &str = "rows";
+const COLUMN: Column = Column::new(0);
+const PAGE_ROWS: usize = 512;
+/// What a changed row costs in memory beyond its bytes.
+const ROW_OVERHEAD_BYTES: usize = 96;
+/// Changes that are too few for a checkpoint get one after this, so that a successor has little to replay.
+const CHECKPOINT_DELAY_MAX: Duration = Duration::from_secs(30);
+const FULL_RETRY: Duration = Duration::from_secs(2);
+
+type Changes = BTreeMap<Bytes, Option<Bytes>>;
+
+pub struct Store {
+    host: Host,
+    settings: Settings,
+    table: Table,
+    pub journal: Journal,
+    /// What has changed since the last checkpoint began, and what that one is writing.
+    dirty: RefCell<Changes>,
+    leaving: RefCell<Changes>,
+    /// All that was journaled since then.
+    dirty_bytes: Cell<usize>,
+    clean: RefCell<Cache>,
+    /// What was read from the table is void if one has ended meanwhile.
+    checkpoints: Cell<u64>,
+    stirred: Notify,
+    relieved: Notify,
+}
+
+/// Some rows, and where the range goes on.
+pub type Slice = (Vec<(Bytes, Bytes)>, Option<KeyRange>);
+
+impl Store {
+    /// It only reads.
+    pub async fn open(host: Host, objects: Namespace, settings: Settings) -> Result<Self, Error> {
+        let shape = Shape {
+            shard_rows_max: settings.shard_rows_max,
+            shard_bytes_max: 2 << 20,
+            ..Shape::default()
+        };
+        let table = Tables::new(host.clone(), objects.clone(), shape).table(TABLE, Generation(0));
+        let mut dirty = Changes::new();
+        let journal =
+            Journal::replay(objects, |Row { key, value }| drop(dirty.insert(key, value))).await?;
+        Ok(Self {
+            host,
+            settings,
+            table,
+            journal,
+            dirty_bytes: Cell::new(dirty.iter().map(|(key, value)| weight(key, value)).sum()),
+            dirty: RefCell::new(dirty),
+            leaving: RefCell::default(),
+            clean: RefCell::new(Cache::new(settings.cache_bytes_max)),
+            checkpoints: Cell::new(0),
+            stirred: Notify::new(),
+            relieved: Notify::new(),
+        })
+    }
+
+    /// The last page of the journal that was durable. It is 0 for a file system that has never been served.
+    pub fn position(&self) -> u64 {
+        self.journal.durable()
+    }
+
+    pub async fn create_table(&self) -> Result<(), Error> {
+        Ok(self.table.create().await?)
+    }
+
+    /// `None` if the row must be [loaded](Self::load) first.
+    pub fn get(&self, key: &Bytes) -> Option<Option<Bytes>> {
+        let changed = self.dirty.borrow().get(key).or(self.leaving.borrow().get(key)).cloned();
+        changed.or_else(|| self.clean.borrow_mut().get(key))
+    }
+
+    pub async fn load(&self, key: &Bytes) -> Result<Option<Bytes>, Error> {
+        loop {
+            if let Some(value) = self.get(key) {
+                return Ok(value);
+            }
+            let before = self.checkpoints.get();
+            let [value] = self.table.get([(COLUMN, key)]).await?;
+            if self.checkpoints.get() == before && self.get(key).is_none() {
+                self.clean.borrow_mut().insert(key, value.as_ref());
+            }
+        }
+    }
+
+    /// The first rows of a range, as they are when it returns. There may be none though more follow.
+    pub async fn scan(&self, range: &KeyRange) -> Result<Slice, Error> {
+        let mut rows = loop {
+            let (before, mut rows) = (self.checkpoints.get(), Changes::new());
+            let mut scan = self.table.scan(COLUMN, range.clone(), PAGE_ROWS);
+            while rows.len() < PAGE_ROWS
+                && let Some((key, value)) = scan.next().await?
+            {
+                rows.insert(key, Some(value));
+            }
+            if self.checkpoints.get() == before {
+                break rows;
+            }
+        };
+        for changes in [&self.leaving, &self.dirty] {
+            let end = range.end.clone().map_or(Bound::Unbounded, Bound::Excluded);
+            let changes = changes.borrow();
+            let within = changes.range((Bound::Included(range.start.clone()), end)).take(PAGE_ROWS);
+            rows.extend(within.map(|(key, value)| (key.clone(), value.clone())));
+        }
+        // Each of the three sources has given all that it has among so many first keys.
+        let rest = rows.keys().nth(PAGE_ROWS - 1).map(|last| range.clone().after(last));
+        let present =
+            rows.into_iter().take(PAGE_ROWS).filter_map(|(key, value)| Some((key, value?)));
+        Ok((present.collect(), rest.filter(|rest| !rest.is_empty())))
+    }
+
+    /// Keeps rows that [`scan`](Self::scan) has just returned.
+    pub fn remember(&self, rows: &[(Bytes, Bytes)]) {
+        for (key, value) in rows.iter().filter(|(key, _)| self.get(key).is_none()) {
+            self.clean.borrow_mut().insert(key, Some(value));
+        }
+    }
+
+    pub async fn each(
+        &self,
+        prefix: &[u8],
+        mut visit: impl FnMut(&Bytes, &Bytes) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut rest = Some(KeyRange::prefix(prefix));
+        while let Some(range) = rest {
+            let rows;
+            (rows, rest) = self.scan(&range).await?;
+            rows.iter().try_for_each(|(key, value)| visit(key, value))?;
+        }
+        Ok(())
+    }
+
+    pub async fn sessions(&self) -> Result<Vec<(u128, SessionRecord)>, Error> {
+        let mut sessions = Vec::new();
+        let visit = |key: &Bytes, stored: &Bytes| {
+            let id = u128::from(rows::number(key, 0)) << 64 | u128::from(rows::number(key, 1));
+            decode(stored).map(|record| sessions.push((id, record)))
+        };
+        self.each(rows::SESSIONS, visit).await.map(|()| sessions)
+    }
+
+    /// They are seen at once, and become durable together.
+    pub fn commit(&self, rows: Vec<Row>) {
+        if rows.is_empty() {
+            return;
+        }
+        let was_clean = self.dirty.borrow().is_empty();
+        for Row { key, value } in &rows {
+            self.dirty_bytes.update(|bytes| bytes + weight(key, value));
+            self.clean.borrow_mut().remove(key);
+            self.dirty.borrow_mut().insert(key.clone(), value.clone());
+        }
+        self.journal.append(rows);
+        if was_clean || self.dirty_bytes.get() >= self.settings.checkpoint_bytes {
+            self.stirred.notify_one();
+        }
+    }
+
+    /// Waits while the checkpoints are behind.
+    pub async fn room(&self) {
+        while self.dirty_bytes.get() >= 2 * self.settings.checkpoint_bytes {
+            self.relieved.notified().await;
+        }
+    }
+
+    /// After an error a write may be yet to land, so this store must be given up and its client fenced.
+    pub async fn run(&self) -> Result<Infallible, Error> {
+        tokio::select! {
+            biased;
+            ended = self.journal.run() => ended,
+            ended = self.checkpoint_forever() => ended,
+        }
+    }
+
+    async fn checkpoint_forever(&self) -> Result<Infallible, Error> {
+        loop {
+            while self.dirty.borrow().is_empty() {
+                self.stirred.notified().await;
+            }
+            let due = async {
+                while self.dirty_bytes.get() < self.settings.checkpoint_bytes {
+                    self.stirred.notified().await;
+                }
+            };
+            let _ = self.host.timeout(CHECKPOINT_DELAY_MAX, due).await;
+            self.checkpoint().await?;
+        }
+    }
+
+    async fn checkpoint(&self) -> Result<(), Error> {
+        let position = self.journal.seal();
+        self.leaving.replace(self.dirty.take());
+        self.dirty_bytes.set(0);
+        self.relieved.notify_waiters();
+        self.journal.reach(position).await;
+        let rows = Vec::from_iter(self.leaving.borrow().clone());
+        while let Err(error) = self.table.write_each(COLUMN, &rows).await.map_err(Error::from) {
+            if !error.is_full() {
+                return Err(error);
+            }
+            self.host.sleep(FULL_RETRY).await;
+        }
+        for (key, value) in self.leaving.take() {
+            if !self.dirty.borrow().contains_key(&key) {
+                self.clean.borrow_mut().insert(&key, value.as_ref());
+            }
+        }
+        self.checkpoints.update(|count| count + 1);
+        self.journal.trim(position).await
+    }
+}
+
+fn weight(key: &Bytes, value: &Option<Bytes>) -> usize {
+    key.len() + value.as_ref().map_or(0, Bytes::len) + ROW_OVERHEAD_BYTES
+}

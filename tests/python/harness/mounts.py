@@ -1,0 +1,48 @@
+"""File systems, mounted by `shoal fs mount`."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.s3 import unique
+from harness.server import Server
+from harness.site import Site, binary, ok
+
+
+@dataclass
+class Mount:
+    path: Path
+    server: Server
+
+
+def obstacle() -> str | None:
+    """Why nothing can be mounted here, if so."""
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        return "needs /dev/fuse"
+    return None if shutil.which("fusermount3") else "needs fusermount3: .ci/run installs it"
+
+
+def new_file_system(site: Site, *flags: object) -> str:
+    name = unique("files")
+    ok(site.shoal("fs", "create", name, *flags))
+    return name
+
+
+@contextmanager
+def mounted(site: Site, source: str, *flags: object) -> Iterator[Mount]:
+    """Leaving the block ends the mount's process, which frees whoever waits for it."""
+    # Other users must be able to reach it, and removing the site must never descend into it.
+    path = Path(tempfile.mkdtemp(prefix="shoal-mount-"))
+    server = site.launch([binary(), "fs", "mount", source, path, *flags], site.env, path.is_mount)
+    try:
+        yield Mount(path, server)
+        if server.exit_code() is None and server.stop() != 0:
+            raise AssertionError(f"the mount ended with {server.exit_code()}")
+    finally:
+        server.kill()
+        site.run("fusermount3", "-uzq", path)
+        path.rmdir()

@@ -1,0 +1,246 @@
+"""One file system through two FUSE mounts, used by ordinary programs."""
+
+import errno
+import fcntl
+import mmap
+import os
+import signal
+import sqlite3
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import Cluster, binary, mounts, ok, refusal, trees, wait_until
+from harness.mounts import mounted, new_file_system
+from harness.s3 import unique
+
+pytestmark = pytest.mark.skipif(bool(mounts.obstacle()), reason=str(mounts.obstacle()))
+
+COUNT_UNDER_A_LOCK = """
+import fcntl, os, sys
+file, lock = os.open(sys.argv[1], os.O_RDWR), getattr(fcntl, sys.argv[2])
+for _ in range(20):
+    lock(file, fcntl.LOCK_EX)
+    os.pwrite(file, b"%4d" % (int(os.pread(file, 4, 0)) + 1), 0)
+    lock(file, fcntl.LOCK_UN)
+"""
+
+
+@pytest.fixture(scope="module")
+def roots(cluster):
+    name = new_file_system(cluster)
+    with mounted(cluster, name) as one, mounted(cluster, name) as two:
+        yield one.path, two.path
+    assert cluster.json("fs", "check", name)["problems"] == []
+
+
+@pytest.fixture
+def both(roots):
+    """A new directory, as each mount sees it."""
+    name = unique("test")
+    (roots[0] / name).mkdir()
+    return roots[0] / name, roots[1] / name
+
+
+def fails_with(call, *args):
+    with pytest.raises(OSError) as raised:  # noqa: PT011
+        call(*args)
+    return raised.value.errno
+
+
+def test_a_tree_that_one_mount_writes_the_other_reads(cluster, both):
+    sent = trees.sample(cluster.folder / unique("sent"))
+    ok(cluster.run("cp", "-a", sent, both[0] / "copy"))
+    assert trees.differences(sent, both[1] / "copy") == []
+    times = [(root / "multipart").stat().st_mtime_ns for root in (sent, both[1] / "copy")]
+    assert times[0] == times[1]
+    ok(cluster.run("rm", "-r", both[1] / "copy"))
+    assert os.listdir(both[0]) == []
+
+
+def test_each_read_and_size_shows_the_latest_unsynced_write(both):
+    files = [os.open(root / "file", os.O_RDWR | os.O_CREAT) for root in both]
+    for step in range(1, 41):
+        writer, reader = files[step % 2], files[1 - step % 2]
+        os.pwrite(writer, bytes([step]) * (step // 3 + 1) * 1000, 0)
+        assert os.pread(reader, 1 << 20, 0) == bytes([step]) * (step // 3 + 1) * 1000
+        assert os.lseek(reader, 0, os.SEEK_END) == (step // 3 + 1) * 1000
+    for file in files:
+        os.close(file)
+
+
+def test_appends_from_two_mounts_all_survive(both):
+    def append(number):
+        with open(both[number] / "log", "ab", buffering=0) as log:
+            for line in range(100):
+                log.write(b"%d %d\n" % (number, line))
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(append, [0, 1]))
+    expected = [f"{number} {line}" for number in (0, 1) for line in range(100)]
+    assert sorted((both[0] / "log").read_text().splitlines()) == sorted(expected)
+
+
+def test_names_links_and_attributes_change_for_both(both):
+    one, two = both
+    assert not (two / "a").exists()
+    (one / "a").write_text("first")
+    os.link(two / "a", two / "b")
+    (two / "c").symlink_to("b")
+    os.setxattr(one / "a", "user.colour", b"red")
+    (two / "b").chmod(0o600)
+    assert (one / "c").read_text() == "first"
+    assert ((one / "a").stat().st_nlink, (one / "a").stat().st_mode) == (2, 0o100600)
+    assert os.getxattr(two / "b", "user.colour") == b"red"
+    with (two / "a").open() as held:
+        (one / "new").write_text("second")
+        (one / "new").rename(one / "a")
+        (one / "b").unlink()
+        assert ((two / "a").read_text(), held.read()) == ("second", "first")
+    assert sorted(os.listdir(two)) == ["a", "c"]
+
+
+def test_a_shared_mapping_is_written_back(both):
+    (both[0] / "file").write_bytes(bytes(10_000))
+    with (both[0] / "file").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        mapping[4090:4100] = b"0123456789"
+        mapping.flush()
+        assert (both[1] / "file").read_bytes()[4089:4101] == b"\x000123456789\x00"
+
+
+@pytest.mark.parametrize("call", ["lockf", "flock"])
+def test_eight_processes_take_turns_at_a_lock(cluster, both, call):
+    def count(number):
+        path = both[number % 2] / "count"
+        ok(cluster.run(sys.executable, "-c", COUNT_UNDER_A_LOCK, path, call))
+
+    (both[0] / "count").write_text("   0")
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(count, range(8)))
+    assert int((both[1] / "count").read_text()) == 160
+
+
+def test_a_signal_ends_the_wait_for_a_lock(cluster, both):
+    with (both[0] / "lock").open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert cluster.run("flock", "--wait", 1, both[1] / "lock", "true").returncode == 1
+    ok(cluster.run("flock", both[1] / "lock", "true"))
+
+
+def test_sqlite_is_shared_by_two_mounts(both):
+    def insert(root):
+        database = sqlite3.connect(root / "db", timeout=120, isolation_level=None)
+        for _ in range(15):
+            database.execute("insert into t values (randomblob(9000))")
+        database.execute("vacuum")
+        database.close()
+
+    database = sqlite3.connect(both[0] / "db", isolation_level=None)
+    database.execute("create table t (v)")
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(insert, both))
+    assert database.execute("select count(*) from t").fetchall() == [(30,)]
+    assert database.execute("pragma integrity_check").fetchall() == [("ok",)]
+    database.close()
+
+
+def test_git_commits_clones_and_packs(cluster, both):
+    def git(place, *args):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+        return ok(cluster.run("git", "-C", place, *identity, *args))
+
+    git(both[0], "init", "origin")
+    for number in range(30):
+        trees.write_random(both[0] / f"origin/d{number % 3}/{number}", number * 999)
+    git(both[0] / "origin", "add", ".")
+    git(both[0] / "origin", "commit", "-m", "Add files")
+    git(both[1], "clone", "origin", "copy")
+    git(both[1] / "copy", "gc")
+    git(both[0] / "copy", "fsck", "--full")
+    assert len(git(both[0] / "copy", "ls-files").split()) == 30
+    assert git(both[0] / "copy", "status", "--porcelain") == ""
+
+
+def test_a_frozen_mount_loses_its_lock_and_reports_its_lost_write(cluster):
+    name = new_file_system(cluster)
+    with mounted(cluster, name) as frozen, mounted(cluster, name) as other:
+        file = os.open(frozen.path / "file", os.O_RDWR | os.O_CREAT)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        os.write(file, b"stale")
+        frozen.server.send(signal.SIGSTOP)
+        # No process is started meanwhile: it would inherit the file, and wait to close it.
+        with (other.path / "file").open("w") as fresh:
+            fcntl.flock(fresh, fcntl.LOCK_EX)
+            fresh.write("new")
+        frozen.server.send(signal.SIGCONT)
+        assert fails_with(os.fsync, file) == errno.EIO
+        assert fails_with(os.close, file) == errno.EIO
+        assert (frozen.path / "file").read_text() == "new"
+
+
+def test_a_mounted_subdirectory_shows_and_keeps_its_quota(cluster):
+    name = new_file_system(cluster)
+    with mounted(cluster, name) as whole:
+        (whole.path / "home").mkdir()
+        ok(cluster.shoal("fs", "quota", name, "/home", "--size", "1M"))
+        with mounted(cluster, f"{name}:/home") as home:
+            space = os.statvfs(home.path)
+            assert space.f_blocks * space.f_frsize == trees.MIB
+            (home.path / "small").write_bytes(bytes(1000))
+            assert fails_with((home.path / "large").write_bytes, bytes(trees.MIB)) == errno.EDQUOT
+        assert sorted(os.listdir(whole.path / "home")) == ["large", "small"]
+        assert cluster.json("fs", "quota", name, "home")["bytes"] == 1000
+
+
+def test_commands_refuse_what_would_lose_files_or_cannot_work(cluster):
+    pool = unique("pool")
+    ok(cluster.shoal("pool", "create", pool, "--layout", "4+2"))
+    name = new_file_system(cluster, "--pool", pool)
+    assert "exists already" in refusal(cluster.shoal("fs", "create", name))
+    assert "letters" in refusal(cluster.shoal("fs", "create", "a:b"))
+    assert "no file system" in refusal(cluster.shoal("fs", "mount", "absent", "."))
+    assert "no such file" in refusal(cluster.shoal("fs", "mount", f"{name}:/x", ".", "--detach"))
+    assert name in refusal(cluster.shoal("pool", "rm", pool, "--yes"))
+    with mounted(cluster, name, "-o", "ro") as mount:
+        assert fails_with((mount.path / "new").mkdir) == errno.EROFS
+        assert str(mount.path) in refusal(cluster.shoal("fs", "rm", name, "--yes"))
+    ok(cluster.shoal("fs", "rm", name, "--yes"))
+    assert name not in [entry["name"] for entry in cluster.json("fs", "ls")]
+    ok(cluster.shoal("pool", "rm", pool, "--yes"))
+
+
+def test_the_helper_for_fstab_returns_once_mounted_and_ends_with_the_mount(cluster):
+    name, folder = new_file_system(cluster), cluster.folder / unique("helper")
+    (folder / "place").mkdir(parents=True)
+    (folder / "mount.shoal").symlink_to(binary())
+    options = f"rw,_netdev,conf={cluster.env['SHOAL_CONF']}"
+    ok(cluster.run(folder / "mount.shoal", name, folder / "place", "-n", "-o", options))
+    try:
+        assert (folder / "place").is_mount()
+    finally:
+        ok(cluster.run("fusermount3", "-u", folder / "place"))
+    wait_until(lambda: not cluster.json("fs", "status", name)["clients"], "its session to end")
+
+
+def test_files_outlive_their_server_and_then_the_whole_cluster():
+    with Cluster("--processes") as cluster:
+        name, contents = new_file_system(cluster), [trees.content(n, n * 999) for n in range(60)]
+        with mounted(cluster, name) as mount:
+            first = cluster.json("fs", "status", name)["server"]
+            for number, content in enumerate(contents):
+                (mount.path / "new").write_bytes(content)
+                if number == 20:
+                    nodes = map(cluster.node, ["node-4", "node-5"])
+                    next(node for node in nodes if listens_on(node, first)).kill()
+                (mount.path / "new").rename(mount.path / str(number))
+            assert cluster.json("fs", "status", name)["server"] != first
+        cluster.kill()
+        cluster.start()
+        with mounted(cluster, name) as mount:
+            assert [(mount.path / str(number)).read_bytes() for number in range(60)] == contents
+        assert cluster.json("fs", "check", name)["inodes"] == 61
+
+
+def listens_on(process, address):
+    return any(f"{it.laddr.ip}:{it.laddr.port}" == address for it in process.net_connections())
