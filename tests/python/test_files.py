@@ -44,7 +44,7 @@ def both(roots):
 
 
 def fails_with(call, *args):
-    with pytest.raises(OSError) as raised:  # noqa: PT011
+    with pytest.raises(OSError) as raised:
         call(*args)
     return raised.value.errno
 
