@@ -58,6 +58,25 @@ fn a_frozen_client_hears_that_its_write_is_lost_and_it_never_lands() {
 }
 
 #[test]
+fn a_write_that_outlives_its_client_cannot_land_on_a_later_one() {
+    simulate(async |rig| {
+        let (doomed, host) =
+            (open(&rig.mount("doomed").await, "file").await, rig.world.host("doomed"));
+        doomed.write(Some(0), "old".into()).await.unwrap();
+        rig.model.set_write_delay(Duration::from_secs(30));
+        host.spawn(async move { doomed.sync(Durability::Data).await }).detach();
+        rig.world.sleep(Duration::from_millis(1)).await;
+        rig.model.set_write_delay(Duration::ZERO);
+        rig.world.kill(&host);
+        let heir = open(&rig.mount("heir").await, "file").await;
+        heir.write(Some(0), "new".into()).await.unwrap();
+        heir.sync(Durability::All).await.unwrap();
+        rig.world.sleep(Duration::from_secs(60)).await;
+        assert_eq!(heir.read(0, 9).await.unwrap(), "new");
+    });
+}
+
+#[test]
 fn whatever_a_sync_confirmed_stays_when_requests_to_the_osds_fail() {
     simulate(async |rig| {
         let (fs, mut confirmed) = (rig.mount("writer").await, Vec::new());
