@@ -69,7 +69,9 @@ impl Verb {
             Self::Rm { name, force, consent } => {
                 let catalog = catalog(session).await?;
                 if !catalog.find(&name).await?.file_system.is_being_removed && !force {
-                    check_unused(session, &name).await.context("nothing was removed")?;
+                    check_unused(session, &name)
+                        .await
+                        .context("nothing was removed, for want of --force")?;
                 }
                 consent.require(&format!("delete the file system {name:?} with all its files"))?;
                 catalog.remove(&name).await?;
@@ -119,7 +121,7 @@ async fn check_unused(session: &Session, name: &str) -> Result<()> {
     let clients = visit(session, name, async |fs| Ok(fs.sessions().await?)).await?;
     let first = clients.first().map_or(String::new(), |it| printable(it.name.as_bytes()));
     let count = counted(clients.len(), "client");
-    ensure!(clients.is_empty(), "it has {count}, such as {first}; unmount it, or add --force");
+    ensure!(clients.is_empty(), "it has {count}, such as {first}; unmount it first");
     Ok(())
 }
 
