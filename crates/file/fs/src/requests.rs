@@ -79,7 +79,7 @@ impl Requests {
         self.pending.borrow_mut().remove(&number)
     }
 
-    /// Fails those that `is_lost` picks. The rest go to the next session.
+    /// Fails those that `is_lost` picks. The rest are sent again after the next hello.
     pub fn fail(&self, is_lost: impl Fn(&Op) -> bool) {
         self.pending
             .borrow_mut()
