@@ -193,6 +193,32 @@ def test_a_mounted_subdirectory_shows_and_keeps_its_quota(cluster):
         assert cluster.json("fs", "quota", name, "home")["bytes"] == 1000
 
 
+def test_a_snapshot_keeps_unsynced_writes_and_deleted_files(cluster):
+    name, content = new_file_system(cluster), trees.content(1, 5 * trees.MIB)
+    with mounted(cluster, name) as live:
+        (live.path / "home").mkdir()
+        (live.path / "home/large").write_bytes(content)
+        with (live.path / "home/log").open("wb", buffering=0) as log:
+            log.write(b"before")
+            ok(cluster.shoal("fs", "snap", "create", f"{name}@monday"))
+            os.pwrite(log.fileno(), b"after, and longer", 0)
+        (live.path / "home/large").unlink()
+        assert "exists already" in refusal(cluster.shoal("fs", "snap", "create", f"{name}@monday"))
+        assert "letters" in refusal(cluster.shoal("fs", "snap", "create", f"{name}@a:b"))
+        assert "no snapshot" in refusal(cluster.shoal("fs", "mount", f"{name}@absent", "."))
+        assert [it["name"] for it in cluster.json("fs", "snap", "ls", name)] == ["monday"]
+        remove = ("fs", "snap", "rm", f"{name}@monday", "--yes")
+        with mounted(cluster, f"{name}@monday:/home") as past:
+            assert sorted(os.listdir(past.path)) == ["large", "log"]
+            assert (past.path / "log").read_bytes() == b"before"
+            assert (past.path / "large").read_bytes() == content
+            assert fails_with((past.path / "log").unlink) == errno.EROFS
+            assert str(past.path) in refusal(cluster.shoal(*remove))
+        ok(cluster.shoal(*remove))
+        assert cluster.json("fs", "snap", "ls", name) == []
+        assert (live.path / "home/log").read_bytes() == b"after, and longer"
+
+
 def test_commands_refuse_what_would_lose_files_or_cannot_work(cluster):
     pool = unique("pool")
     ok(cluster.shoal("pool", "create", pool, "--layout", "4+2"))

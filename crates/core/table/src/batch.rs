@@ -153,7 +153,7 @@ impl Table {
         let checks = [shard.unchanged()].into_iter().chain(batch.checks.iter().cloned()).collect();
         let transaction =
             Transaction { checks, changes: batch.changes.clone(), frees_space: batch.frees_space };
-        let stat = match self.shared.objects.transact(self.object(shard.id), transaction).await {
+        let stat = match self.shared.objects().transact(self.object(shard.id), transaction).await {
             Ok(stat) => stat.unwrap_or_default(),
             Err(error) => {
                 return match error.failed_check() {

@@ -25,7 +25,7 @@ impl Table {
         for column in columns {
             let mut rest = Some(column.pair_range(&range));
             while let Some(range) = rest.take().filter(|_| groups.len() < SAMPLED_KEYS_MAX) {
-                let objects = &self.shared.objects;
+                let objects = self.shared.objects();
                 let page =
                     objects.pairs(self.object(shard.id), range.clone(), PAGE_ITEMS_MAX).await;
                 let page = page.map_err(Error::of_shard)?;
@@ -50,7 +50,7 @@ impl Table {
     ) -> Result<(Vec<Column>, Stat), Error> {
         let probe = |column: Column| Query::Pairs { range: column.pair_range(range), limit: 0 };
         let queries = Column::all().map(probe).chain([Query::Stat]).collect();
-        let answers = self.shared.objects.query(self.object(id), queries).await;
+        let answers = self.shared.objects().query(self.object(id), queries).await;
         let answers = answers.map_err(Error::of_shard)?;
         let Some(Answer::Stat(stat)) = answers.last() else {
             unreachable!("the client checks the kind of each answer")

@@ -35,7 +35,7 @@ impl Table {
         // From the end, so that what an interruption leaves can still be reached.
         let shards = chain.into_iter().rev().map(|id| self.object(id));
         for name in [names::directory(&self.name)].into_iter().chain(shards) {
-            self.shared.objects.transact(name, Transaction::new().delete()).await?;
+            self.shared.objects().transact(name, Transaction::new().delete()).await?;
         }
         Ok(())
     }
@@ -54,7 +54,7 @@ impl Table {
         }
         // If the parent has let go because the split is done, the child was activated before that.
         let delete = Transaction::new().check(child.unchanged()).delete();
-        match self.shared.objects.transact(self.object(id), delete).await {
+        match self.shared.objects().transact(self.object(id), delete).await {
             Err(error) if error.failed_check().is_none() => Err(error.into()),
             _ => Ok(()),
         }
@@ -82,7 +82,7 @@ impl Tables {
         wanted: impl AsyncFn(&str) -> Result<bool, E>,
     ) -> Result<(), E> {
         let mut verdicts = BTreeMap::new();
-        let mut listing = self.0.objects.list();
+        let mut listing = self.0.objects().list();
         let mut outcome = Ok(());
         while let Some(page) = listing.next_page().await.map_err(Error::from)? {
             if verdicts.len() > VERDICTS_MAX {
@@ -111,7 +111,7 @@ impl Tables {
         }
         if !verdicts[table] {
             self.0
-                .objects
+                .objects()
                 .transact(name, Transaction::new().delete())
                 .await
                 .map_err(Error::from)?;

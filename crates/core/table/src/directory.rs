@@ -17,24 +17,31 @@ const CHUNK_BYTES: usize = 8;
 impl Table {
     /// The start and id of the last listed shard that starts at or before `key`.
     pub(crate) async fn find_hint(&self, key: &[u8]) -> Result<Option<(Bytes, ShardId)>, Error> {
-        let range = KeyRange { start: reversed(&key[..key.len().min(KEY_BYTES_MAX)]), end: None };
-        let page = match self.shared.objects.pairs(names::directory(&self.name), range, 1).await {
-            Ok(page) => page,
-            Err(shoal_client::Error::Refused(Refusal::NotFound | Refusal::Damaged(_))) => {
-                return Ok(None);
+        let mut range =
+            KeyRange { start: reversed(&key[..key.len().min(KEY_BYTES_MAX)]), end: None };
+        loop {
+            let page = self.shared.present.pairs(names::directory(&self.name), range.clone(), 1);
+            let first = match page.await {
+                Ok(mut page) => page.pairs.pop(),
+                Err(shoal_client::Error::Refused(Refusal::NotFound | Refusal::Damaged(_))) => None,
+                Err(error) => return Err(error.into()),
+            };
+            let Some((start, value)) = first else { return Ok(None) };
+            let id = value.strip_prefix(&[FORMAT]).and_then(|id| id.try_into().ok());
+            let hint = restored(&start).zip(id.map(|id| ShardId(u64::from_be_bytes(id))));
+            match hint {
+                Some((_, id)) if self.shared.is_snapshot() && !self.was_active(id).await? => {
+                    range = range.after(&start)
+                }
+                hint => return Ok(hint),
             }
-            Err(error) => return Err(error.into()),
-        };
-        Ok(page.pairs.first().and_then(|(start, value)| {
-            let id = value.strip_prefix(&[FORMAT])?.try_into().ok()?;
-            Some((restored(start)?, ShardId(u64::from_be_bytes(id))))
-        }))
+        }
     }
 
     pub(crate) async fn add_hint(&self, next: &Next) -> Result<(), Error> {
         let value = [&[FORMAT][..], &next.shard.to_be_bytes()].concat();
         let add = Transaction::new().set_pair(reversed(&next.start), value).freeing();
-        self.shared.objects.transact(names::directory(&self.name), add).await?;
+        self.shared.present.transact(names::directory(&self.name), add).await?;
         Ok(())
     }
 }

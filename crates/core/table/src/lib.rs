@@ -21,6 +21,7 @@ mod names;
 mod route;
 mod row;
 mod scan;
+mod snapshots;
 mod split;
 mod table;
 

@@ -38,7 +38,7 @@ impl Tables {
     pub async fn marks(&self, after: Option<&Mark>) -> Result<Vec<Mark>, Error> {
         let all = KeyRange::default();
         let range = after.map_or(all.clone(), |mark| all.after(mark.key().as_bytes()));
-        let pairs = match self.0.objects.pairs(MARKS, range, PAGE_MARKS).await {
+        let pairs = match self.0.objects().pairs(MARKS, range, PAGE_MARKS).await {
             Err(error) if error.is_not_found() => Vec::new(),
             page => page?.pairs,
         };
@@ -53,7 +53,7 @@ impl Tables {
     pub async fn forget(&self, mark: &Mark) -> Result<(), Error> {
         let same = Check::Pair { key: mark.key().into(), value: Some(mark.value.clone()) };
         let remove = Transaction::new().check(same).remove_pair(mark.key());
-        match self.0.objects.transact(MARKS, remove).await {
+        match self.0.objects().transact(MARKS, remove).await {
             Err(error) if error.failed_check().is_none() => Err(error.into()),
             _ => Ok(()),
         }
@@ -98,7 +98,7 @@ impl Table {
     pub(crate) async fn list_mark(&self, id: ShardId) -> Result<(), Error> {
         let value = [&[FORMAT][..], &self.shared.host.random_u64().to_be_bytes()].concat();
         let list = Transaction::new().set_pair(self.object(id), value).freeing();
-        self.shared.objects.transact(MARKS, list).await?;
+        self.shared.objects().transact(MARKS, list).await?;
         Ok(())
     }
 }

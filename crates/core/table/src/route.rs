@@ -29,7 +29,7 @@ impl Table {
         loop {
             let id = self.guess(key, nearest.as_deref()).await?;
             let all = queries.iter().cloned().chain([Query::Attribute(HEADER)]).collect();
-            let answers = self.shared.objects.query(self.object(id), all).await;
+            let answers = self.shared.objects().query(self.object(id), all).await;
             let mut answers = answers.map_err(Error::of_shard)?;
             let Some(Answer::Value(stored)) = answers.pop() else {
                 unreachable!("the client checks the kind of each answer")
@@ -65,7 +65,9 @@ impl Table {
         match self.find_hint(key).await? {
             Some((start, id)) if start >= next.start => return Ok(id),
             // The split that made the next shard is over, so its hint was lost.
-            _ if nearest.header.split.is_none() => drop(self.add_hint(next).await),
+            _ if nearest.header.split.is_none() && !self.shared.is_snapshot() => {
+                drop(self.add_hint(next).await)
+            }
             _ => {}
         }
         Ok(ShardId(next.shard))
@@ -77,7 +79,7 @@ impl Table {
 
     /// The present header of a shard.
     pub(crate) async fn load(&self, id: ShardId) -> Result<Rc<Shard>, Error> {
-        let stored = self.shared.objects.attribute(self.object(id), HEADER).await;
+        let stored = self.shared.objects().attribute(self.object(id), HEADER).await;
         self.record(id, &stored.map_err(Error::of_shard)?.unwrap_or_default())
     }
 
@@ -95,7 +97,8 @@ impl Table {
         // A full cluster starts no split. Any other change of header may stand before a deletion.
         transaction.frees_space = shard.header.split.is_some() || header.split.is_none();
         let transaction = transaction.set_attribute(HEADER, stored.clone());
-        if let Err(error) = self.shared.objects.transact(self.object(shard.id), transaction).await {
+        if let Err(error) = self.shared.objects().transact(self.object(shard.id), transaction).await
+        {
             return match error.failed_check() {
                 Some(0) => Ok(None),
                 Some(place) => Err(Error::CheckFailed(place - 1)),

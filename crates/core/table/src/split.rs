@@ -50,7 +50,7 @@ impl Table {
     }
 
     fn spawn_split(&self, shard: &Shard, inserted: Option<Bytes>) {
-        if shard.notes.splitting.replace(true) {
+        if self.shared.is_snapshot() || shard.notes.splitting.replace(true) {
             return;
         }
         let (table, notes) = (self.clone(), shard.notes.clone());
@@ -134,7 +134,8 @@ impl Table {
         };
         let (range, stored) = (header.range(), header.to_bytes());
         let create = Transaction::new().check(Check::Absent).set_attribute(HEADER, stored.clone());
-        let create = async { Ok(self.shared.objects.transact(self.object(child), create).await?) };
+        let create =
+            async { Ok(self.shared.objects().transact(self.object(child), create).await?) };
         let (_, (columns, _)) = try_join(create, self.columns_in_use(parent.id, &range)).await?;
         let inactive = Check::Attribute { name: HEADER, value: Some(stored) };
         let copy = |column: Column| {
@@ -150,7 +151,7 @@ impl Table {
         inactive: &Check,
         range: KeyRange,
     ) -> Result<(), Error> {
-        let objects = &self.shared.objects;
+        let objects = self.shared.objects();
         let read = |range| objects.pairs(self.object(parent), range, COPIED_ROWS_MAX);
         let mut next = Some(read(range.clone()).await?);
         while let Some(page) = next {
@@ -189,7 +190,7 @@ impl Table {
 
     /// Removes moved rows until a single transaction can remove the rest, and returns that.
     async fn removal(&self, id: ShardId, moved: KeyRange) -> Result<Transaction, Error> {
-        let objects = &self.shared.objects;
+        let objects = self.shared.objects();
         loop {
             let (columns, stat) = self.columns_in_use(id, &moved).await?;
             let mut ranges = columns.into_iter().map(|column| column.pair_range(&moved));

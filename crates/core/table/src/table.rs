@@ -1,15 +1,16 @@
 //! The handles on a namespace of tables and on one table, and point reads.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use bytes::Bytes;
-use shoal_client::{Answer, Check, KeyRange, Namespace, Query, Stat, Transaction};
+use shoal_client::{Answer, Check, KeyRange, Namespace, Query, SnapshotId, Stat, Transaction};
 use shoal_io::Host;
 
 use crate::cache::Cache;
 use crate::header::{HEADER, Header};
 use crate::names::{self, ShardId};
+use crate::snapshots::Vantage;
 use crate::{Column, Error, Generation, KEY_BYTES_MAX};
 
 /// Where and when the shards of a table split.
@@ -42,14 +43,17 @@ pub struct Tables(pub(crate) Rc<Shared>);
 
 pub(crate) struct Shared {
     pub host: Host,
-    pub objects: Namespace,
+    /// It knows no snapshot.
+    pub present: Namespace,
+    pub vantage: Cell<Vantage>,
     pub shape: Shape,
     pub cache: RefCell<Cache>,
 }
 
 impl Tables {
     pub fn new(host: Host, objects: Namespace, shape: Shape) -> Self {
-        Self(Rc::new(Shared { host, objects, shape, cache: RefCell::default() }))
+        let vantage = Cell::new(Vantage::After(SnapshotId::NONE));
+        Self(Rc::new(Shared { host, present: objects, vantage, shape, cache: RefCell::default() }))
     }
 
     /// A handle, which costs no I/O. The name of a destroyed table must never be used again.
@@ -74,7 +78,7 @@ impl Table {
         let header = Header { generation: self.generation.0, ..Header::default() };
         let create =
             Transaction::new().check(Check::Absent).set_attribute(HEADER, header.to_bytes());
-        match self.shared.objects.transact(self.object(ShardId::FIRST), create).await {
+        match self.shared.objects().transact(self.object(ShardId::FIRST), create).await {
             Err(error) if error.failed_check().is_none() => Err(error.into()),
             _ => Ok(()),
         }

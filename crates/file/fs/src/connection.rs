@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use shoal_client::Epoch;
+use shoal_client::{Epoch, SnapshotId};
 use shoal_mds::Seat;
 use shoal_mds::limits::{LEASE, PING_INTERVAL};
 use shoal_mds::protocol::{Hello, KIND, Level, Locking, Op, Reply, Request};
@@ -77,6 +77,12 @@ impl Fs {
         self.renewed.notify_waiters();
     }
 
+    fn end(&self, reason: &str) {
+        tracing::error!("{reason}");
+        self.has_ended.set(true);
+        self.lose_session();
+    }
+
     async fn seat(&self) -> Option<Seat> {
         let all = self
             .catalog
@@ -87,9 +93,7 @@ impl Fs {
         let own =
             all.into_iter().map(|entry| entry.file_system).find(|it| it.id == self.file_system.id);
         let Some(own) = own.filter(|it| !it.is_being_removed) else {
-            tracing::error!("the file system has been removed");
-            self.has_ended.set(true);
-            self.lose_session();
+            self.end("the file system has been removed");
             return None;
         };
         own.seat
@@ -117,6 +121,10 @@ impl Fs {
             let welcome: Reply = receiver.recv().await.ok()?.decode().ok()?;
             match welcome.fault.map(|_| welcome.fault()) {
                 Some(Fault::Evicted) => return Some(End::Evicted),
+                Some(Fault::NotFound) => {
+                    self.end("the snapshot has been removed");
+                    return None;
+                }
                 Some(_) => return None,
                 None if is_new.replace(false) => self.requests.connect(sender.clone()),
                 None => {}
@@ -171,6 +179,7 @@ impl Fs {
             name,
             leases,
             locks,
+            snapshot: self.options.snapshot.unwrap_or(0),
         }
     }
 
@@ -219,6 +228,7 @@ impl Fs {
 
     fn heed(&self, reply: &Reply) {
         self.client.borrow().heed_fence(Epoch(reply.fence_epoch));
+        self.newest_snapshot.update(|old| reply.newest_snapshot.map_or(old, SnapshotId));
     }
 
     fn receive(&self, number: u64, reply: Reply) {

@@ -16,6 +16,7 @@ mod mount;
 mod names;
 mod read;
 mod requests;
+mod snapshots;
 mod write;
 
 pub use attributes::Attributes;
@@ -25,7 +26,8 @@ pub use mount::{Fs, Options};
 pub use names::Found;
 pub use shoal_mds::protocol::{Change, Listed, Name, Patience, Replacing, SessionStatus};
 pub use shoal_mds::{
-    Error, Fault, Ino, Inode, Kind, Lock, LockFamily, LockMode, Quota, ROOT, Realm, Time, limits,
+    Error, Fault, Ino, Inode, Kind, Lock, LockFamily, LockMode, Quota, ROOT, Realm, Snapshot, Time,
+    limits,
 };
 
 type Result<T> = std::result::Result<T, Fault>;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use shoal_client::{Client, PoolId};
+use shoal_client::{Client, PoolId, SnapshotId};
 use shoal_io::{Host, Instant, Task};
 use shoal_mds::protocol::Op;
 use shoal_mds::{Catalog, Contents, Error, FileSystem, Ino, Locks};
@@ -25,6 +25,8 @@ const GOODBYE_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Options {
     /// What `shoal fs status` calls this client.
     pub name: String,
+    /// The id of a snapshot, to read that instead of the present.
+    pub snapshot: Option<u64>,
     /// Inodes and names.
     pub cached_max: usize,
     /// Writes that have not reached the OSDs.
@@ -38,6 +40,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             name: String::new(),
+            snapshot: None,
             cached_max: 200_000,
             dirty_bytes_max: 128 << 20,
             on_loss: Box::new(drop),
@@ -59,6 +62,8 @@ pub struct Mount {
     pub(crate) client: RefCell<Client>,
     /// Rises when a session is lost. What began in an earlier one must change nothing more.
     pub(crate) era: Cell<u64>,
+    /// As the server last said.
+    pub(crate) newest_snapshot: Cell<SnapshotId>,
     pub(crate) trusted_until: Cell<Instant>,
     pub(crate) has_ended: Cell<bool>,
     pub(crate) requests: Requests,
@@ -109,6 +114,7 @@ impl Fs {
             options,
             client: RefCell::new(client.another()),
             era: Cell::new(0),
+            newest_snapshot: Cell::new(SnapshotId::NONE),
             trusted_until: Cell::new(host.now()),
             has_ended: Cell::new(false),
             requests: Requests::default(),
@@ -159,7 +165,11 @@ impl Fs {
     }
 
     pub(crate) fn contents(&self) -> Contents {
-        self.file_system.contents(&self.client.borrow())
+        let contents = self.file_system.contents(&self.client.borrow());
+        match self.options.snapshot {
+            Some(id) => contents.at(SnapshotId(id)),
+            None => contents.after(self.newest_snapshot.get()),
+        }
     }
 
     /// How much longer the leases are good for.

@@ -95,7 +95,7 @@ impl Requests {
 
 /// Whether it means the same in any session, and has no effect that could be in doubt.
 pub fn is_harmless(op: &Op) -> bool {
-    matches!(op, Op::Acquire(_) | Op::Lookup(_) | Op::List(_) | Op::Usage(_) | Op::Sessions(()))
+    op.only_reads() || matches!(op, Op::Acquire(_) | Op::Sessions(()) | Op::Snapshots(()))
 }
 
 impl Fs {

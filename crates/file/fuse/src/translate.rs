@@ -87,6 +87,8 @@ pub fn errno(fault: Fault) -> Errno {
         Fault::Locked => libc::EAGAIN,
         Fault::TooManyLocks => libc::ENOLCK,
         Fault::Interrupted => libc::EINTR,
+        Fault::ReadOnly => libc::EROFS,
+        Fault::TooManySnapshots => libc::EMLINK,
         Fault::Unsupported => libc::EOPNOTSUPP,
     })
 }

@@ -8,6 +8,7 @@ use shoal_io::{Address, Host};
 
 use crate::limits::FENCE_LIFETIME;
 use crate::rows::{decode, encode};
+use crate::snapshots::Snapshots;
 use crate::store::Store;
 use crate::{Contents, Error, Findings, check};
 
@@ -16,6 +17,9 @@ const NAMESPACE: &str = "files";
 const CATALOG: &str = "catalog";
 const FILE_SYSTEMS_MAX: u32 = 256;
 const NAME_BYTES_MAX: usize = 64;
+/// For the names of file systems and snapshots.
+pub const NAME_RULE: &str =
+    "1 to 64 letters, digits, dots, hyphens and underscores, and starts with a letter or digit";
 const DELETIONS_IN_FLIGHT: usize = 32;
 
 #[derive(Clone, PartialEq, Message)]
@@ -67,6 +71,13 @@ pub struct Catalog {
 
 pub(crate) fn client_id(bytes: &[u8]) -> Option<ClientId> {
     Some(ClientId(u128::from_be_bytes(bytes.try_into().ok()?)))
+}
+
+pub(crate) fn is_good_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    name.len() <= NAME_BYTES_MAX
+        && name.starts_with(char::is_alphanumeric)
+        && name.bytes().all(is_allowed)
 }
 
 impl Seat {
@@ -122,15 +133,8 @@ impl Catalog {
 
     /// Its first server makes the root.
     pub async fn create(&self, name: &str, data_pool: &str) -> Result<Entry, Error> {
-        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        if name.len() > NAME_BYTES_MAX
-            || !name.starts_with(char::is_alphanumeric)
-            || !name.bytes().all(is_allowed)
-        {
-            return Err(Error::Invalid(format!(
-                "a file system's name has 1 to {NAME_BYTES_MAX} letters, digits, dots, hyphens and underscores, \
-                 and starts with a letter or digit"
-            )));
+        if !is_good_name(name) {
+            return Err(Error::Invalid(format!("a file system's name has {NAME_RULE}")));
         }
         if self.list().await?.len() >= FILE_SYSTEMS_MAX as usize {
             return Err(Error::Invalid(format!(
@@ -189,25 +193,31 @@ impl Catalog {
         };
         let (file_system, metadata) = (&entry.file_system, self.metadata(&entry.file_system));
         self.fence_servers(file_system).await?;
-        // A removal that was cut short has fenced them, and may have taken their rows.
-        match async {
-            Store::open(self.host.clone(), metadata.clone(), Default::default())
-                .await?
-                .sessions()
-                .await
+        let remains = async {
+            let store =
+                Store::open(self.host.clone(), metadata.clone(), Default::default()).await?;
+            Ok((store.sessions().await?, store.snapshots().await?))
+        };
+        let (sessions, snapshots) = match remains.await {
+            // A removal that was cut short has dealt with both, and has taken their rows.
+            Err(Error::Table(shoal_table::Error::Gone) | Error::Damaged(_)) => Default::default(),
+            remains => remains?,
+        };
+        for (session, _) in sessions {
+            self.client.fence(ClientId(session), FENCE_LIFETIME).await?;
         }
-        .await
-        {
-            Ok(sessions) => {
-                for (session, _) in sessions {
-                    self.client.fence(ClientId(session), FENCE_LIFETIME).await?;
-                }
-            }
-            Err(Error::Table(shoal_table::Error::Gone) | Error::Damaged(_)) => {}
-            Err(error) => return Err(error),
-        }
+        let removed = Vec::from_iter(
+            snapshots.all.iter().map(|it| it.id).filter(|id| *id != 0).chain(snapshots.unswept),
+        );
+        let none = Snapshots { last_id: snapshots.last_id, ..Snapshots::default() };
         for objects in [file_system.contents(&self.client).0, metadata] {
-            match empty(&objects).await {
+            let clear = async {
+                for id in &removed {
+                    none.sweep(&objects, *id).await?;
+                }
+                empty(&objects).await
+            };
+            match clear.await {
                 Err(shoal_client::Error::NoSuchPool(_)) => {}
                 outcome => outcome?,
             }

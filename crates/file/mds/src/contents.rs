@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use shoal_client::{Check, Error, Namespace, Transaction};
+use shoal_client::{Check, Error, Namespace, SnapshotId, Transaction};
 
 use crate::{Ino, Span};
 
@@ -21,6 +21,15 @@ fn name(ino: Ino, number: u64) -> String {
 }
 
 impl Contents {
+    /// For a writer that has heard of the snapshots up to this one.
+    pub fn after(&self, newest: SnapshotId) -> Self {
+        Self(self.0.after(newest))
+    }
+
+    pub fn at(&self, snapshot: SnapshotId) -> Self {
+        Self(self.0.at(snapshot))
+    }
+
     /// It may be short.
     pub async fn read(&self, ino: Ino, number: u64, range: Range<u64>) -> Result<Bytes, Error> {
         match self.0.read(name(ino, number), range.start, range.end - range.start).await {

@@ -48,6 +48,10 @@ pub enum Fault {
     NotServed = 20,
     #[error("the server does not know this request")]
     Unsupported = 21,
+    #[error("a snapshot cannot be changed")]
+    ReadOnly = 22,
+    #[error("the file system has too many snapshots")]
+    TooManySnapshots = 23,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

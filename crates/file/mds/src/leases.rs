@@ -52,6 +52,16 @@ impl Leases {
         all.filter(move |(_, holding)| holding.level > level).map(|((_, session), _)| *session)
     }
 
+    pub fn last_grant(&self) -> u64 {
+        self.last_grant
+    }
+
+    /// The exclusive leases among the grants up to this one.
+    pub fn writers(&self, last_grant: u64) -> impl Iterator<Item = (Ino, u128)> {
+        let writes = move |it: &Holding| it.level == Level::Exclusive && it.grant <= last_grant;
+        self.by_inode.iter().filter(move |(_, holding)| writes(holding)).map(|(key, _)| *key)
+    }
+
     /// Whether a grant now would pass an earlier request, or cross a recall.
     pub fn is_contended(&self, ino: Ino, session: u128, ticket: Ticket) -> bool {
         self.waiting.range((ino, 0)..(ino, ticket)).next().is_some()

@@ -17,13 +17,15 @@ pub mod protocol;
 mod rows;
 mod rules;
 mod server;
+mod snapshots;
 mod steward;
 mod store;
 
-pub use catalog::{Catalog, Entry, FileSystem, Seat};
+pub use catalog::{Catalog, Entry, FileSystem, NAME_RULE, Seat};
 pub use check::Findings;
 pub use contents::{Contents, OBJECT_BYTES};
 pub use error::{Error, Fault};
 pub use inode::{Ino, Inode, Kind, Quota, ROOT, Realm, Span, Time};
 pub use locks::{Lock, LockFamily, LockMode, Locks};
+pub use snapshots::Snapshot;
 pub use steward::{Settings, serve};

@@ -13,6 +13,9 @@ pub const REALM_DEPTH_MAX: usize = 16;
 /// Ranges that are locked in one file.
 pub const FILE_LOCKS_MAX: usize = 10_000;
 pub const SESSIONS_MAX: usize = 10_000;
+/// Of one file system. As many again may have been removed and be waiting for their space to be freed.
+pub const SNAPSHOTS_MAX: usize = 500;
+pub(crate) const RECALLED_AT_ONCE_MAX: usize = 20_000;
 /// The requests of one session that await an answer, and the changes among them.
 pub const REQUESTS_MAX: usize = 4096;
 pub const CHANGES_MAX: usize = 64;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 
-use crate::{Fault, Ino, Inode, Kind, Lock, Quota, Realm, Span, Time};
+use crate::{Fault, Ino, Inode, Kind, Lock, Quota, Realm, Snapshot, Span, Time};
 
 /// Of both requests and replies. A message's id is its request's number, or 0 if it has none.
 pub const KIND: u16 = 1;
@@ -44,7 +44,7 @@ pub struct Request {
     pub now: Time,
     #[prost(
         oneof = "Op",
-        tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23"
+        tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26"
     )]
     pub op: Option<Op>,
 }
@@ -97,6 +97,13 @@ pub enum Op {
     Usage(Ino),
     #[prost(message, tag = "23")]
     Sessions(()),
+    /// By name. It is answered once the snapshot can be read.
+    #[prost(string, tag = "24")]
+    TakeSnapshot(String),
+    #[prost(string, tag = "25")]
+    RemoveSnapshot(String),
+    #[prost(message, tag = "26")]
+    Snapshots(()),
 }
 
 impl Op {
@@ -113,7 +120,17 @@ impl Op {
                 | Change(_)
                 | SetXattr(_)
                 | SetQuota(_)
+                | TakeSnapshot(_)
+                | RemoveSnapshot(_)
         )
+    }
+
+    /// Whether it changes no row, so that a snapshot can answer it.
+    pub fn only_reads(&self) -> bool {
+        match self {
+            Self::Acquire(lease) => lease.level() < Level::Exclusive,
+            _ => matches!(self, Self::Lookup(_) | Self::List(_) | Self::Usage(_)),
+        }
     }
 }
 
@@ -137,6 +154,9 @@ pub struct Hello {
     pub leases: Vec<Lease>,
     #[prost(message, repeated, tag = "7")]
     pub locks: Vec<Locking>,
+    /// The id of the snapshot that the session reads, or 0 for the present.
+    #[prost(uint64, tag = "8")]
+    pub snapshot: u64,
 }
 
 #[derive(Clone, PartialEq, Eq, Message)]
@@ -294,6 +314,11 @@ pub struct Reply {
     pub realm: Option<Realm>,
     #[prost(message, repeated, tag = "11")]
     pub sessions: Vec<SessionStatus>,
+    /// The id that writes must bear from now on. The answer to a ping, which passes others, has none.
+    #[prost(uint64, optional, tag = "12")]
+    pub newest_snapshot: Option<u64>,
+    #[prost(message, repeated, tag = "13")]
+    pub snapshots: Vec<Snapshot>,
 }
 
 impl From<Fault> for Reply {
@@ -334,4 +359,7 @@ pub struct SessionStatus {
     pub leases: u64,
     #[prost(uint64, tag = "3")]
     pub silent_ms: u64,
+    /// As in its hello.
+    #[prost(uint64, tag = "4")]
+    pub snapshot: u64,
 }

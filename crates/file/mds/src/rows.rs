@@ -11,6 +11,8 @@ const FORMAT: u8 = 1;
 
 /// Its value is a `u64`: the lowest inode number that has never been used.
 pub const NEXT_INO: Bytes = Bytes::from_static(b"n");
+/// Its value is the list of `Snapshots`.
+pub const SNAPSHOTS: Bytes = Bytes::from_static(b"p");
 pub const INODES: &[u8] = b"i";
 pub const ENTRIES: &[u8] = b"e";
 /// Inodes without a name, whose objects and row are yet to be removed.

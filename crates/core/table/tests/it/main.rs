@@ -4,4 +4,5 @@ mod lifecycle;
 mod marks;
 mod model;
 mod rig;
+mod snapshots;
 mod splits;

@@ -4,3 +4,4 @@ mod faults;
 mod model;
 mod races;
 mod rig;
+mod snapshots;

@@ -14,10 +14,24 @@ const CLIENTS: [&str; 3] = ["one", "two", "three"];
 const STEPS: u64 = 400;
 
 /// A byte that is absent is 0.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Contents {
     size: u64,
     bytes: BTreeMap<u64, u8>,
+}
+
+impl Contents {
+    fn read(&self, offset: u64, length: u64) -> Vec<u8> {
+        let range = offset..self.size.min(offset + length);
+        range.map(|at| self.bytes.get(&at).copied().unwrap_or(0)).collect()
+    }
+}
+
+/// What a snapshot must hold.
+struct Past {
+    name: String,
+    directories: BTreeMap<Ino, BTreeMap<Bytes, Ino>>,
+    files: BTreeMap<Ino, Contents>,
 }
 
 struct Run<'a> {
@@ -27,6 +41,7 @@ struct Run<'a> {
     files: BTreeMap<Ino, Contents>,
     /// Each with its client.
     open: Vec<(Fs, File)>,
+    snapshots: Vec<Past>,
 }
 
 impl Run<'_> {
@@ -180,17 +195,38 @@ impl Run<'_> {
             }
             6 => file.sync(Durability::Data).await.unwrap(),
             _ => {
-                let range = offset..known.size.min(offset + 2 * length);
-                let expected =
-                    Vec::from_iter(range.map(|at| known.bytes.get(&at).copied().unwrap_or(0)));
-                assert_eq!(
-                    file.read(offset, 2 * length).await.unwrap(),
-                    expected,
-                    "{} at {offset}",
-                    file.ino()
-                );
+                let (read, ino) = (file.read(offset, 2 * length).await.unwrap(), file.ino());
+                assert_eq!(read, known.read(offset, 2 * length), "{ino} at {offset}");
             }
         }
+    }
+
+    async fn change_snapshots(&mut self, name: String) {
+        if self.snapshots.len() as u64 > self.draw(4) {
+            let past = self.snapshots.remove(self.draw(self.snapshots.len() as u64) as usize);
+            self.verify(&past).await;
+            self.any_client().remove_snapshot(&past.name).await.unwrap();
+        } else {
+            self.any_client().take_snapshot(&name).await.unwrap();
+            let (directories, files) = (self.directories.clone(), self.files.clone());
+            self.snapshots.push(Past { name, directories, files });
+        }
+    }
+
+    async fn verify(&self, past: &Past) {
+        let fs = self.rig.mount_snapshot(&self.any_client(), &past.name).await;
+        for (directory, entries) in &past.directories {
+            assert_eq!(list(&fs, *directory).await, Vec::from_iter(entries.clone()));
+            for (ino, known) in entries.values().filter_map(|ino| past.files.get_key_value(ino)) {
+                assert_eq!(fs.attributes(*ino).await.unwrap().inode.size, known.size);
+                let file = fs.open(*ino).await.unwrap();
+                for offset in (0..3).map(|edge| (edge * OBJECT_BYTES).saturating_sub(200)) {
+                    let read = file.read(offset, 700).await.unwrap();
+                    assert_eq!(read, known.read(offset, 700), "{ino} at {offset} in {}", past.name);
+                }
+            }
+        }
+        fs.unmount().await.unwrap();
     }
 }
 
@@ -200,18 +236,29 @@ fn clients_see_one_file_system_through_failovers() {
         sim::run(seed, async |world| {
             let rig = &Rig::new(world).await;
             let (directories, files) = (BTreeMap::from([(ROOT, BTreeMap::new())]), BTreeMap::new());
-            let mut run = Run { rig, clients: Vec::new(), directories, files, open: Vec::new() };
+            let mut run = Run {
+                rig,
+                clients: Vec::new(),
+                directories,
+                files,
+                open: Vec::new(),
+                snapshots: Vec::new(),
+            };
             for client in CLIENTS {
                 run.clients.push(rig.mount(client).await);
             }
             let work = async {
-                for _ in 0..STEPS {
+                for step in 0..STEPS {
                     match run.draw(10) {
+                        0 if run.draw(3) == 0 => run.change_snapshots(step.to_string()).await,
                         0..3 => run.change_names().await,
                         3..5 => run.look().await,
                         _ => run.use_file().await,
                     }
                     rig.pause(if run.draw(4) == 0 { 1000 } else { 1 }).await;
+                }
+                for past in &run.snapshots {
+                    run.verify(past).await;
                 }
             };
             rig.amid_failovers(&CLIENTS, work).await;

@@ -13,7 +13,8 @@ use shoal_wire::{Authority, Endpoint, Identity, Mode, Service, Validity};
 
 const NAME: &str = "example";
 const SERVERS: [&str; 2] = ["first server", "second server"];
-const DATA_POOL: PoolId = PoolId(2);
+pub const META_POOL: PoolId = PoolId(1);
+pub const DATA_POOL: PoolId = PoolId(2);
 /// So small that a short test has evictions, checkpoints, recalls and splits.
 const SETTINGS: Settings =
     Settings { cache_bytes_max: 4096, checkpoint_bytes: 4096, leases_max: 30, shard_rows_max: 16 };
@@ -88,9 +89,21 @@ impl Rig {
 
     /// On the host of this name.
     pub async fn mount(&self, client: &str) -> Fs {
+        self.mount_at(client, None).await
+    }
+
+    /// By way of a client of the present.
+    pub async fn mount_snapshot(&self, present: &Fs, snapshot: &str) -> Fs {
+        let all = present.snapshots().await.unwrap();
+        let id = all.iter().find(|it| it.name == snapshot).unwrap().id;
+        self.mount_at("historian", Some(id)).await
+    }
+
+    async fn mount_at(&self, client: &str, snapshot: Option<u64>) -> Fs {
         let endpoint = self.endpoint(&self.world.host(client), Identity::Client("admin".into()));
         let options = Options {
             name: client.into(),
+            snapshot,
             cached_max: 20,
             dirty_bytes_max: 4096,
             ..Options::default()
@@ -134,13 +147,21 @@ impl Rig {
         futures_util::future::join(work, harm).await.0
     }
 
+    pub async fn remove(&self) {
+        self.catalog.remove(NAME).await.unwrap();
+    }
+
     /// Checks the metadata. Then deletes everything, which must free every object of data.
     pub async fn check_and_empty(&self) {
         self.world.sleep(Duration::from_secs(70)).await;
         assert_eq!(self.catalog.check(NAME).await.unwrap().problems, [""; 0]);
         let fs = self.mount("sweeper").await;
         empty(&fs, ROOT).await;
+        for snapshot in fs.snapshots().await.unwrap() {
+            fs.remove_snapshot(&snapshot.name).await.unwrap();
+        }
         self.world.sleep(Duration::from_secs(30)).await;
+        assert_eq!([META_POOL, DATA_POOL].map(|pool| self.model.preserved(pool)), [[], []]);
         let findings = self.catalog.check(NAME).await.unwrap();
         assert_eq!((findings.inodes, findings.orphans, findings.problems), (1, 0, vec![]));
         assert_eq!(self.model.objects(DATA_POOL).len(), 0);

@@ -4,6 +4,7 @@
 mod attributes;
 mod names;
 mod quotas;
+mod snapshots;
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,8 @@ use prost::Message;
 use crate::leases::{Leases, Ticket};
 use crate::protocol::{Binding, Level, Op, Reply};
 use crate::rows::{self, INODES, decode, encode};
-use crate::store::Store;
+use crate::snapshots::Snapshots;
+use crate::store::Source;
 use crate::{Error, Fault, Ino, Inode, Kind, Time};
 
 pub enum Stop {
@@ -41,11 +43,13 @@ pub struct Plan {
     /// The file whose lease comes with the duty to trim it.
     pub ragged: Option<Ino>,
     pub has_orphan: bool,
+    pub snapshots: Option<Snapshots>,
     pub reply: Reply,
 }
 
 pub struct Attempt<'a> {
-    pub store: &'a Store,
+    pub rows: Source<'a>,
+    pub snapshots: &'a Snapshots,
     pub leases: &'a Leases,
     /// The file system's id, which seeds the hash of names.
     pub seed: u64,
@@ -73,6 +77,8 @@ impl Attempt<'_> {
             Op::Release(lease) => self.sign_off(lease.ino)?,
             Op::SetQuota(set) => self.set_quota(set)?,
             Op::Usage(ino) => self.usage(*ino)?,
+            Op::TakeSnapshot(name) => self.take_snapshot(name)?,
+            Op::RemoveSnapshot(name) => self.remove_snapshot(name)?,
             _ => return Err(Fault::Invalid.into()),
         }
         Ok(self.plan)
@@ -89,7 +95,7 @@ impl Attempt<'_> {
     }
 
     fn row<T: Message + Default>(&self, key: Bytes) -> Result<Option<T>> {
-        let stored = self.plan.rows.get(&key).cloned().or_else(|| self.store.get(&key));
+        let stored = self.plan.rows.get(&key).cloned().or_else(|| self.rows.get(&key));
         stored
             .ok_or(Stop::Missing(key))?
             .map(|stored| decode(&stored).map_err(Stop::Failed))
@@ -145,6 +151,9 @@ impl Attempt<'_> {
     }
 
     fn check_room(&self) -> Result<()> {
-        if self.store.journal.is_full() { Err(Fault::NoSpace.into()) } else { Ok(()) }
+        match self.rows {
+            Source::Present(store) if !store.journal.is_full() => Ok(()),
+            _ => Err(Fault::NoSpace.into()),
+        }
     }
 }

@@ -12,8 +12,9 @@ impl Server {
             return Err(Fault::Invalid);
         }
         self.until_all_are_back().await;
+        let file = (self.view_of(session).map_or(0, |view| view.id.0), ino);
         loop {
-            let obstacles = match self.locks.borrow().get(&ino) {
+            let obstacles = match self.locks.borrow().get(&file) {
                 Some(locks)
                     if locks.0.len() >= FILE_LOCKS_MAX && lock.mode() != LockMode::Unlocked =>
                 {
@@ -38,10 +39,10 @@ impl Server {
             }
         }
         let mut all = self.locks.borrow_mut();
-        let locks = all.entry(ino).or_default();
+        let locks = all.entry(file).or_default();
         locks.set(session, lock);
         if locks.0.is_empty() {
-            all.remove(&ino);
+            all.remove(&file);
         }
         self.changed.notify_waiters();
         Ok(Reply::default())

@@ -3,7 +3,9 @@
 //! Whatever it tells a client waits until the changes before it are durable, and leaves in order. So
 //! no client sees what a successor would lack, and a recall never passes the grant that it recalls.
 
+mod keeper;
 mod locking;
+mod past;
 mod purge;
 mod requests;
 mod sessions;
@@ -13,7 +15,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::rc::Rc;
 
-use shoal_client::Client;
+use shoal_client::{Client, Namespace};
 use shoal_io::{Host, Instant};
 use shoal_wire::{Message, Sender};
 use tokio::sync::Notify;
@@ -21,6 +23,7 @@ use tokio::sync::Notify;
 use crate::leases::{Leases, Ticket};
 use crate::protocol::{KIND, Reply};
 use crate::rows::{self, INODES, NEXT_INO, REALMS, Row, encode};
+use crate::snapshots::Snapshots;
 use crate::store::Store;
 use crate::{Catalog, Contents, Error, FileSystem, Ino, Inode, Kind, Locks, ROOT, Realm, Settings};
 use sessions::Session;
@@ -32,11 +35,17 @@ pub struct Server {
     id: u64,
     store: Store,
     contents: Contents,
+    metadata: Namespace,
+    /// As its row has it.
+    snapshots: RefCell<Snapshots>,
+    /// No exclusive lease is granted, for the sake of a snapshot.
+    is_holding_writers: Cell<bool>,
     sessions: RefCell<BTreeMap<u128, Session>>,
     /// The sessions of earlier terms that have neither come back nor been ended. They hold up everybody.
     absent: Cell<usize>,
     leases: RefCell<Leases>,
-    locks: RefCell<BTreeMap<Ino, Locks>>,
+    /// By snapshot, which is 0 for the present, and inode.
+    locks: RefCell<BTreeMap<(u64, Ino), Locks>>,
     last_ticket: Cell<Ticket>,
     /// Each with the page of the journal that it waits for.
     outbox: RefCell<VecDeque<(u64, Sender, Message)>>,
@@ -47,6 +56,8 @@ pub struct Server {
     /// A lease, a lock or a session has gone, or a waiter has.
     changed: Notify,
     orphaned: Notify,
+    /// The list of snapshots has changed.
+    listed: Notify,
 }
 
 impl Server {
@@ -68,9 +79,14 @@ impl Server {
         }
         let session = |(id, record)| (id, Session::absent(record, host.now()));
         let sessions: BTreeMap<_, _> = store.sessions().await?.into_iter().map(session).collect();
+        let snapshots = store.snapshots().await?;
+        store.preserve(snapshots.newest_ready());
         let term = file_system.seat.as_ref().map_or(0, |seat| seat.term);
         Ok(Rc::new(Self {
             contents: file_system.contents(&client),
+            metadata: catalog.metadata(file_system),
+            snapshots: RefCell::new(snapshots),
+            is_holding_writers: Cell::new(false),
             host,
             client,
             settings,
@@ -87,6 +103,7 @@ impl Server {
             posted: Notify::new(),
             changed: Notify::new(),
             orphaned: Notify::new(),
+            listed: Notify::new(),
         }))
     }
 
@@ -99,6 +116,8 @@ impl Server {
             never = self.deliver() => match never {},
             never = self.watch_sessions() => match never {},
             ended = self.purge() => ended,
+            never = self.keep_snapshots() => match never {},
+            never = self.sweep_snapshots() => match never {},
         }
     }
 
@@ -107,8 +126,9 @@ impl Server {
     }
 
     fn post(&self, sender: &Sender, id: u64, reply: Reply) {
-        let message =
-            Message::new(KIND, id, &Reply { fence_epoch: self.client.fence_epoch().0, ..reply });
+        let (fence_epoch, newest_snapshot) =
+            (self.client.fence_epoch().0, Some(self.snapshots.borrow().newest().0));
+        let message = Message::new(KIND, id, &Reply { fence_epoch, newest_snapshot, ..reply });
         let (page, mut outbox) = (self.store.journal.last(), self.outbox.borrow_mut());
         if outbox.is_empty() && page <= self.store.journal.durable() && self.has_authority() {
             return sender.send(message);

@@ -43,7 +43,8 @@ impl Server {
         if self.leases.borrow().above(ino, Level::Nothing).next().is_some() {
             return Ok(());
         }
-        // Its last holder's end must be durable too.
+        let contents = self.contents.after(self.snapshots.borrow().newest());
+        // Its last holder's end must be durable too, and so must the removal of any later snapshot.
         self.store.journal.reach(self.store.journal.last()).await;
         let key = rows::key(INODES, ino);
         let inode: Inode =
@@ -53,7 +54,7 @@ impl Server {
                 "inode {ino} has links, but is listed as an orphan"
             )));
         }
-        self.contents.clear(ino, &inode.spans, 0..u64::MAX).await?;
+        contents.clear(ino, &inode.spans, 0..u64::MAX).await?;
         self.store.room().await;
         self.store
             .commit([key, rows::key(ORPHANS, ino)].map(|key| Row { key, value: None }).into());

@@ -10,7 +10,7 @@ use crate::limits::CHANGES_MAX;
 use crate::protocol::{Lease, Level, List, Op, Reply, Request, Sighting};
 use crate::rows::{self, ENTRIES, Receipt, Row, encode};
 use crate::rules::{Attempt, Plan, Stop};
-use crate::store::Slice;
+use crate::store::{Slice, Source};
 use crate::{Error, Fault, Ino, Time};
 
 /// A request's place in the queues of the inodes that it waits for.
@@ -31,7 +31,7 @@ impl Drop for Waiter<'_> {
     }
 }
 
-fn unreadable(error: Error) -> Fault {
+pub(super) fn unreadable(error: Error) -> Fault {
     tracing::warn!("a request fails, since metadata cannot be read: {error}");
     Fault::Io
 }
@@ -41,6 +41,18 @@ impl Server {
         let reply = match &request.op {
             Some(Op::Sessions(())) => Ok(self.describe_sessions(session)),
             Some(Op::Lock(locking)) => self.lock(session, locking).await,
+            Some(Op::Snapshots(())) => {
+                let ready =
+                    self.snapshots.borrow().all.iter().filter(|it| it.is_ready).cloned().collect();
+                Ok(Reply { snapshots: ready, ..Reply::default() })
+            }
+            Some(op) if let Some(view) = self.view_of(session) => self.read_past(&view, op).await,
+            Some(op @ Op::TakeSnapshot(name)) => {
+                match self.carry_out(session, number, &request, op).await {
+                    Ok(reply) => self.until_ready(name).await.map(|()| reply),
+                    refused => refused,
+                }
+            }
             Some(op) => self.carry_out(session, number, &request, op).await,
             None => Err(Fault::Unsupported),
         };
@@ -61,12 +73,13 @@ impl Server {
         if !matches!(op, Op::Lookup(_) | Op::List(_) | Op::Usage(_)) {
             self.store.room().await;
         }
+        let rows = Source::Present(&self.store);
         self.last_ticket.update(|ticket| ticket + 1);
         let mut waiter =
             Waiter { server: self, ticket: self.last_ticket.get(), inodes: Vec::new() };
         loop {
             let listing =
-                if let Op::List(list) = op { Some(self.read_entries(list).await?) } else { None };
+                if let Op::List(list) = op { Some(read_entries(rows, list).await?) } else { None };
             let receipt = self.receipt(session, number).filter(|_| op.is_change());
             let outcome =
                 self.attempt(session, waiter.ticket, request.now, |attempt| match &receipt {
@@ -87,7 +100,7 @@ impl Server {
                 continue;
             }
             if let Some(slice) = listing {
-                self.describe_entries(slice, &mut plan.reply).map_err(unreadable)?;
+                describe_entries(rows, slice, &mut plan.reply)?;
             }
             if op.is_change() && receipt.is_none() {
                 self.issue_receipt(session, number, &request.unanswered, &mut plan)?;
@@ -103,12 +116,26 @@ impl Server {
         now: Time,
         run: impl FnOnce(Attempt<'_>) -> T,
     ) -> T {
-        let (store, leases) = (&self.store, &self.leases.borrow());
-        run(Attempt { store, leases, seed: self.id, session, ticket, now, plan: Plan::default() })
+        let (rows, leases, snapshots) =
+            (Source::Present(&self.store), &self.leases.borrow(), &self.snapshots.borrow());
+        run(Attempt {
+            rows,
+            leases,
+            snapshots,
+            seed: self.id,
+            session,
+            ticket,
+            now,
+            plan: Plan::default(),
+        })
     }
 
     /// Only a request for a lease waits its turn. A change may be what a holder needs before it lets go.
     fn must_wait(&self, session: u128, op: &Op, plan: &Plan, waiter: &mut Waiter<'_>) -> bool {
+        let grants_writing = plan.shown.iter().any(|shown| shown.2 == Level::Exclusive);
+        if grants_writing && self.is_holding_writers.get() {
+            return true;
+        }
         let mut must_wait = false;
         for &(ino, level) in &plan.needs {
             let leases = self.leases.borrow();
@@ -143,6 +170,10 @@ impl Server {
         self.store.commit(plan.rows.into_iter().map(|(key, value)| Row { key, value }).collect());
         if plan.has_orphan {
             self.orphaned.notify_one();
+        }
+        if let Some(snapshots) = plan.snapshots {
+            self.snapshots.replace(snapshots);
+            self.listed.notify_waiters();
         }
         let sighting = |(ino, inode, level)| {
             let granted = (level > Level::Nothing)
@@ -200,26 +231,31 @@ impl Server {
         plan.rows.insert(rows::session(session), Some(encode(record)));
         Ok(())
     }
+}
 
-    async fn read_entries(&self, list: &List) -> Result<Slice, Fault> {
-        let all = KeyRange::prefix(&rows::key(ENTRIES, list.directory));
-        let mut range = KeyRange {
-            start: rows::first_entry(list.directory, list.after.saturating_add(1)),
-            ..all
-        };
-        loop {
-            match self.store.scan(&range).await.map_err(unreadable)? {
-                (rows, Some(rest)) if rows.is_empty() => range = rest,
-                slice => return Ok(slice),
-            }
+pub(super) async fn read_entries(source: Source<'_>, list: &List) -> Result<Slice, Fault> {
+    let all = KeyRange::prefix(&rows::key(ENTRIES, list.directory));
+    let mut range =
+        KeyRange { start: rows::first_entry(list.directory, list.after.saturating_add(1)), ..all };
+    loop {
+        match source.scan(&range).await.map_err(unreadable)? {
+            (rows, Some(rest)) if rows.is_empty() => range = rest,
+            slice => return Ok(slice),
         }
     }
+}
 
-    fn describe_entries(&self, (rows, rest): Slice, reply: &mut Reply) -> Result<(), Error> {
-        self.store.remember(&rows);
-        reply.listed =
-            rows.iter().map(|(key, stored)| rows::listed(key, stored)).collect::<Result<_, _>>()?;
-        reply.next = rest.and(reply.listed.last()).map(|last| last.cookie);
-        Ok(())
-    }
+pub(super) fn describe_entries(
+    source: Source<'_>,
+    (rows, rest): Slice,
+    reply: &mut Reply,
+) -> Result<(), Fault> {
+    source.remember(&rows);
+    reply.listed = rows
+        .iter()
+        .map(|(key, stored)| rows::listed(key, stored))
+        .collect::<Result<_, _>>()
+        .map_err(unreadable)?;
+    reply.next = rest.and(reply.listed.last()).map(|last| last.cookie);
+    Ok(())
 }

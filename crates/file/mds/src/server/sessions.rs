@@ -15,16 +15,17 @@ use shoal_wire::{Message, Receiver, Sender};
 use super::Server;
 use crate::catalog::client_id;
 use crate::limits::{FENCE_LIFETIME, NAME_BYTES_MAX, PING_INTERVAL, REQUESTS_MAX, SESSIONS_MAX};
-use crate::limits::{SILENCE_IN_THE_WAY_MAX, SILENCE_MAX};
+use crate::limits::{RECALLED_AT_ONCE_MAX, SILENCE_IN_THE_WAY_MAX, SILENCE_MAX};
 use crate::protocol::{Hello, KIND, Level, Op, Reply, Request, SessionStatus};
 use crate::rows::{self, Row, SessionRecord, encode};
+use crate::store::View;
 use crate::{Error, Fault};
-
-const RECALLED_AT_ONCE_MAX: usize = 20_000;
 
 pub struct Session {
     pub record: SessionRecord,
     pub link: Option<Link>,
+    /// The snapshot that it reads instead of the present.
+    pub view: Option<Rc<View>>,
     heard: Instant,
     /// Somebody has waited for it since it was last heard.
     pub is_in_the_way: bool,
@@ -51,6 +52,7 @@ impl Session {
         Self {
             record,
             link: None,
+            view: None,
             heard: now,
             is_in_the_way: true,
             is_absent: true,
@@ -86,6 +88,9 @@ impl Server {
         if !self.has_authority() {
             return Err(Fault::NotServed);
         }
+        let view = (hello.snapshot != 0).then(|| self.view(hello.snapshot)).transpose();
+        // It has nothing to write, and gives up.
+        let view = view.inspect_err(|_| self.forget(id))?;
         let mut sessions = self.sessions.borrow_mut();
         if hello.is_new && !sessions.contains_key(&id) {
             if sessions.len() >= SESSIONS_MAX {
@@ -102,12 +107,18 @@ impl Server {
         let session = sessions.get_mut(&id).filter(|it| !it.is_doomed).ok_or(Fault::Evicted)?;
         self.absent.update(|count| count - usize::from(session.is_absent));
         (session.is_absent, session.is_in_the_way, session.heard) = (false, false, self.host.now());
+        session.view = view;
         self.take_all_from(id);
-        for lease in &hello.leases {
+        for lease in hello.leases.iter().filter(|_| hello.snapshot == 0) {
             self.leases.borrow_mut().set(id, *lease);
         }
         for held in &hello.locks {
-            self.locks.borrow_mut().entry(held.ino).or_default().0.push((id, held.lock));
+            self.locks
+                .borrow_mut()
+                .entry((hello.snapshot, held.ino))
+                .or_default()
+                .0
+                .push((id, held.lock));
         }
         Ok(id)
     }
@@ -236,6 +247,7 @@ impl Server {
             name: session.record.name.clone(),
             leases: self.leases.borrow().of_session(*id).len() as u64,
             silent_ms: (self.host.now() - session.heard).as_millis() as u64,
+            snapshot: session.view.as_ref().map_or(0, |view| view.id.0),
         };
         let sessions =
             self.sessions.borrow().iter().filter(|(id, _)| **id != asker).map(status).collect();

@@ -2,39 +2,44 @@
 //! checkpoints. Rows are absolute, so replaying the journal over any later table is right.
 
 mod cache;
+mod checkpoints;
 mod journal;
+mod view;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ops::Bound;
-use std::time::Duration;
 
 use bytes::Bytes;
-use shoal_client::{KeyRange, Namespace};
+use shoal_client::{KeyRange, Namespace, SnapshotId};
 use shoal_io::Host;
 use shoal_table::{Column, Generation, Shape, Table, Tables};
 use tokio::sync::Notify;
 
 use crate::rows::{self, Row, SessionRecord, decode};
+use crate::snapshots::Snapshots;
 use crate::{Error, Settings};
 use cache::Cache;
+use checkpoints::Order;
 use journal::Journal;
+pub use view::{Source, View};
 
 const TABLE: &str = "rows";
 const COLUMN: Column = Column::new(0);
 const PAGE_ROWS: usize = 512;
 /// What a changed row costs in memory beyond its bytes.
 const ROW_OVERHEAD_BYTES: usize = 96;
-/// Changes that are too few for a checkpoint get one after this, so that a successor has little to replay.
-const CHECKPOINT_DELAY_MAX: Duration = Duration::from_secs(30);
-const FULL_RETRY: Duration = Duration::from_secs(2);
+/// Each snapshot that is being read has so small a share of the cache's budget, on top of it.
+const VIEW_CACHE_SHARE: usize = 32;
+const VIEW_CACHE_BYTES_MIN: usize = 1 << 20;
 
 type Changes = BTreeMap<Bytes, Option<Bytes>>;
 
 pub struct Store {
     host: Host,
     settings: Settings,
+    tables: Tables,
     table: Table,
     pub journal: Journal,
     /// What has changed since the last checkpoint began, and what that one is writing.
@@ -45,6 +50,7 @@ pub struct Store {
     clean: RefCell<Cache>,
     /// What was read from the table is void if one has ended meanwhile.
     checkpoints: Cell<u64>,
+    order: RefCell<Option<Order>>,
     stirred: Notify,
     relieved: Notify,
 }
@@ -60,20 +66,22 @@ impl Store {
             shard_bytes_max: 2 << 20,
             ..Shape::default()
         };
-        let table = Tables::new(host.clone(), objects.clone(), shape).table(TABLE, Generation(0));
+        let tables = Tables::new(host.clone(), objects.clone(), shape);
         let mut dirty = Changes::new();
         let journal =
             Journal::replay(objects, |Row { key, value }| drop(dirty.insert(key, value))).await?;
         Ok(Self {
             host,
             settings,
-            table,
+            table: tables.table(TABLE, Generation(0)),
+            tables,
             journal,
             dirty_bytes: Cell::new(dirty.iter().map(|(key, value)| weight(key, value)).sum()),
             dirty: RefCell::new(dirty),
             leaving: RefCell::default(),
             clean: RefCell::new(Cache::new(settings.cache_bytes_max)),
             checkpoints: Cell::new(0),
+            order: RefCell::default(),
             stirred: Notify::new(),
             relieved: Notify::new(),
         })
@@ -110,15 +118,10 @@ impl Store {
     /// The first rows of a range, as they are when it returns. There may be none though more follow.
     pub async fn scan(&self, range: &KeyRange) -> Result<Slice, Error> {
         let mut rows = loop {
-            let (before, mut rows) = (self.checkpoints.get(), Changes::new());
-            let mut scan = self.table.scan(COLUMN, range.clone(), PAGE_ROWS);
-            while rows.len() < PAGE_ROWS
-                && let Some((key, value)) = scan.next().await?
-            {
-                rows.insert(key, Some(value));
-            }
+            let before = self.checkpoints.get();
+            let rows = first_rows(&self.table, range).await?;
             if self.checkpoints.get() == before {
-                break rows;
+                break Changes::from_iter(rows.into_iter().map(|(key, value)| (key, Some(value))));
             }
         };
         for changes in [&self.leaving, &self.dirty] {
@@ -164,6 +167,16 @@ impl Store {
         self.each(rows::SESSIONS, visit).await.map(|()| sessions)
     }
 
+    pub async fn snapshots(&self) -> Result<Snapshots, Error> {
+        Ok(self.load(&rows::SNAPSHOTS).await?.as_ref().map(decode).transpose()?.unwrap_or_default())
+    }
+
+    pub fn view(&self, id: SnapshotId) -> View {
+        let cache_bytes =
+            (self.settings.cache_bytes_max / VIEW_CACHE_SHARE).max(VIEW_CACHE_BYTES_MIN);
+        View::new(id, self.tables.at(id).table(TABLE, Generation(0)), cache_bytes)
+    }
+
     /// They are seen at once, and become durable together.
     pub fn commit(&self, rows: Vec<Row>) {
         if rows.is_empty() {
@@ -196,43 +209,17 @@ impl Store {
             ended = self.checkpoint_forever() => ended,
         }
     }
+}
 
-    async fn checkpoint_forever(&self) -> Result<Infallible, Error> {
-        loop {
-            while self.dirty.borrow().is_empty() {
-                self.stirred.notified().await;
-            }
-            let due = async {
-                while self.dirty_bytes.get() < self.settings.checkpoint_bytes {
-                    self.stirred.notified().await;
-                }
-            };
-            let _ = self.host.timeout(CHECKPOINT_DELAY_MAX, due).await;
-            self.checkpoint().await?;
-        }
+/// Up to a page of them.
+async fn first_rows(table: &Table, range: &KeyRange) -> Result<Vec<(Bytes, Bytes)>, Error> {
+    let (mut scan, mut rows) = (table.scan(COLUMN, range.clone(), PAGE_ROWS), Vec::new());
+    while rows.len() < PAGE_ROWS
+        && let Some(row) = scan.next().await?
+    {
+        rows.push(row);
     }
-
-    async fn checkpoint(&self) -> Result<(), Error> {
-        let position = self.journal.seal();
-        self.leaving.replace(self.dirty.take());
-        self.dirty_bytes.set(0);
-        self.relieved.notify_waiters();
-        self.journal.reach(position).await;
-        let rows = Vec::from_iter(self.leaving.borrow().clone());
-        while let Err(error) = self.table.write_each(COLUMN, &rows).await.map_err(Error::from) {
-            if !error.is_full() {
-                return Err(error);
-            }
-            self.host.sleep(FULL_RETRY).await;
-        }
-        for (key, value) in self.leaving.take() {
-            if !self.dirty.borrow().contains_key(&key) {
-                self.clean.borrow_mut().insert(&key, value.as_ref());
-            }
-        }
-        self.checkpoints.update(|count| count + 1);
-        self.journal.trim(position).await
-    }
+    Ok(rows)
 }
 
 fn weight(key: &Bytes, value: &Option<Bytes>) -> usize {

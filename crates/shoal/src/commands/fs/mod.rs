@@ -4,6 +4,7 @@ mod detach;
 mod mount;
 mod quota;
 mod report;
+mod snapshots;
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use clap::Subcommand;
 use rustix::process::{getgid, getuid};
 use serde_json::json;
 use shoal_client::Client;
-use shoal_fs::{Change, Fault, Fs, Options, ROOT};
+use shoal_fs::{Change, Fault, Fs, Options, ROOT, SessionStatus};
 use shoal_mds::{Catalog, Entry};
 use shoal_monitor::PoolStatus;
 
@@ -39,13 +40,16 @@ pub enum Verb {
     Ls,
     /// Show a file system's server, clients and size
     Status { name: String },
-    /// Mount a file system, or a directory in it, until it is unmounted
+    /// Mount a file system or a snapshot, or a directory in one, until it is unmounted
     Mount(mount::Mount),
     /// Show or limit what a directory holds. A limit that is left out stays
     Quota(quota::Quota),
+    /// Take, list and remove read-only snapshots
+    #[command(subcommand)]
+    Snap(snapshots::Verb),
     /// Check that a file system's names, inodes and totals agree
     Check { name: String },
-    /// Remove a file system with all its files
+    /// Remove a file system with all its files and snapshots
     #[command(alias = "remove")]
     Rm {
         name: String,
@@ -65,6 +69,7 @@ impl Verb {
             Self::Status { name } => report::status(session, &name).await,
             Self::Mount(mount) => mount.run(session).await,
             Self::Quota(quota) => quota.run(session).await,
+            Self::Snap(verb) => verb.run(session).await,
             Self::Check { name } => report::check(session, &name).await,
             Self::Rm { name, force, consent } => {
                 let catalog = catalog(session).await?;
@@ -73,7 +78,9 @@ impl Verb {
                         .await
                         .context("nothing was removed, for want of --force")?;
                 }
-                consent.require(&format!("delete the file system {name:?} with all its files"))?;
+                consent.require(&format!(
+                    "delete the file system {name:?} with all its files and snapshots"
+                ))?;
                 catalog.remove(&name).await?;
                 let data = json!({ "removed": name });
                 session.show(&data, || format!("Removed the file system {name}.\n"))
@@ -118,7 +125,10 @@ async fn create(session: &Session, name: &str, pool: &str) -> Result<()> {
 }
 
 async fn check_unused(session: &Session, name: &str) -> Result<()> {
-    let clients = visit(session, name, async |fs| Ok(fs.sessions().await?)).await?;
+    unused_by(&visit(session, name, async |fs| Ok(fs.sessions().await?)).await?)
+}
+
+fn unused_by(clients: &[SessionStatus]) -> Result<()> {
     let first = clients.first().map_or(String::new(), |it| printable(it.name.as_bytes()));
     let count = counted(clients.len(), "client");
     ensure!(clients.is_empty(), "it has {count}, such as {first}; unmount it first");
@@ -131,14 +141,27 @@ async fn visit<T>(
     name: &str,
     work: impl AsyncFnOnce(&Fs) -> Result<T>,
 ) -> Result<T> {
+    visit_for_long(session, name, async |fs| patiently(session, work(fs)).await?).await
+}
+
+/// The same, for work that may take any time once a server has answered.
+async fn visit_for_long<T>(
+    session: &Session,
+    name: &str,
+    work: impl AsyncFnOnce(&Fs) -> Result<T>,
+) -> Result<T> {
     let (endpoint, monitors) = session.reach(&session.config()?);
     monitors.latest_map().await?;
     let client = Client::attach(endpoint.clone(), monitors, Default::default());
     let options = Options { name: client_name("shoal fs"), ..Options::default() };
     let fs = Fs::mount(endpoint, client, name, options).await?;
-    let outcome = patiently(session, work(&fs)).await;
+    let outcome = async {
+        patiently(session, fs.snapshots()).await??;
+        work(&fs).await
+    };
+    let outcome = outcome.await;
     fs.unmount().await?;
-    outcome?
+    outcome
 }
 
 async fn patiently<T>(session: &Session, work: impl Future<Output = T>) -> Result<T> {

@@ -11,7 +11,7 @@ use shoal_client::{Client, Config};
 use shoal_fs::Fs;
 use shoal_fuse::Kernel;
 
-use super::{client_name, detach, find_directory, patiently};
+use super::{client_name, detach, find_directory, patiently, snapshots, visit};
 use crate::process::StopSignals;
 use crate::session::{Session, reach};
 
@@ -23,7 +23,7 @@ const FLAGS: &str = "ro suid dev noexec sync allow_other rw nosuid nodev exec as
 
 #[derive(Args)]
 pub struct Mount {
-    #[arg(value_name = "NAME[:/PATH]")]
+    #[arg(value_name = "NAME[@SNAP][:/PATH]")]
     source: String,
     #[arg(value_name = "DIR")]
     directory: PathBuf,
@@ -73,14 +73,24 @@ impl Mount {
         let options = shoal_client::Options { timeout: OSD_PATIENCE, ..Default::default() };
         let client = Client::attach(endpoint.clone(), patient, options);
 
+        let (subject, path) = self.source.split_once(':').unwrap_or((&self.source, "/"));
+        let (name, snapshot) = match subject.split_once('@') {
+            Some((name, snapshot)) => (
+                name,
+                Some(
+                    visit(session, name, async |fs| snapshots::find(fs, snapshot).await).await?.id,
+                ),
+            ),
+            None => (subject, None),
+        };
         let kernel = Rc::new(Kernel::default());
         let told = kernel.clone();
         let options = shoal_fs::Options {
             name: client_name(&std::path::absolute(&self.directory)?.to_string_lossy()),
+            snapshot,
             on_loss: Box::new(move |ino| told.take_back(ino)),
             ..Default::default()
         };
-        let (name, path) = self.source.split_once(':').unwrap_or((&self.source, "/"));
         let fs = Fs::mount(endpoint, client, name, options).await?;
         let serve = async {
             let root = patiently(session, find_directory(&fs, path)).await??.ino;
@@ -95,6 +105,7 @@ impl Mount {
                 ask.boxed_local()
             });
             let mut flags = self.options.clone();
+            flags.extend(snapshot.map(|_| "ro".into()));
             flags.extend(rustix::process::geteuid().is_root().then(|| "allow_other".into()));
             let options = shoal_fuse::Options { source: self.source.clone(), root, flags, space };
             let mut signals = StopSignals::catch()?;
