@@ -229,6 +229,36 @@ def test_bad_input_is_refused_before_any_load(nodes):
         assert "need an endpoint" in bare.shoal("bench", "s3").stderr
 
 
+def test_file_jobs_need_no_cluster_and_leave_nothing():
+    with Site() as bare:
+        (bare.folder / "mount").mkdir()
+        run = ["bench", "file", "mount", "--files", 20, "--data-size", "8M"]
+        report = bare.json(*run, "--output", "a", "--html", "a.html")
+        done = {job["name"]: job["operations"] for job in report["files"]}
+        assert list(done) == bare.json("bench", "profiles", "--only", "file")
+        assert (done["file-64k-delete"], done["file-large-read"]) == (24, 2)
+        assert "file-16k-stat" in (bare.folder / "a.html").read_text()
+        assert len(bare.json("bench", "compare", "a", "a")["jobs"]) == len(done)
+        assert "file-4k-rename" in ok(bare.shoal(*run, "--only", "4k-rename"))
+        assert os.listdir(bare.folder / "mount") == []
+        assert "No such file" in refusal(bare.shoal("bench", "file", "missing"))
+
+
+@pytest.mark.parametrize(("size", "file"), [("16k", "16k-1/a3"), ("large", "large-0/a0")])
+def test_a_later_run_reads_the_kept_files_and_notices_any_change(size, file):
+    with Site() as bare:
+        run = ["bench", "file", ".", "--files", 16, "--data-size", "8M", "--name", "mine", "--keep"]
+        read = [*run, "--only", f"{size}-read"]
+        ok(bare.shoal(*read))
+        assert "File exists" in refusal(bare.shoal(*read))
+        ok(bare.shoal(*read, "--filled"))
+        path = bare.folder / "shoal-bench-mine" / file
+        good = path.read_bytes()
+        for bad in (good[:-1], good + b"x", good[:-1] + bytes([good[-1] ^ 1])):
+            path.write_bytes(bad)
+            assert f"{file} does not hold" in refusal(bare.shoal(*read, "--filled"))
+
+
 def test_publishing_replaces_one_table_of_the_page():
     page = "a\n<!-- s3 -->\nold\n<!-- end -->\nb\n<!-- block -->\nkept\n<!-- end -->\n"
     assert publish(page, "s3", "new\\1\n") == page.replace("old\n", "\nnew\\1\n\n")

@@ -8,16 +8,21 @@ import sys
 from pathlib import Path
 
 from campaigns.__main__ import scale
-from contest import parts
+from contest import files, parts
 from contest.table import publish
 from peers import ceph, minio
 
 PAGE = Path(__file__).parents[3] / "docs/performance.md"
 PARTS = {
     part.__name__: part
-    for part in (parts.block, parts.s3, parts.minio, parts.secure, parts.endurance)
+    for part in (parts.block, parts.s3, parts.minio, files.file, parts.secure, parts.endurance)
 }
-OBSTACLES = {"block": ceph.obstacle, "s3": ceph.obstacle, "minio": minio.obstacle}
+OBSTACLES = {
+    "block": ceph.obstacle,
+    "s3": ceph.obstacle,
+    "minio": minio.obstacle,
+    "file": files.obstacle,
+}
 SECONDS = 5
 
 

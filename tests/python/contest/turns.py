@@ -33,6 +33,11 @@ def in_turns(name: str, sides: list[tuple[Site, Load]], seconds: float) -> list[
         load(min(WARM_S, seconds))
     time.sleep(REST_S)
     rounds = [[turn(site, load, seconds) for site, load in sides] for _ in range(TURNS)]
+    return medians(name, rounds)
+
+
+def medians(name: str, rounds: list[list[Figures]]) -> list[Figures]:
+    """Of each side, over rounds in which each had a turn."""
     by_side = list(zip(*rounds, strict=True))
     rates = "; ".join(" ".join(f"{one.per_s:.1f}" for one in side) for side in by_side)
     print(f"{name}: {rates}", file=sys.stderr, flush=True)

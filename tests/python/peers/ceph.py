@@ -6,10 +6,14 @@ It is tuned as its published benchmarks are, and for few cores. Checksums and sy
 import ctypes.util
 import json
 import shutil
+import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from harness import ok, wait_until
+from harness.server import Server
 from peers.peer import ACCESS_KEY, SECRET_KEY, Peer, free_port, is_listening
 
 OSDS, OSD_GIB = 6, 4
@@ -41,8 +45,8 @@ TUNING = {
     "mon_data_avail_crit": 0,
 }
 SILENCED = (
-    "asok auth bdev bluefs bluestore crush finisher heartbeatmap mon monc ms objecter optracker"
-    " osd paxos perfcounter rados rbd rgw rocksdb throttle tp"
+    "asok auth bdev bluefs bluestore crush finisher client heartbeatmap mds mon monc ms objecter"
+    " optracker osd paxos perfcounter rados rbd rgw rocksdb throttle tp"
 )
 
 
@@ -50,6 +54,12 @@ def obstacle() -> str | None:
     if all(map(shutil.which, PROGRAMS)) and ctypes.util.find_library("tcmalloc_minimal"):
         return None
     return f"Ceph is not installed: on Debian, the packages are {PACKAGES}"
+
+
+def file_obstacle() -> str | None:
+    if all(map(shutil.which, ["ceph-mds", "ceph-fuse"])):
+        return obstacle()
+    return "CephFS is not installed: on Debian, the packages are ceph-mds ceph-fuse"
 
 
 class Ceph(Peer):
@@ -66,7 +76,8 @@ class Ceph(Peer):
             "log_file": "",
             "mon_cluster_log_to_file": "false",
         }
-        places |= {f"{kind}_data": self.folder / "$name" for kind in ("mon", "mgr", "osd", "rgw")}
+        kinds = ("mon", "mgr", "osd", "rgw", "mds")
+        places |= {f"{kind}_data": self.folder / "$name" for kind in kinds}
         quiet = {f"debug_{part}": "0/0" for part in SILENCED.split()}
         lines = [f"{key} = {value}\n" for key, value in (places | TUNING | quiet).items()]
         conf.write_text("[global]\n" + "".join(lines))
@@ -114,13 +125,35 @@ class Ceph(Peer):
         self._await_clean()
         self.offer_s3(port)
 
-    def _daemon(self, name: str, *flags: object, until: Callable[[], object] = lambda: 1) -> None:
+    def serve_files(self) -> None:
+        """One file system and its metadata server, with both pools on three copies."""
+        self.ceph("osd", "pool", "create", "files.meta", 16)
+        self.ceph("osd", "pool", "create", "files.data", 64)
+        self.ceph("fs", "new", "files", "files.meta", "files.data")
+        (self.folder / "mds.a").mkdir()
+        self._daemon("ceph-mds", "--id", "a", until=lambda: "up:active" in self.ceph("mds", "stat"))
+        self._await_clean()
+
+    @contextmanager
+    def mounted(self) -> Iterator[Path]:
+        """By a new ceph-fuse, outside the folder so that removing that never descends into it."""
+        path = Path(tempfile.mkdtemp(prefix="ceph-mount-"))
+        try:
+            client = self._daemon("ceph-fuse", path, until=path.is_mount)
+            yield path
+            ok(self.run("fusermount3", "-u", path))
+            client.wait()
+        finally:
+            self.run("fusermount3", "-uzq", path)
+            path.rmdir()
+
+    def _daemon(self, name: str, *flags: object, until: Callable[[], object] = lambda: 1) -> Server:
         # Ceph's own builds link tcmalloc, and are much slower without it. Debian's do not.
         allocator = {
             "LD_PRELOAD": ctypes.util.find_library("tcmalloc_minimal") or "",
             "TCMALLOC_MAX_TOTAL_THREAD_CACHE_BYTES": str(128 << 20),
         }
-        self.launch([name, "--foreground", *flags], self.env | allocator, until)
+        return self.launch([name, "--foreground", *flags], self.env | allocator, until)
 
     def _add_osd(self) -> None:
         identity = uuid.uuid4()

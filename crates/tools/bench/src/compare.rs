@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Outcome, Report};
+use crate::{FileOutcome, Outcome, Report};
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {
@@ -29,14 +29,36 @@ pub struct Change {
 
 pub fn compare(a: &Report, b: &Report) -> Comparison {
     let only_in = |one: &Report, other: &Report| {
-        let names = one.jobs.iter().map(|job| job.name.clone());
-        names.filter(|name| other.jobs.iter().all(|job| job.name != *name)).collect()
+        names(one).filter(|name| names(other).all(|other| other != *name)).cloned().collect()
     };
     let pair = |a: &Outcome| Some(change(a, b.jobs.iter().find(|b| b.name == a.name)?));
+    let file_pair =
+        |a: &FileOutcome| Some(file_change(a, b.files.iter().find(|b| b.name == a.name)?));
+    let files = a.files.iter().filter_map(file_pair);
     Comparison {
-        jobs: a.jobs.iter().filter_map(pair).collect(),
+        jobs: a.jobs.iter().filter_map(pair).chain(files).collect(),
         only_in_a: only_in(a, b),
         only_in_b: only_in(b, a),
+    }
+}
+
+fn names(report: &Report) -> impl Iterator<Item = &String> {
+    report.jobs.iter().map(|it| &it.name).chain(report.files.iter().map(|it| &it.name))
+}
+
+fn file_change(a: &FileOutcome, b: &FileOutcome) -> Change {
+    let ratio =
+        |figure: fn(&FileOutcome) -> f64| Some(figure(b) / figure(a)).filter(|it| it.is_finite());
+    Change {
+        name: a.name.clone(),
+        a_operations_per_s: a.operations_per_s,
+        b_operations_per_s: b.operations_per_s,
+        rate_ratio: ratio(|it| it.operations_per_s),
+        p99_ratio: ratio(|it| it.latency_s.p99),
+        p999_ratio: ratio(|it| it.latency_s.p999),
+        server_cpu_ratio: None,
+        within_noise: None,
+        same_load: (a.threads, a.operations) == (b.threads, b.operations),
     }
 }
 

@@ -8,6 +8,8 @@ pub enum Error {
     Mismatch(String),
     #[error("{0}")]
     S3(String),
+    #[error("{}: {cause}", path.display())]
+    File { path: std::path::PathBuf, cause: std::io::Error },
     #[error("{node}: {cause}")]
     Node { node: String, cause: String },
     #[error(transparent)]

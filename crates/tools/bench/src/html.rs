@@ -21,9 +21,10 @@ pub fn page(report: &Report) -> String {
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <title>Shoal benchmark, {began}</title>\n<style>\n{STYLE}</style></head>\n<body>\n\
          <h1>Shoal benchmark</h1>\n<p>{began}, version {version}</p>\n<ul>{notes}</ul>\n\
-         {layers}{disks}{network}</body></html>\n",
+         {layers}{files}{disks}{network}</body></html>\n",
         began = escape(&report.began),
         version = escape(&report.version),
+        files = files(report),
         disks = disks(report),
         network = network(report),
     )
@@ -81,6 +82,15 @@ fn layer(report: &Report, kind: Kind, title: &str) -> String {
         table(&headings, rows),
         charts(&jobs),
     )
+}
+
+fn files(report: &Report) -> String {
+    if report.files.is_empty() {
+        return String::new();
+    }
+    let headings = ["Job", "Operations/s", "Bandwidth", "Median", "99%", "99.9%"];
+    let rows = report.files.iter().map(|it| it.cells().into());
+    format!("<h2>Files</h2>\n{}", table(&headings, rows))
 }
 
 fn charts(jobs: &[&Outcome]) -> String {

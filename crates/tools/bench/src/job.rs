@@ -221,7 +221,7 @@ impl Dataset {
 }
 
 /// It must be fit for a bucket.
-fn check_name(name: &str) -> Result<(), Error> {
+pub(crate) fn check_name(name: &str) -> Result<(), Error> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
     ensure(is_plain && (1..=NAME_BYTES_MAX).contains(&name.len()), || {
         format!("a run's name must be 1 to {NAME_BYTES_MAX} small letters and digits")

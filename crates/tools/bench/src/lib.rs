@@ -4,6 +4,8 @@
 //! data of its own, which work in a `crew` in this process or on a node. Every lane of a node has an
 //! [`Agent`], which lends its disks, probes the network, and says what the servers have used. The
 //! result is a [`Report`]. `docs/bench.md` gives the method.
+//!
+//! A [`FileLoad`] stands apart from those, and works in a directory of any file system.
 
 mod agent;
 mod baseline;
@@ -13,6 +15,7 @@ mod contents;
 mod crew;
 mod driver;
 mod error;
+mod files;
 mod fleet;
 mod html;
 mod job;
@@ -30,10 +33,11 @@ mod usage;
 pub use agent::Agent;
 pub use compare::{Comparison, compare};
 pub use error::Error;
+pub use files::{FileJob, FileLoad};
 pub use fleet::Fleet;
 pub use html::page;
 pub use job::{Afterwards, Beforehand, Job, Kind, Pattern, Plan};
 pub use profiles::built_in;
-pub use report::{DiskBaseline, DiskFigures, Link, Outcome, Report};
+pub use report::{DiskBaseline, DiskFigures, FileOutcome, Link, Outcome, Report};
 pub use run::{Origin, Run};
 pub use s3::S3Endpoint;

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use shoal_io::Host;
 
 use crate::{Error, Job, units};
 
-pub(crate) const FORMAT: u32 = 1;
+const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -22,6 +23,31 @@ pub struct Report {
     pub disks: Vec<DiskBaseline>,
     pub links: Vec<Link>,
     pub jobs: Vec<Outcome>,
+    #[serde(default)]
+    pub files: Vec<FileOutcome>,
+}
+
+/// An operation is a step on one small file, or a block of the large one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileOutcome {
+    pub name: String,
+    pub threads: u32,
+    pub operations: u64,
+    /// Over the time until the last thread ended.
+    pub operations_per_s: f64,
+    /// It is missing for a step that moves no contents.
+    pub bytes_per_s: Option<f64>,
+    pub latency_s: Latency,
+}
+
+impl FileOutcome {
+    /// The name, both rates, and the latency at the median, 99% and 99.9%.
+    pub fn cells(&self) -> [String; 6] {
+        let Latency { p50, p99, p999, .. } = self.latency_s;
+        let [p50, p99, p999] = [p50, p99, p999].map(units::time);
+        let bandwidth = units::or_dash(self.bytes_per_s, units::bandwidth);
+        [self.name.clone(), units::count(self.operations_per_s), bandwidth, p50, p99, p999]
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -153,6 +179,13 @@ impl Outcome {
 }
 
 impl Report {
+    /// With nothing measured yet.
+    pub fn begin(host: &Host) -> Self {
+        let began = jiff::Timestamp::try_from(host.wall()).unwrap_or_default();
+        let (version, began) = (env!("CARGO_PKG_VERSION").into(), format!("{began:.0}"));
+        Self { format: FORMAT, version, began, ..Self::default() }
+    }
+
     pub fn parse(json: &[u8]) -> Result<Self, Error> {
         #[derive(Deserialize)]
         struct Versioned {

@@ -16,7 +16,6 @@ use crate::fleet::Lane;
 use crate::job::Dataset;
 use crate::limit::{Consumption, Span};
 use crate::protocol::Request;
-use crate::report::FORMAT;
 use crate::tally::Tally;
 use crate::usage::Sample;
 use crate::{Error, Fleet, Job, Kind, Outcome, Plan, Report};
@@ -64,11 +63,7 @@ impl<'a> Run<'a> {
                 format!("load cannot come from {name}: no such node answers; see `shoal node ls`")
             })?;
         }
-        let began = jiff::Timestamp::try_from(host.wall()).unwrap_or_default();
         let report = Report {
-            format: FORMAT,
-            version: env!("CARGO_PKG_VERSION").into(),
-            began: format!("{began:.0}"),
             notes: fleet
                 .absences
                 .iter()
@@ -76,7 +71,7 @@ impl<'a> Run<'a> {
                 .collect(),
             warmup_s: plan.warmup.as_secs_f64(),
             repeat_s: plan.duration.as_secs_f64(),
-            ..Report::default()
+            ..Report::begin(host)
         };
         Ok(Self {
             host,

@@ -27,7 +27,7 @@ pub struct Load {
     only: Vec<String>,
     /// Requests in flight for each thread, in place of the jobs' own depths
     #[arg(long, global = true, value_name = "N", value_delimiter = ',')]
-    depth: Vec<u32>,
+    pub(super) depth: Vec<u32>,
     /// How long each repeat lasts
     #[arg(long, global = true, default_value = "5", value_parser = parse_duration)]
     seconds: Duration,
@@ -37,30 +37,30 @@ pub struct Load {
     /// How often each job is measured
     #[arg(long, global = true, value_name = "N", default_value_t = 3)]
     repeats: u32,
-    /// How much data the load ranges over
+    /// How much data the load ranges over, or the size of the large file
     #[arg(long, global = true, value_name = "SIZE", default_value = "2G", value_parser = parse_size)]
-    data_size: u64,
+    pub(super) data_size: u64,
     /// The most objects that this data may be in
     #[arg(long, global = true, value_name = "N", default_value_t = 100_000)]
     objects: u64,
-    /// Threads on each machine that makes load
-    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
-    threads: u32,
+    /// Threads on each machine that makes load [default: 1, or 8 for files]
+    #[arg(long, global = true, value_name = "N")]
+    pub(super) threads: Option<u32>,
     /// Make the load on these nodes, or on `all`, and not here
     #[arg(long, global = true, value_name = "NODE", value_delimiter = ',')]
-    from: Vec<String>,
+    pub(super) from: Vec<String>,
     /// Measure the disks and the network first
     #[arg(long, global = true)]
-    baseline: bool,
+    pub(super) baseline: bool,
     /// Part of the name of all that the run stores [default: random]
     #[arg(long, global = true)]
     name: Option<String>,
     /// Leave the data in place
     #[arg(long, global = true, requires = "name")]
-    keep: bool,
+    pub(super) keep: bool,
     /// Read the data that a run of this name and these sizes kept
     #[arg(long, global = true, requires = "name")]
-    filled: bool,
+    pub(super) filled: bool,
     /// The S3 endpoint [default: $AWS_ENDPOINT_URL]. The keys come from $AWS_ACCESS_KEY_ID and
     /// $AWS_SECRET_ACCESS_KEY
     #[arg(long, global = true, value_name = "URL")]
@@ -85,8 +85,8 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl Load {
-    /// Applies `--depth` and `--only`.
-    pub fn choose(&self, jobs: Vec<Job>) -> Result<Vec<Job>> {
+    /// Applies `--depth`.
+    pub fn at_depths(&self, jobs: Vec<Job>) -> Vec<Job> {
         let mut chosen = Vec::new();
         for job in &jobs {
             let depths = if self.depth.is_empty() { &[job.depth][..] } else { &self.depth };
@@ -96,15 +96,24 @@ impl Load {
                 }
             }
         }
+        chosen
+    }
+
+    /// Applies `--only`.
+    pub fn only<J>(&self, mut chosen: Vec<J>, name: fn(&J) -> String) -> Result<Vec<J>> {
         // Whole words, so that `4k` is not `64k`, nor `randread-1` `randread-128`.
         let has =
-            |job: &Job, text: &String| format!("-{}-", job.name()).contains(&format!("-{text}-"));
+            |job: &J, text: &String| format!("-{}-", name(job)).contains(&format!("-{text}-"));
         if let Some(text) = self.only.iter().find(|text| !chosen.iter().any(|job| has(job, text))) {
             let hint = "`shoal bench profiles` lists the built-in ones";
             return Err(Usage(format!("no job has `{text}` in its name; {hint}")).into());
         }
         chosen.retain(|job| self.only.is_empty() || self.only.iter().any(|text| has(job, text)));
         Ok(chosen)
+    }
+
+    pub fn name(&self, session: &Session) -> String {
+        self.name.clone().unwrap_or_else(|| format!("{:08x}", session.host.random_u64() as u32))
     }
 
     /// There is no default, so that load never goes to a service that was not meant.
@@ -124,7 +133,7 @@ impl Load {
     }
 
     fn plan(&self, session: &Session, jobs: Vec<Job>, notes: &mut Vec<String>) -> Result<Plan> {
-        let mut jobs = self.choose(jobs)?;
+        let mut jobs = self.only(self.at_depths(jobs), Job::name)?;
         let is_s3 = |job: &Job| job.target == Kind::S3;
         let s3 = if jobs.iter().any(is_s3) { self.s3()? } else { None };
         if s3.is_none() && jobs.iter().any(is_s3) {
@@ -136,15 +145,14 @@ impl Load {
             notes.push(format!("The S3 jobs were left out for lack of an endpoint: {remedy}"));
         }
         let plan = Plan {
-            name: (self.name.clone())
-                .unwrap_or_else(|| format!("{:08x}", session.host.random_u64() as u32)),
+            name: self.name(session),
             jobs,
             pool: self.pool.clone(),
             s3,
             warmup: self.warmup,
             duration: self.seconds.max(Duration::from_millis(1)),
             repeats: self.repeats,
-            threads: self.threads,
+            threads: self.threads.unwrap_or(1),
             data_bytes: self.data_size,
             objects_max: self.objects,
             beforehand: if self.filled { Beforehand::Filled } else { Beforehand::Empty },

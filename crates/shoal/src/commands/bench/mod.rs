@@ -1,5 +1,6 @@
 //! `shoal bench`: measures a cluster, and shows and compares the reports.
 
+mod directory;
 mod files;
 mod load;
 mod tables;
@@ -8,8 +9,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use shoal_bench::{Job, Kind, built_in};
+use shoal_bench::{FileJob, Job, Kind, Report, built_in};
 
+use self::directory::Directory;
 use self::load::{Baselines, Load};
 use crate::session::Session;
 
@@ -40,6 +42,8 @@ enum Verb {
     Image,
     /// S3, at this cluster or at any other endpoint
     S3,
+    /// Small files and a large one, in a directory of any file system
+    File(Directory),
     /// The jobs that a TOML file describes
     Run { file: PathBuf },
     /// List the built-in jobs
@@ -61,9 +65,14 @@ impl Bench {
             Verb::Image => (Baselines::IfAsked, built_in(Kind::Image)),
             Verb::S3 => (Baselines::IfAsked, built_in(Kind::S3)),
             Verb::Run { file } => (Baselines::IfAsked, files::read_jobs(&file)?),
+            Verb::File(place) => {
+                return conclude(session, &outputs, place.measure(session, &self.load).await?);
+            }
             Verb::Profiles => {
-                let jobs = self.load.choose(everything().collect())?;
-                let names: Vec<_> = jobs.iter().map(Job::name).collect();
+                let jobs = self.load.at_depths(everything().collect());
+                let files = FileJob::all().into_iter().map(FileJob::name);
+                let names = jobs.iter().map(Job::name).chain(files).collect();
+                let names = self.load.only(names, String::clone)?;
                 return session.show(&names, || names.join("\n") + "\n");
             }
             Verb::Report { file } => {
@@ -77,13 +86,21 @@ impl Bench {
                 return session.show(&changes, || tables::comparison(&changes));
             }
         };
-        // What was measured before a failure is still worth having.
-        let (report, ending) = self.load.measure(session, baselines, jobs).await?;
-        if ending.is_ok() || !report.jobs.is_empty() || !report.disks.is_empty() {
-            let written = outputs.write(&report);
-            let shown = session.show(&report, || tables::report(&report));
-            return ending.and(written).and(shown);
-        }
-        ending
+        conclude(session, &outputs, self.load.measure(session, baselines, jobs).await?)
     }
+}
+
+/// What was measured before a failure is still worth having.
+fn conclude(
+    session: &Session,
+    outputs: &files::Outputs,
+    (report, ending): (Report, Result<()>),
+) -> Result<()> {
+    let is_empty = report.jobs.is_empty() && report.disks.is_empty() && report.files.is_empty();
+    if ending.is_err() && is_empty {
+        return ending;
+    }
+    let written = outputs.write(&report);
+    let shown = session.show(&report, || tables::report(&report));
+    ending.and(written).and(shown)
 }

@@ -12,6 +12,7 @@ pub fn report(report: &Report) -> String {
         (!report.disks.is_empty()).then(|| disks(report)),
         (!report.links.is_empty()).then(|| links(report)),
         (!report.jobs.is_empty()).then(|| jobs(report)),
+        (!report.files.is_empty()).then(|| files(report)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
@@ -92,6 +93,14 @@ fn jobs(report: &Report) -> String {
             &or_dash(it.baseline_share, share),
             &it.verdict(),
         ]);
+    }
+    table.to_string()
+}
+
+fn files(report: &Report) -> String {
+    let mut table = Table::new(["JOB", ">OPS/S", ">BANDWIDTH", ">MEDIAN", ">99%", ">99.9%"]);
+    for [name, rate, bandwidth, p50, p99, p999] in report.files.iter().map(|it| it.cells()) {
+        table.row([&name, &rate, &bandwidth, &p50, &p99, &p999]);
     }
     table.to_string()
 }
