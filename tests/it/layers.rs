@@ -18,6 +18,7 @@ const ORDER: &[&str] = &[
     "compat",
     "nbd",
     "image",
+    "nfs",
     "fuse",
     "fs",
     "mds",

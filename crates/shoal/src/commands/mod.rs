@@ -9,6 +9,7 @@ mod df;
 mod fs;
 mod health;
 mod image;
+mod nfs;
 mod node;
 mod nodes;
 mod object;
@@ -81,6 +82,9 @@ enum Noun {
     /// Shared file systems, and mounting them
     #[command(subcommand)]
     Fs(fs::Verb),
+    /// What the NFS gateways serve, and to whom
+    #[command(subcommand)]
+    Nfs(nfs::Verb),
     /// The users of S3 and Swift, with their keys and quotas
     #[command(subcommand)]
     User(user::Verb),
@@ -114,6 +118,7 @@ impl Cli {
             Noun::Object(object) => object.run(session).await,
             Noun::Image(image) => image.run(session).await,
             Noun::Fs(verb) => verb.run(session).await,
+            Noun::Nfs(verb) => verb.run(session).await,
             Noun::User(verb) => verb.run(session).await,
             Noun::Bucket(verb) => verb.run(session).await,
             Noun::Bench(bench) => bench.run(session).await,

@@ -118,6 +118,13 @@ pub struct NewNode {
     /// server-key.pem from this folder
     #[arg(long, value_name = "DIR", requires = "nbd", value_parser = parse_path)]
     nbd_tls: Option<PathBuf>,
+    /// Serve the exports of file systems over NFS here; the port is 2049 unless given
+    #[arg(long, value_name = "IP[:PORT]")]
+    #[arg(value_parser = |text: &str| parse_address(text, shoal_nfs::PORT))]
+    nfs: Option<SocketAddr>,
+    /// Do not register NFS with this host's rpcbind
+    #[arg(long, requires = "nfs")]
+    no_rpcbind: bool,
     /// Never serve the metadata of file systems
     #[arg(long)]
     no_mds: bool,
@@ -196,6 +203,8 @@ impl NewNode {
             lifecycle_day_ms: None,
             nbd: self.nbd.clone(),
             nbd_tls: self.nbd_tls.clone(),
+            nfs: self.nfs,
+            nfs_rpcbind: self.no_rpcbind.then_some(false),
             cores: self.cores,
         }
     }
@@ -205,7 +214,7 @@ impl NewNode {
             return Err(Usage("--s3 and --address need different ports".into()).into());
         }
         let nbd = settings.nbd.as_ref().and_then(NbdAddress::tcp);
-        for (flag, own) in [("--nbd", nbd), ("--https", settings.https)] {
+        for (flag, own) in [("--nbd", nbd), ("--nfs", settings.nfs), ("--https", settings.https)] {
             let port = own.map(|own| own.port());
             if settings.addresses().filter(|address| Some(address.port()) == port).count() > 1 {
                 return Err(Usage(format!("{flag} needs a port of its own")).into());

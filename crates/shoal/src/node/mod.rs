@@ -15,6 +15,7 @@ mod lane;
 mod lock;
 mod names;
 mod nbd;
+mod nfs;
 mod part;
 pub mod port;
 mod records;

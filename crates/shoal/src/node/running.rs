@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use super::gateway::{Gateway, Role, certificate_of};
 use super::lane::Lane;
 use super::nbd::NbdGateway;
+use super::nfs::NfsGateway;
 use super::part::Part;
 use super::steward::{Arrivals, Steward};
 use super::{NodeDirectory, Reactors, collector, files, port};
@@ -76,6 +77,9 @@ impl Node {
         // First, so that whoever has seen S3 answer finds this listening too.
         if let Some((nbd, member)) = nbd.zip(Some(member.clone())) {
             parts.push(reactors.start(|host, stop| nbd.start(host, member, stop)).await?);
+        }
+        if let Some((nfs, member)) = NfsGateway::of(&settings).zip(Some(member.clone())) {
+            parts.push(reactors.start(|host, stop| nfs.start(host, member, stop)).await?);
         }
         if let Some(gateway) = Gateway::of(&settings, certificate.as_ref()) {
             for index in 0..reactors.count_max() {

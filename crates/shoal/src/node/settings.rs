@@ -40,6 +40,9 @@ pub struct Settings {
     pub nbd: Option<NbdAddress>,
     /// The folder of the NBD gateway's certificates.
     pub nbd_tls: Option<PathBuf>,
+    pub nfs: Option<SocketAddr>,
+    /// Whether the NFS gateway registers with the host's rpcbind. It does, if none.
+    pub nfs_rpcbind: Option<bool>,
     /// The most reactors that it runs. One for each core, if none.
     pub cores: Option<NonZeroU16>,
 }
@@ -48,7 +51,7 @@ impl Settings {
     /// The TCP addresses that it listens on.
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
         let nbd = self.nbd.as_ref().and_then(NbdAddress::tcp);
-        [Some(self.address), self.s3, self.https, nbd].into_iter().flatten()
+        [Some(self.address), self.s3, self.https, nbd, self.nfs].into_iter().flatten()
     }
 
     /// What its gateway calls its region.

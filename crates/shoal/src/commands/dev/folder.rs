@@ -11,6 +11,7 @@ use shoal_client::Config;
 use shoal_io::{Address, Host, Volume};
 use shoal_monitor::MonitorCount;
 use shoal_nbd::PORT as NBD_PORT;
+use shoal_nfs::PORT as NFS_PORT;
 use shoal_placement::FailureDomain;
 
 use super::growth::numbers_in;
@@ -63,6 +64,7 @@ pub struct Access {
     pub gateways: Vec<SocketAddr>,
     pub https: Vec<SocketAddr>,
     pub nbd: Vec<SocketAddr>,
+    pub nfs: Vec<SocketAddr>,
     /// The first gateway's.
     pub region: String,
 }
@@ -124,6 +126,7 @@ impl Folder {
         authority::establish(&self.volume).await?;
         let (mut monitors, mut gateways, mut nbd) = (Vec::new(), Vec::new(), Vec::new());
         let (mut https, mut region) = (Vec::new(), None);
+        let mut nfs = Vec::new();
         for directory in &directories {
             let mut settings = directory.settings().await?;
             ports.reserve(settings.address);
@@ -133,6 +136,7 @@ impl Folder {
                 *address = self.gateway_address(*address, S3_PORT, flags, &mut ports).await?;
                 gateways.push(*address);
                 https.push(self.secure(&mut settings, https.len(), flags, &mut ports).await?);
+                nfs.push(self.share(&mut settings, nfs.len(), flags, &mut ports).await?);
                 settings.lifecycle_day_ms = flags.lifecycle_day_ms;
                 region.get_or_insert(settings.region());
             }
@@ -157,7 +161,7 @@ impl Folder {
         };
         self.volume.replace(CLIENT, admin.to_toml()).await?;
         let region = region.context("no node has a gateway: put `s3` back in node-0/node.toml")?;
-        Ok(Cluster { directories, access: Access { admin, gateways, https, nbd, region } })
+        Ok(Cluster { directories, access: Access { admin, gateways, https, nbd, nfs, region } })
     }
 
     /// Gives a gateway HTTPS, unless it has that already. `place` counts the gateways before it.
@@ -178,6 +182,24 @@ impl Folder {
         // Relative, so that the folder may be moved.
         settings.https_certificate.get_or_insert(Path::new("..").join(authority::SERVER));
         settings.s3_domains.get_or_insert(authority::S3_DOMAINS.map(|it| Domain(it.into())).into());
+        Ok(address)
+    }
+
+    /// Gives a gateway NFS, unless it has that already. `place` counts the gateways before it.
+    async fn share(
+        &self,
+        settings: &mut Settings,
+        place: usize,
+        flags: &Dev,
+        ports: &mut FreePorts,
+    ) -> Result<SocketAddr> {
+        let kept = match settings.nfs {
+            Some(address) => address,
+            None if flags.any_port => ports.take()?,
+            None => loopback(NFS_PORT + place as u16),
+        };
+        let address = self.gateway_address(kept, NFS_PORT, flags, ports).await?;
+        (settings.nfs, settings.nfs_rpcbind) = (Some(address), Some(false));
         Ok(address)
     }
 
@@ -219,7 +241,7 @@ impl Folder {
         if !flags.any_port {
             // Before anything is written, so that the next try is free to choose.
             for gateway in 0..self.shape.gateways {
-                for usual in [S3_PORT, HTTPS_PORT, NBD_PORT] {
+                for usual in [S3_PORT, HTTPS_PORT, NBD_PORT, NFS_PORT] {
                     self.gateway_address(loopback(usual + gateway), usual, flags, ports).await?;
                 }
             }
@@ -318,6 +340,8 @@ pub fn node_settings(host: &Host, number: u16, address: SocketAddr) -> Settings 
         lifecycle_day_ms: None,
         nbd: None,
         nbd_tls: None,
+        nfs: None,
+        nfs_rpcbind: None,
         cores: CORES_MAX,
     }
 }

@@ -63,6 +63,11 @@ pub async fn wait(
     };
     await_status(host, folder, &monitors, serves).await;
 
+    let exports = shoal_nfs::Exports::new(host.clone(), client.clone());
+    // A full cluster must still start, so that it can be emptied.
+    if let Err(error) = exports.open_to_loopback().await {
+        tracing::warn!("file systems are not exported over NFS: {error}");
+    }
     let buckets = Buckets::open(host.clone(), client, Default::default()).await?;
     let user = match buckets.user(USER).await {
         Err(shoal_buckets::Error::NoSuchUser) => {

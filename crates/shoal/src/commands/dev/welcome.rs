@@ -34,6 +34,7 @@ impl Welcome {
             ("SHOAL_CA", folder.path().join(AUTHORITY).display().to_string()),
         ];
         variables.extend(access.nbd.first().map(|at| ("SHOAL_NBD", format!("nbd://{at}"))));
+        variables.extend(access.nfs.first().map(|at| ("SHOAL_NFS_PORT", at.port().to_string())));
         let text = format!(
             "Shoal is serving: {} OSDs in {}, and S3 and Swift at {}.\n\n\
              In another terminal:\n\n    \

@@ -108,7 +108,7 @@ pub async fn check_no_file_system_uses(session: &Session, pool: &PoolStatus) -> 
     })
 }
 
-async fn catalog(session: &Session) -> Result<Catalog> {
+pub async fn catalog(session: &Session) -> Result<Catalog> {
     let catalog = Catalog::open(session.host.clone(), session.client().await?).await;
     catalog.context("file systems need the pool `meta`")
 }
@@ -136,7 +136,7 @@ fn unused_by(clients: &[SessionStatus]) -> Result<()> {
 }
 
 /// Does some work in a short session of its own.
-async fn visit<T>(
+pub async fn visit<T>(
     session: &Session,
     name: &str,
     work: impl AsyncFnOnce(&Fs) -> Result<T>,
@@ -177,7 +177,7 @@ fn client_name(place: &str) -> String {
     format!("{}:{place} (process {})", host.nodename().to_string_lossy(), std::process::id())
 }
 
-async fn find_directory(fs: &Fs, path: &str) -> Result<shoal_fs::Attributes> {
+pub async fn find_directory(fs: &Fs, path: &str) -> Result<shoal_fs::Attributes> {
     let found = fs.resolve(path.as_bytes()).await;
     let found = found
         .and_then(|it| if it.inode.is_directory() { Ok(it) } else { Err(Fault::NotDirectory) });

@@ -1,0 +1,146 @@
+//! `shoal nfs export`: what the NFS gateways serve, and to whom.
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+use shoal_fs::{Fs, ROOT};
+use shoal_nfs::{Export, Exports, Listed, Network, Origin};
+
+use super::fs::{catalog, find_directory, visit};
+use crate::session::Session;
+use crate::terminal::{Table, printable};
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Add, list and remove exports
+    #[command(subcommand)]
+    Export(ExportVerb),
+}
+
+#[derive(Subcommand)]
+pub enum ExportVerb {
+    /// Let hosts mount a file system, or a directory in it
+    Add(Add),
+    /// List the exports
+    #[command(alias = "list")]
+    Ls,
+    /// Stop serving an export. Its files stay
+    #[command(alias = "remove")]
+    Rm { path: String },
+}
+
+#[derive(Args)]
+pub struct Add {
+    /// What clients mount, such as /home
+    path: String,
+    /// What they get [default: what the path names, as /NAME/DIR]
+    #[arg(long, value_name = "NAME[:/DIR]")]
+    fs: Option<String>,
+    /// An address or a network, such as 10.0.0.0/24; it may be repeated
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',', required = true)]
+    allow: Vec<Network>,
+    /// Refuse every change
+    #[arg(long)]
+    read_only: bool,
+    /// Let a client's root act as root, and not as nobody
+    #[arg(long)]
+    no_root_squash: bool,
+    /// Serve only connections from ports below 1024, which a client's ordinary users cannot make
+    #[arg(long)]
+    privileged_ports: bool,
+    /// Change the export with this path, if there is one
+    #[arg(long)]
+    replace: bool,
+}
+
+impl Verb {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let (Self::Export(verb), exports) =
+            (self, Exports::new(session.host.clone(), session.client().await?));
+        match verb {
+            ExportVerb::Add(add) => add.run(session, &exports).await,
+            ExportVerb::Ls => list(session, &exports.list().await?),
+            ExportVerb::Rm { path } => {
+                exports.remove(&path).await?;
+                let text = || format!("Removed the export {}.\n", printable(path.as_bytes()));
+                session.show(&json!({ "removed": path }), text)
+            }
+        }
+    }
+}
+
+impl Add {
+    async fn run(self, session: &Session, exports: &Exports) -> Result<()> {
+        let (name, directory) = match (&self.fs, self.path.trim_start_matches('/')) {
+            (Some(source), _) => source.split_once(':').unwrap_or((source, "")),
+            (None, path) => path.split_once('/').unwrap_or((path, "")),
+        };
+        let directory = format!("/{}", directory.trim_matches('/'));
+        let found = catalog(session).await?.find(name).await;
+        let file_system_id =
+            found.context("cannot tell what to export, which --fs names")?.file_system.id;
+        let root = match &*directory {
+            "/" => ROOT,
+            _ => {
+                visit(session, name, async |fs: &Fs| find_directory(fs, &directory).await)
+                    .await?
+                    .ino
+            }
+        };
+        let export = Export {
+            path: self.path.clone(),
+            file_system: name.into(),
+            file_system_id,
+            directory,
+            root,
+            networks: self.allow.iter().map(|network| network.0.to_string()).collect(),
+            is_read_only: self.read_only,
+            trusts_root: self.no_root_squash,
+            needs_privileged_port: self.privileged_ports,
+        };
+        match self.replace {
+            true => exports.replace(&export).await?,
+            false => exports.add(&export).await?,
+        }
+        session.show(&data(&export, Origin::Added), || {
+            let source = printable(source(&export).as_bytes());
+            format!("Exported {source} as {}, through every node that has --nfs.\n", export.path)
+        })
+    }
+}
+
+fn source(export: &Export) -> String {
+    format!("{}:{}", export.file_system, export.directory)
+}
+
+fn data(export: &Export, origin: Origin) -> Value {
+    json!({
+        "path": export.path,
+        "fs": export.file_system,
+        "directory": export.directory,
+        "allow": export.networks,
+        "read_only": export.is_read_only,
+        "root_squash": !export.trusts_root,
+        "privileged_ports": export.needs_privileged_port,
+        "automatic": origin == Origin::Automatic,
+        "fs_removed": origin == Origin::Orphaned,
+    })
+}
+
+fn list(session: &Session, all: &[Listed]) -> Result<()> {
+    session.show(&Vec::from_iter(all.iter().map(|it| data(&it.export, it.origin))), || {
+        let mut table = Table::new(["PATH", "SOURCE", "ALLOW", "TERMS"]);
+        for Listed { export, origin, .. } in all {
+            let terms = [
+                Some(if export.is_read_only { "read-only" } else { "read-write" }),
+                Some(if export.trusts_root { "root trusted" } else { "root squashed" }),
+                export.needs_privileged_port.then_some("privileged ports"),
+                (*origin == Origin::Automatic).then_some("made by dev"),
+                (*origin == Origin::Orphaned).then_some("its file system is removed"),
+            ];
+            let terms = Vec::from_iter(terms.into_iter().flatten()).join(", ");
+            table.row([&export.path, &source(export), &export.networks.join(","), &terms]);
+        }
+        table.to_string()
+    })
+}
