@@ -17,6 +17,7 @@ const ORDER: &[&str] = &[
     "access",
     "compat",
     "nbd",
+    "iscsi",
     "image",
     "nfs",
     "fuse",

@@ -99,6 +99,18 @@ impl Images {
         self.catalog.names(self.client.pool_id(pool).await?).await
     }
 
+    /// What the image with this [id](crate::Info::id), or a snapshot of it, is called now.
+    pub async fn locate(&self, id: u64, snapshot: Option<u64>) -> Result<Option<Spec>, Error> {
+        let header = match self.catalog.header(id).await? {
+            Some(header) if !header.is_removed && self.has_pool(&header).await? => header,
+            _ => return Ok(None),
+        };
+        Ok(match snapshot {
+            Some(id) => header.snapshot(id).map(|snapshot| header.spec().at(&snapshot.name)),
+            None => Some(header.spec()),
+        })
+    }
+
     /// Within its pool. Handles that are open stay so.
     pub async fn rename(&self, spec: &Spec, name: &str) -> Result<(), Error> {
         spec.check_head()?;

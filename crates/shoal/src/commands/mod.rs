@@ -9,6 +9,7 @@ mod df;
 mod fs;
 mod health;
 mod image;
+mod iscsi;
 mod nfs;
 mod node;
 mod nodes;
@@ -79,6 +80,9 @@ enum Noun {
     Object(object::Object),
     /// Block devices, their snapshots and clones, with the verbs of `rbd`
     Image(image::Image),
+    /// Serve images as iSCSI disks
+    #[command(subcommand)]
+    Iscsi(iscsi::Verb),
     /// Shared file systems, and mounting them
     #[command(subcommand)]
     Fs(fs::Verb),
@@ -117,6 +121,7 @@ impl Cli {
             Noun::Pool(verb) => verb.run(session).await,
             Noun::Object(object) => object.run(session).await,
             Noun::Image(image) => image.run(session).await,
+            Noun::Iscsi(verb) => verb.run(session).await,
             Noun::Fs(verb) => verb.run(session).await,
             Noun::Nfs(verb) => verb.run(session).await,
             Noun::User(verb) => verb.run(session).await,
@@ -185,6 +190,7 @@ mod tests {
             "/usr/bin/rados -p data bench 10 write -b 4096 -t 32 --no-cleanup",
             "shoal image create data/disk --size 2G",
             "shoal image snap create data/disk@one",
+            "shoal iscsi target add iqn.2026-01.test:a --image data/disk",
             "rbd -p data clone disk@one --dest-pool other --dest copy --no-progress",
             "rbd export-diff --from-snap one data/disk@two -",
             "rbd bench --io-type rw --io-size 4K --io-pattern rand data/disk",

@@ -125,6 +125,10 @@ pub struct NewNode {
     /// Do not register NFS with this host's rpcbind
     #[arg(long, requires = "nfs")]
     no_rpcbind: bool,
+    /// Serve the iSCSI targets here [default port: 3260]
+    #[arg(long, value_name = "IP[:PORT]")]
+    #[arg(value_parser = |text: &str| parse_address(text, shoal_iscsi::PORT))]
+    iscsi: Option<SocketAddr>,
     /// Never serve the metadata of file systems
     #[arg(long)]
     no_mds: bool,
@@ -205,6 +209,7 @@ impl NewNode {
             nbd_tls: self.nbd_tls.clone(),
             nfs: self.nfs,
             nfs_rpcbind: self.no_rpcbind.then_some(false),
+            iscsi: self.iscsi,
             cores: self.cores,
         }
     }
@@ -214,7 +219,8 @@ impl NewNode {
             return Err(Usage("--s3 and --address need different ports".into()).into());
         }
         let nbd = settings.nbd.as_ref().and_then(NbdAddress::tcp);
-        for (flag, own) in [("--nbd", nbd), ("--nfs", settings.nfs), ("--https", settings.https)] {
+        let doors = [("--nbd", nbd), ("--nfs", settings.nfs), ("--iscsi", settings.iscsi)];
+        for (flag, own) in doors.into_iter().chain([("--https", settings.https)]) {
             let port = own.map(|own| own.port());
             if settings.addresses().filter(|address| Some(address.port()) == port).count() > 1 {
                 return Err(Usage(format!("{flag} needs a port of its own")).into());

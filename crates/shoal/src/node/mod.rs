@@ -11,6 +11,7 @@ mod disk;
 mod files;
 mod gateway;
 mod hardware;
+mod iscsi;
 mod lane;
 mod lock;
 mod names;

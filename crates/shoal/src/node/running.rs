@@ -81,6 +81,10 @@ impl Node {
         if let Some((nfs, member)) = NfsGateway::of(&settings).zip(Some(member.clone())) {
             parts.push(reactors.start(|host, stop| nfs.start(host, member, stop)).await?);
         }
+        if let Some((address, member)) = settings.iscsi.zip(Some(member.clone())) {
+            let start = move |host, stop| super::iscsi::start(host, member, address, stop);
+            parts.push(reactors.start(start).await?);
+        }
         if let Some(gateway) = Gateway::of(&settings, certificate.as_ref()) {
             for index in 0..reactors.count_max() {
                 let role = if index == 0 { Role::First } else { Role::Further };

@@ -43,6 +43,7 @@ pub struct Settings {
     pub nfs: Option<SocketAddr>,
     /// Whether the NFS gateway registers with the host's rpcbind. It does, if none.
     pub nfs_rpcbind: Option<bool>,
+    pub iscsi: Option<SocketAddr>,
     /// The most reactors that it runs. One for each core, if none.
     pub cores: Option<NonZeroU16>,
 }
@@ -51,7 +52,7 @@ impl Settings {
     /// The TCP addresses that it listens on.
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
         let nbd = self.nbd.as_ref().and_then(NbdAddress::tcp);
-        [Some(self.address), self.s3, self.https, nbd, self.nfs].into_iter().flatten()
+        [Some(self.address), self.s3, self.https, nbd, self.nfs, self.iscsi].into_iter().flatten()
     }
 
     /// What its gateway calls its region.

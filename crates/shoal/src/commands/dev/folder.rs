@@ -9,6 +9,7 @@ use futures_util::future::{join, join_all};
 use serde::{Deserialize, Serialize};
 use shoal_client::Config;
 use shoal_io::{Address, Host, Volume};
+use shoal_iscsi::PORT as ISCSI_PORT;
 use shoal_monitor::MonitorCount;
 use shoal_nbd::PORT as NBD_PORT;
 use shoal_nfs::PORT as NFS_PORT;
@@ -65,6 +66,7 @@ pub struct Access {
     pub https: Vec<SocketAddr>,
     pub nbd: Vec<SocketAddr>,
     pub nfs: Vec<SocketAddr>,
+    pub iscsi: Vec<SocketAddr>,
     /// The first gateway's.
     pub region: String,
 }
@@ -127,6 +129,7 @@ impl Folder {
         let (mut monitors, mut gateways, mut nbd) = (Vec::new(), Vec::new(), Vec::new());
         let (mut https, mut region) = (Vec::new(), None);
         let mut nfs = Vec::new();
+        let mut iscsi = Vec::new();
         for directory in &directories {
             let mut settings = directory.settings().await?;
             ports.reserve(settings.address);
@@ -136,7 +139,11 @@ impl Folder {
                 *address = self.gateway_address(*address, S3_PORT, flags, &mut ports).await?;
                 gateways.push(*address);
                 https.push(self.secure(&mut settings, https.len(), flags, &mut ports).await?);
-                nfs.push(self.share(&mut settings, nfs.len(), flags, &mut ports).await?);
+                let share = self.door(settings.nfs, NFS_PORT, nfs.len(), flags, &mut ports);
+                nfs.push(*settings.nfs.insert(share.await?));
+                settings.nfs_rpcbind = Some(false);
+                let portal = self.door(settings.iscsi, ISCSI_PORT, iscsi.len(), flags, &mut ports);
+                iscsi.push(*settings.iscsi.insert(portal.await?));
                 settings.lifecycle_day_ms = flags.lifecycle_day_ms;
                 region.get_or_insert(settings.region());
             }
@@ -161,7 +168,10 @@ impl Folder {
         };
         self.volume.replace(CLIENT, admin.to_toml()).await?;
         let region = region.context("no node has a gateway: put `s3` back in node-0/node.toml")?;
-        Ok(Cluster { directories, access: Access { admin, gateways, https, nbd, nfs, region } })
+        Ok(Cluster {
+            directories,
+            access: Access { admin, gateways, https, nbd, nfs, iscsi, region },
+        })
     }
 
     /// Gives a gateway HTTPS, unless it has that already. `place` counts the gateways before it.
@@ -172,12 +182,7 @@ impl Folder {
         flags: &Dev,
         ports: &mut FreePorts,
     ) -> Result<SocketAddr> {
-        let kept = match settings.https {
-            Some(address) => address,
-            None if flags.any_port => ports.take()?,
-            None => loopback(HTTPS_PORT + place as u16),
-        };
-        let address = self.gateway_address(kept, HTTPS_PORT, flags, ports).await?;
+        let address = self.door(settings.https, HTTPS_PORT, place, flags, ports).await?;
         settings.https = Some(address);
         // Relative, so that the folder may be moved.
         settings.https_certificate.get_or_insert(Path::new("..").join(authority::SERVER));
@@ -185,22 +190,21 @@ impl Folder {
         Ok(address)
     }
 
-    /// Gives a gateway NFS, unless it has that already. `place` counts the gateways before it.
-    async fn share(
+    /// The address that a gateway has for a protocol, or else a new one.
+    async fn door(
         &self,
-        settings: &mut Settings,
+        kept: Option<SocketAddr>,
+        usual: u16,
         place: usize,
         flags: &Dev,
         ports: &mut FreePorts,
     ) -> Result<SocketAddr> {
-        let kept = match settings.nfs {
+        let kept = match kept {
             Some(address) => address,
             None if flags.any_port => ports.take()?,
-            None => loopback(NFS_PORT + place as u16),
+            None => loopback(usual + place as u16),
         };
-        let address = self.gateway_address(kept, NFS_PORT, flags, ports).await?;
-        (settings.nfs, settings.nfs_rpcbind) = (Some(address), Some(false));
-        Ok(address)
+        self.gateway_address(kept, usual, flags, ports).await
     }
 
     /// The nodes with OSDs come first, so that node-N, its id and its OSD have one number.
@@ -241,7 +245,7 @@ impl Folder {
         if !flags.any_port {
             // Before anything is written, so that the next try is free to choose.
             for gateway in 0..self.shape.gateways {
-                for usual in [S3_PORT, HTTPS_PORT, NBD_PORT, NFS_PORT] {
+                for usual in [S3_PORT, HTTPS_PORT, NBD_PORT, NFS_PORT, ISCSI_PORT] {
                     self.gateway_address(loopback(usual + gateway), usual, flags, ports).await?;
                 }
             }
@@ -342,6 +346,7 @@ pub fn node_settings(host: &Host, number: u16, address: SocketAddr) -> Settings 
         nbd_tls: None,
         nfs: None,
         nfs_rpcbind: None,
+        iscsi: None,
         cores: CORES_MAX,
     }
 }

@@ -49,13 +49,14 @@ pub struct Dev {
     /// Run each node as a process of its own, over TCP
     #[arg(long)]
     processes: bool,
-    /// How many gateways, each for S3, Swift, NBD and NFS [default: 1]
+    /// How many gateways, each for S3, Swift, NBD, NFS and iSCSI [default: 1]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=16))]
     gateways: Option<u16>,
     /// Encrypt traffic, or only authenticate and checksum it [default: secure]
     #[arg(long, value_name = "secure|crc")]
     wire: Option<Mode>,
-    /// Take free ports, in place of 7480 for S3 and Swift, 7443 for HTTPS, 10809 for NBD and 2049 for NFS
+    /// Take free ports, in place of 7480 for S3 and Swift, 7443 for HTTPS, 10809 for NBD,
+    /// 2049 for NFS and 3260 for iSCSI
     #[arg(long)]
     any_port: bool,
     /// What lifecycle rules take for a day, so that tests can watch them

@@ -35,6 +35,7 @@ impl Welcome {
         ];
         variables.extend(access.nbd.first().map(|at| ("SHOAL_NBD", format!("nbd://{at}"))));
         variables.extend(access.nfs.first().map(|at| ("SHOAL_NFS_PORT", at.port().to_string())));
+        variables.extend(access.iscsi.first().map(|at| ("SHOAL_ISCSI", at.to_string())));
         let text = format!(
             "Shoal is serving: {} OSDs in {}, and S3 and Swift at {}.\n\n\
              In another terminal:\n\n    \

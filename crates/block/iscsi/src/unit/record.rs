@@ -1,0 +1,61 @@
+//! What all gateways must agree on about a disk, as it is stored.
+
+use prost::Message;
+
+use super::reservations::Reservations;
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Record {
+    #[prost(fixed64, tag = "1")]
+    pub target: u64,
+    /// Rises with every change, so that a late write never finds the record that it expects.
+    #[prost(uint64, tag = "2")]
+    pub revision: u64,
+    #[prost(message, repeated, tag = "3")]
+    pub seats: Vec<Seat>,
+    #[prost(message, required, tag = "4")]
+    pub reservations: Reservations,
+    #[prost(message, optional, tag = "5")]
+    pub claim: Option<Claim>,
+    /// By a mode page, until the next reset.
+    #[prost(bool, tag = "6")]
+    pub is_write_protected: bool,
+}
+
+/// A gateway that may be serving the disk.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Seat {
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    /// Its lease is not renewed, but may not have run out.
+    #[prost(bool, tag = "2")]
+    pub is_dismissed: bool,
+}
+
+/// The old kind of reservation, by RESERVE, which ends with its session.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Claim {
+    #[prost(fixed64, tag = "1")]
+    pub seat: u64,
+    #[prost(fixed64, tag = "2")]
+    pub session: u64,
+}
+
+impl Record {
+    pub fn new(target: u64) -> Self {
+        Self { target, ..Self::default() }
+    }
+
+    pub fn lists(&self, seat: u64) -> bool {
+        self.seats.iter().any(|it| it.id == seat)
+    }
+
+    pub fn is_seated(&self, seat: u64) -> bool {
+        self.seats.iter().any(|it| it.id == seat && !it.is_dismissed)
+    }
+
+    pub fn vacate(&mut self, seat: u64) {
+        self.seats.retain(|it| it.id != seat);
+        self.claim.take_if(|claim| claim.seat == seat);
+    }
+}
