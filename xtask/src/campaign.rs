@@ -1,5 +1,5 @@
-//! `cargo xtask campaign` and `cargo xtask bench`: they build the release, and hand over to
-//! tests/python/campaigns and tests/python/contest.
+//! `cargo xtask campaign`, `bench` and `gateways`: they build the release, and hand over to
+//! `campaigns`, `contest` and `gateways` in tests/python.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
@@ -12,10 +12,12 @@ use crate::shell::{self, cargo};
 pub fn run(package: &str, arguments: &[&str]) -> Result<ExitCode> {
     let python = Python::install()?;
     let here = std::env::current_dir()?;
+    let given = std::env::var_os("SHOAL_BINARY").filter(|_| package == "gateways");
+    let binary = given.clone().unwrap_or_else(|| shell::target().join("release/shoal").into());
     let campaign = || -> Command {
         let mut campaign = python.module(package);
         campaign.current_dir(&here).env("PYTHONPATH", shell::root().join("tests/python"));
-        campaign.env("SHOAL_BINARY", shell::target().join("release/shoal")).args(arguments);
+        campaign.env("SHOAL_BINARY", &binary).args(arguments);
         campaign
     };
     // A mistyped name should not cost a release build.
@@ -25,7 +27,7 @@ pub fn run(package: &str, arguments: &[&str]) -> Result<ExitCode> {
     if arguments.iter().any(|argument| matches!(*argument, "--help" | "-h")) {
         return Ok(ExitCode::SUCCESS);
     }
-    if !arguments.iter().any(|argument| argument.starts_with("--binary")) {
+    if given.is_none() && !arguments.iter().any(|argument| argument.starts_with("--binary")) {
         shell::run(&mut cargo(&["build", "--release", "--package", "shoal"]))?;
         if package == "contest" || arguments.contains(&"block") {
             crate::compat::run(crate::compat::Profile::Library)?;

@@ -19,7 +19,8 @@ Usage: cargo xtask CHORE
   compat-libs [--debug] librados.so.2 and librbd.so.1, in target/compat
   sim [...]             simulated clusters under faults; `sim --help` has the options
   campaign NAME [...]   a long run at full size; `campaign --help` lists them
-  bench [PART...]       Shoal beside Ceph and MinIO; `bench --help` has the parts";
+  bench [PART...]       Shoal beside Ceph and MinIO; `bench --help` has the parts
+  gateways [PART...]    large transfers by each gateway, beside its yardstick";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         ["sim", ref rest @ ..] => sim::run(rest),
         ["campaign", ref rest @ ..] => campaign::run("campaigns", rest),
         ["bench", ref rest @ ..] => campaign::run("contest", rest),
+        ["gateways", ref rest @ ..] => campaign::run("gateways", rest),
         ["help" | "--help" | "-h"] | [_, "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(ExitCode::SUCCESS)

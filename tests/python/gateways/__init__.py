@@ -1,0 +1,1 @@
+"""`cargo xtask gateways`: large sequential transfers by each gateway, beside its yardstick."""
