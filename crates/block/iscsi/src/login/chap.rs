@@ -65,6 +65,10 @@ impl Proof {
         Self { stage: if chap.is_some() { Stage::Method } else { Stage::Done }, chap, mutual }
     }
 
+    pub fn has_begun(&self) -> bool {
+        !matches!(self.stage, Stage::Method)
+    }
+
     pub fn is_done(&self) -> bool {
         matches!(self.stage, Stage::Done)
     }

@@ -141,7 +141,8 @@ impl Login<'_> {
         if stage == SECURITY {
             caller.proof.advance(&self.server.host, &mut offer, &mut answer)?;
         }
-        if !caller.proof.is_done() && (stage != SECURITY || answer.0.is_empty()) {
+        let skips = stage != SECURITY || (header.has(flag::TRANSIT) && !caller.proof.has_begun());
+        if skips && !caller.proof.is_done() {
             let why = format!("{:?} has skipped CHAP", caller.initiator);
             return Err(Refusal(Status::NotAuthenticated, why));
         }

@@ -73,12 +73,12 @@ impl Command {
         let work = async { self.dispatch(self.admit(path)?, path).await };
         match path.unit.under_lease(work).await.unwrap_or(Err(Failure::Aborted)) {
             Err(Failure::Cluster(error)) => {
-                tracing::warn!(
-                    "an iSCSI command for {} has failed: {error}",
-                    path.unit.image.spec()
-                );
+                let (sense, image) = (Sense::of(&error), path.unit.image.spec());
+                if sense != Sense::NO_SPACE {
+                    tracing::warn!("an iSCSI command for {image} has failed: {error}");
+                }
                 path.unit.heed(&error);
-                Err(Sense::of(&error).into())
+                Err(sense.into())
             }
             outcome => outcome,
         }

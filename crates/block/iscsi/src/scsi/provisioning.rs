@@ -18,7 +18,7 @@ const DESCRIPTOR_BYTES: usize = 16;
 const STATUS_DESCRIPTORS_MAX: usize = 4096;
 /// How far one status looks. The initiator asks again for the rest.
 const STATUS_BLOCKS_MAX: u64 = 1 << 21;
-/// How far it looks at first. QEMU asks for one extent at a time.
+/// At first it looks to the next multiple of this, where an object usually ends.
 const GLANCE_BLOCKS: u64 = 1 << 13;
 
 pub(super) async fn unmap(command: &Command, path: &Path) -> Result<(), Failure> {
@@ -99,8 +99,11 @@ pub(super) async fn status(command: &Command, path: &Path) -> Outcome {
     let count_max = room.clamp(1, STATUS_DESCRIPTORS_MAX);
     let end = path.blocks().min(first + STATUS_BLOCKS_MAX);
     let (mut runs, mut at, mut step) = (Vec::<(Range<u64>, u8)>::new(), first, GLANCE_BLOCKS);
-    while at < end && runs.len() <= count_max {
-        let until = end.min(at + step);
+    // Only a hole is followed to its end. QEMU asks before each of its reads in flight, and to map
+    // far ahead for each would cost more than the reads.
+    let is_open = |runs: &[(_, u8)]| runs.get(count_max - 1).is_none_or(|it| it.1 == DEALLOCATED);
+    while at < end && runs.len() <= count_max && is_open(&runs) {
+        let until = end.min(at - at % GLANCE_BLOCKS + step);
         let filled = path.unit.image.extents(at * BLOCK_BYTES, (until - at) * BLOCK_BYTES).await?;
         let edges = filled.into_iter().flat_map(|it| {
             [(it.start / BLOCK_BYTES, DEALLOCATED), (it.end.div_ceil(BLOCK_BYTES), MAPPED)]

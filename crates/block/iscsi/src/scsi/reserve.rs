@@ -103,7 +103,11 @@ pub(super) async fn change(command: &Command, path: &Path) -> Result<(), Failure
             effects.push(Effect::on(&port, path.session, Deed::Abort(())));
         }
     }
-    Ok(path.unit.decree(effects).await?)
+    path.unit.decree(effects).await?;
+    if code == PREEMPT_AND_ABORT {
+        path.unit.take_lock().await?;
+    }
+    Ok(())
 }
 
 /// RESERVE. The two kinds of reservation exclude each other.

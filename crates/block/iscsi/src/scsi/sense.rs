@@ -25,7 +25,7 @@ pub(crate) enum Failure {
     Cluster(Box<Error>),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Sense {
     key: Key,
     /// The additional sense code, and its qualifier.
@@ -33,7 +33,7 @@ pub(crate) struct Sense {
     detail: Option<Detail>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Key {
     Nothing = 0x0,
     MediumError = 0x3,
@@ -45,7 +45,7 @@ enum Key {
     Miscompare = 0xe,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Detail {
     CommandByte(u8),
     Information(u32),
@@ -96,7 +96,7 @@ impl Sense {
     pub const TOO_MANY_REGISTRATIONS: Self = Self::new(Key::IllegalRequest, 0x5504);
     pub const WRITE_PROTECTED: Self = Self::new(Key::DataProtect, 0x2700);
     pub const DATA_LOST: Self = Self::new(Key::AbortedCommand, 0x4705);
-    const NO_SPACE: Self = Self::new(Key::DataProtect, 0x2707);
+    pub const NO_SPACE: Self = Self::new(Key::DataProtect, 0x2707);
     const UNREADABLE: Self = Self::new(Key::MediumError, 0x1100);
     /// Initiators try again.
     const UNREACHABLE: Self = Self::new(Key::AbortedCommand, 0x0800);

@@ -142,7 +142,8 @@ impl Unit {
         self.amend(|record| seats.iter().for_each(|seat| record.vacate(*seat))).await
     }
 
-    async fn take_lock(&self) -> Result<(), Error> {
+    /// Afterwards, no write that has failed or was dropped can land, from any gateway.
+    pub async fn take_lock(&self) -> Result<(), Error> {
         match self.image.access() {
             Access::Read => Ok(()),
             Access::Write => Ok(self.image.write(0, Bytes::new()).await?),
