@@ -22,7 +22,7 @@ pub fn decode_kind(input: &mut Reader) -> Decoded<Kind> {
 
 /// As Linux packs it, which is how a FUSE mount stores it.
 pub fn device(major: u32, minor: u32) -> Option<u32> {
-    (major < 1 << 12 && minor < 1 << 20).then(|| minor & 0xff | major << 8 | minor >> 8 << 20)
+    (major < 1 << 12 && minor < 1 << 20).then_some(minor & 0xff | major << 8 | minor >> 8 << 20)
 }
 
 fn major_and_minor(device: u32) -> [u32; 2] {
