@@ -41,6 +41,7 @@ fn a_repeat_waits_for_a_call_whose_connection_has_broken() {
         rig.model.set_write_delay(Duration::from_millis(200));
         let record = peer.record(NFS, 9, &[at(&root, "directory"), settings(&[])].concat());
         peer.send(&record).await;
+        rig.world.sleep(Duration::from_millis(50)).await;
         drop(peer);
         assert_eq!(rig.connect("first", CLIENT).exchange(&record).await.words(), [0]);
     });
