@@ -7,11 +7,11 @@ import sys
 
 from campaigns.__main__ import scale
 from campaigns.report import Report
-from gateways import block
+from gateways import block, file
 from harness import binary, iscsi
 
-PARTS = {"iscsi": block}
-OBSTACLES = {"iscsi": iscsi.obstacle}
+PARTS = {"iscsi": block, "nfs": file}
+OBSTACLES = {"iscsi": iscsi.obstacle, "nfs": file.obstacle}
 
 
 def main() -> int:
