@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Cluster, binary, mounts, ok, refusal, trees, wait_until
-from harness.mounts import mounted, new_file_system
+from harness.mounts import mounted, new_file_system, server_node
 from harness.s3 import unique
 
 pytestmark = pytest.mark.skipif(bool(mounts.obstacle()), reason=str(mounts.obstacle()))
@@ -257,8 +257,7 @@ def test_files_outlive_their_server_and_then_the_whole_cluster():
             for number, content in enumerate(contents):
                 (mount.path / "new").write_bytes(content)
                 if number == 20:
-                    nodes = map(cluster.node, ["node-4", "node-5"])
-                    next(node for node in nodes if listens_on(node, first)).kill()
+                    server_node(cluster, name).kill()
                 (mount.path / "new").rename(mount.path / str(number))
             assert cluster.json("fs", "status", name)["server"] != first
         cluster.kill()
@@ -266,7 +265,3 @@ def test_files_outlive_their_server_and_then_the_whole_cluster():
         with mounted(cluster, name) as mount:
             assert [(mount.path / str(number)).read_bytes() for number in range(60)] == contents
         assert cluster.json("fs", "check", name)["inodes"] == 61
-
-
-def listens_on(process, address):
-    return any(f"{it.laddr.ip}:{it.laddr.port}" == address for it in process.net_connections())

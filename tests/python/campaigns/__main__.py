@@ -6,9 +6,21 @@ import os
 import signal
 import sys
 
-from campaigns import block, brim, chaos, crowd, failover, growth, idle, listing, sync
+from campaigns import (
+    block,
+    brim,
+    chaos,
+    crowd,
+    directory,
+    failover,
+    files,
+    growth,
+    idle,
+    listing,
+    sync,
+)
 from campaigns.report import Report
-from harness import binary
+from harness import binary, mounts
 from harness.block import obstacle as block_obstacle
 
 CAMPAIGNS = {
@@ -21,9 +33,16 @@ CAMPAIGNS = {
     "brim": brim,
     "crowd": crowd,
     "block": block,
+    "files": files,
+    "directory": directory,
 }
 # What a campaign needs and this machine lacks.
-OBSTACLES = {"chaos": chaos.obstacle, "block": block_obstacle}
+OBSTACLES = {
+    "chaos": chaos.obstacle,
+    "block": block_obstacle,
+    "files": files.obstacle,
+    "directory": mounts.obstacle,
+}
 
 
 def scale(text: str) -> float:
@@ -35,7 +54,7 @@ def scale(text: str) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="cargo xtask campaign",
-        epilog="\n".join(f"  {name:9}{module.__doc__}" for name, module in CAMPAIGNS.items()),
+        epilog="\n".join(f"  {name:11}{module.__doc__}" for name, module in CAMPAIGNS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )

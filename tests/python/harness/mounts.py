@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from psutil import Process
+
+from harness.cluster import Cluster
 from harness.s3 import unique
 from harness.server import Server
 from harness.site import Site, binary, ok
@@ -30,6 +33,14 @@ def new_file_system(site: Site, *flags: object) -> str:
     name = unique("files")
     ok(site.shoal("fs", "create", name, *flags))
     return name
+
+
+def server_node(cluster: Cluster, name: str) -> Process:
+    """The process that serves a file system, under `dev --processes`."""
+    host, _, port = cluster.json("fs", "status", name)["server"].rpartition(":")
+    nodes = map(cluster.node, ["node-4", "node-5"])
+    address = (host, int(port))
+    return next(node for node in nodes if any(it.laddr == address for it in node.net_connections()))
 
 
 @contextmanager

@@ -8,6 +8,8 @@ use shoal_io::Buffer;
 
 /// What a piece costs beyond its bytes.
 const PIECE_OVERHEAD_BYTES: usize = 96;
+/// Neighbours of this size go to the OSDs as they are, which is cheaper than copying them.
+const LARGE_PIECE_BYTES: usize = 512 << 10;
 
 /// By their offsets. They do not overlap.
 #[derive(Default)]
@@ -54,7 +56,7 @@ impl Extents {
         })
     }
 
-    /// With neighbours joined.
+    /// With small or unaligned neighbours joined.
     pub fn runs(&self) -> Vec<(u64, Bytes)> {
         let pieces = Vec::from_iter(&self.pieces);
         let join = |run: &[(&u64, &Bytes)]| {
@@ -68,6 +70,11 @@ impl Extents {
             }
             (start, joined.freeze())
         };
-        pieces.chunk_by(|(a, data), (b, _)| **a + data.len() as u64 == **b).map(join).collect()
+        let are_joined = |(at, first): &(&u64, &Bytes), (next, second): &(&u64, &Bytes)| {
+            let stand_alone = first.len().min(second.len()) >= LARGE_PIECE_BYTES
+                && next.is_multiple_of(shoal_io::BLOCK_BYTES as u64);
+            **at + first.len() as u64 == **next && !stand_alone
+        };
+        pieces.chunk_by(are_joined).map(join).collect()
     }
 }

@@ -18,8 +18,10 @@ pub struct File {
 impl Fs {
     pub async fn open(&self, ino: Ino) -> Result<File> {
         let node = self.node(ino);
-        if !self.holds(&node, Level::Open) {
-            drop(self.hold(&node, Level::Shared).await?);
+        // A busy directory may not be cached, but may be kept.
+        let mut wanted = Level::Shared;
+        while !self.holds(&node, Level::Open) {
+            self.regain(&node, std::mem::replace(&mut wanted, Level::Open)).await?;
         }
         let mut state = node.state.borrow_mut();
         state.handles += 1;

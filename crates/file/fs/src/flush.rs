@@ -19,6 +19,8 @@ use crate::extents::Extents;
 use crate::{Fault, Fs, Result};
 
 const RUNS_PER_TRANSACTION: usize = 1000;
+/// Whole objects on their way to the OSDs. More would only take memory.
+const STREAMED_MAX: usize = 10;
 /// A file that is written in order reserves as many objects again as it has, up to this.
 const RESERVED_AHEAD_MAX: u64 = 256;
 
@@ -45,11 +47,20 @@ impl Fs {
         let added = chunk.dirty.borrow_mut().insert(offset, data);
         self.dirty_bytes.update(|bytes| bytes + added);
         if ends_object && chunk.dirty.borrow().weight >= OBJECT_BYTES as usize / 2 {
-            self.launch(node, number, chunk).detach();
+            let (fs, node) = (self.clone(), node.clone());
+            self.streamed.update(|count| count + 1);
+            let stream = async move {
+                fs.fly(&node, number, &chunk).await;
+                fs.streamed.update(|count| count - 1);
+            };
+            self.host.spawn(stream).detach();
         }
     }
 
     pub(crate) async fn make_room(&self) {
+        while self.streamed.get() >= STREAMED_MAX {
+            self.landed.notified().await;
+        }
         while self.dirty_bytes.get() >= self.options.dirty_bytes_max {
             for node in Vec::from_iter(self.edited.borrow().iter().map(|ino| self.node(*ino))) {
                 // One that has a task already is on its way.

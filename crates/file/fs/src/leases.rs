@@ -18,7 +18,7 @@ impl Fs {
     }
 
     /// It waits with the gate open, since a recall may have to come first.
-    async fn regain(&self, node: &Node, level: Level) -> Result<()> {
+    pub(crate) async fn regain(&self, node: &Node, level: Level) -> Result<()> {
         self.until_trusted().await?;
         if !self.holds(node, level) {
             self.acquire(node.ino, level).await?;

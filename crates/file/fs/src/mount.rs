@@ -72,6 +72,7 @@ pub struct Mount {
     /// The files with writes that have not been reported.
     pub(crate) edited: RefCell<BTreeSet<Ino>>,
     pub(crate) dirty_bytes: Cell<usize>,
+    pub(crate) streamed: Cell<usize>,
     pub(crate) flights: Semaphore,
     pub(crate) windows: Arc<Semaphore>,
     pub(crate) renewed: Notify,
@@ -122,6 +123,7 @@ impl Fs {
             locks: RefCell::default(),
             edited: RefCell::default(),
             dirty_bytes: Cell::new(0),
+            streamed: Cell::new(0),
             flights: Semaphore::new(WRITES_IN_FLIGHT),
             windows: Arc::new(Semaphore::new(crate::read::WINDOWS_MAX)),
             renewed: Notify::new(),

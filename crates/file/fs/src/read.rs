@@ -22,7 +22,7 @@ pub const WINDOWS_MAX: usize = 32;
 /// A reader has gone in order for so long before anything is read ahead.
 const STREAK_BYTES_MIN: u64 = 512 << 10;
 /// A kernel's own reads ahead come a little out of order.
-const SLACK_BYTES: u64 = 1 << 20;
+const SLACK_BYTES: u64 = 4 << 20;
 const READ_BYTES_MAX: u64 = 64 << 20;
 
 type Window = Shared<Task<Result<Bytes>>>;

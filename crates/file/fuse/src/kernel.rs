@@ -10,6 +10,8 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
@@ -20,6 +22,7 @@ use shoal_fs::{Found, Ino, Name};
 /// What does not fit runs out with the lease, or is found out by its time.
 const NOTICES_MAX: usize = 1 << 16;
 const ONLY_ATTRIBUTES: i64 = -1;
+const READ_AHEAD_KIB: &str = "2048";
 
 #[derive(Default)]
 pub struct Kernel {
@@ -129,4 +132,16 @@ impl Kernel {
             }
         }
     }
+}
+
+/// FUSE itself can only lower the kernel's 128 KiB. Raising it takes root, and a mount that answers.
+pub fn widen_reads_ahead(mount_point: PathBuf) {
+    std::thread::spawn(move || {
+        let device = mount_point.metadata()?.dev();
+        let (major, minor) = (libc::major(device), libc::minor(device));
+        // If it has been unmounted already, this is another file system's device.
+        let is_ours = major == 0 && mount_point.join("..").metadata()?.dev() != device;
+        let setting = format!("/sys/class/bdi/{major}:{minor}/read_ahead_kb");
+        if is_ours { std::fs::write(setting, READ_AHEAD_KIB) } else { Ok(()) }
+    });
 }

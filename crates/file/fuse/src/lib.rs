@@ -55,6 +55,7 @@ pub async fn mount(
     kernel.attach(session.notifier(), options.root)?;
     let mut unmounter = session.unmount_callable();
     let threads = std::thread::Builder::new().name("fuse".into()).spawn(move || session.run())?;
+    kernel::widen_reads_ahead(directory.to_owned());
     let mounted = Rc::new(Mounted::new(fs, kernel, options));
     // The kernel bounds the requests: one for each waiting thread, and a fixed number in the background.
     let serve = async {

@@ -22,6 +22,8 @@ pub struct Leases {
     by_session: BTreeMap<u128, BTreeSet<Ino>>,
     waiting: BTreeSet<(Ino, Ticket)>,
     last_grant: u64,
+    /// What has been recalled for a change since the last [`age`](Self::age), and the time before.
+    churned: [BTreeSet<Ino>; 2],
 }
 
 impl Leases {
@@ -66,6 +68,19 @@ impl Leases {
     pub fn is_contended(&self, ino: Ino, session: u128, ticket: Ticket) -> bool {
         self.waiting.range((ino, 0)..(ino, ticket)).next().is_some()
             || self.holding(ino, session).is_some_and(|holding| holding.recalled_to.is_some())
+    }
+
+    pub fn note_churn(&mut self, ino: Ino) {
+        self.churned[0].insert(ino);
+    }
+
+    /// Whether a lease on it would likely be recalled at once.
+    pub fn is_churning(&self, ino: Ino) -> bool {
+        self.churned.iter().any(|inodes| inodes.contains(&ino))
+    }
+
+    pub fn age(&mut self) {
+        self.churned[1] = std::mem::take(&mut self.churned[0]);
     }
 
     pub fn wait(&mut self, ino: Ino, ticket: Ticket) {

@@ -133,16 +133,17 @@ impl Attempt<'_> {
         }
     }
 
-    /// Grants a lease on an inode that is shown, if that gets in nobody's way.
+    /// Grants a lease on an inode that is shown, if that gets in nobody's way. Hosts that all change
+    /// one directory would take turns if they cached it, so for a while none may.
     fn offer(&mut self, ino: Ino, level: Level) {
+        let Some(shown) = self.plan.shown.iter_mut().find(|shown| shown.0 == ino) else { return };
+        let is_busy =
+            level == Level::Shared && shown.1.is_directory() && self.leases.is_churning(ino);
         if self.leases.level(ino, self.session) < level
             && !self.leases.is_contended(ino, self.session, self.ticket)
+            && !is_busy
         {
-            self.plan
-                .shown
-                .iter_mut()
-                .filter(|shown| shown.0 == ino)
-                .for_each(|shown| shown.2 = level);
+            shown.2 = level;
         }
     }
 

@@ -148,6 +148,9 @@ impl Server {
             for holder in holders.into_iter().filter(|_| !is_behind) {
                 self.note_in_the_way(holder);
                 self.recall(ino, holder, level);
+                if op.is_change() {
+                    self.leases.borrow_mut().note_churn(ino);
+                }
             }
         }
         for &(ino, _) in plan.needs.iter().filter(|_| must_wait) {

@@ -217,6 +217,7 @@ impl Server {
                 }
             }
             self.keep_budget();
+            self.leases.borrow_mut().age();
             if self.store.journal.is_full() {
                 // Only a write tells when there is room again.
                 self.store.journal.append(Vec::new());
