@@ -42,6 +42,8 @@ pub struct State {
     /// By the numbers of their objects.
     pub chunks: BTreeMap<u64, Rc<Chunk>>,
     pub ahead: Ahead,
+    /// Of the last request for a lease. A recall waits for it, so that each grant is used once.
+    pub untaken: Option<tokio::sync::oneshot::Receiver<()>>,
     pub handles: usize,
     /// How often writes or locks have been lost, and why last.
     pub losses: (u64, Fault),
@@ -121,6 +123,7 @@ impl Fs {
                 edit: None,
                 chunks: BTreeMap::new(),
                 ahead: Ahead::default(),
+                untaken: None,
                 handles: 0,
                 losses: (0, Fault::Io),
                 used,

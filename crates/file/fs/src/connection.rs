@@ -241,6 +241,9 @@ impl Fs {
         if let (Some(Op::Lock(locking)), None) = (&pending.request.op, reply.fault) {
             self.note_lock(locking);
         }
+        if let Some(Op::Acquire(lease)) = &pending.request.op {
+            self.node(lease.ino).state.borrow_mut().untaken = Some(pending.taken);
+        }
         let _ = pending.answer.send(reply);
     }
 }

@@ -71,6 +71,10 @@ impl Fs {
 
     pub(crate) async fn give_way(self, recall: Lease) {
         let (node, era) = (self.node(recall.ino), self.era.get());
+        let untaken = node.state.borrow_mut().untaken.take();
+        if let Some(taken) = untaken {
+            let _ = taken.await;
+        }
         let _gate = node.gate.write().await;
         // The handles hear of a failure.
         let _ = self.sync(&node, Durability::All).await;

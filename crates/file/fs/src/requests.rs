@@ -25,6 +25,8 @@ pub struct Requests {
 pub struct Pending {
     pub request: Request,
     pub answer: oneshot::Sender<Reply>,
+    /// Ends when the asker has run with its answer, or has gone.
+    pub taken: oneshot::Receiver<()>,
     is_cancelled: bool,
     _slot: OwnedSemaphorePermit,
 }
@@ -139,11 +141,12 @@ impl Fs {
         }
         request.op = Some(op);
         let (number, (answer, mut answered)) = (requests.number(), oneshot::channel());
+        let (_taking, taken) = oneshot::channel();
         requests.send(number, &request);
         requests
             .pending
             .borrow_mut()
-            .insert(number, Pending { request, answer, is_cancelled: false, _slot });
+            .insert(number, Pending { request, answer, taken, is_cancelled: false, _slot });
         let reply = tokio::select! {
             biased;
             reply = &mut answered => reply,
