@@ -16,12 +16,14 @@ from campaigns import (
     files,
     growth,
     idle,
+    iscsi,
     listing,
     sync,
 )
 from campaigns.report import Report
 from harness import binary, mounts
 from harness.block import obstacle as block_obstacle
+from harness.iscsi import obstacle as iscsi_obstacle
 
 CAMPAIGNS = {
     "sync": sync,
@@ -33,6 +35,7 @@ CAMPAIGNS = {
     "brim": brim,
     "crowd": crowd,
     "block": block,
+    "iscsi": iscsi,
     "files": files,
     "directory": directory,
 }
@@ -40,6 +43,7 @@ CAMPAIGNS = {
 OBSTACLES = {
     "chaos": chaos.obstacle,
     "block": block_obstacle,
+    "iscsi": iscsi_obstacle,
     "files": files.obstacle,
     "directory": mounts.obstacle,
 }
