@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import pytest
 
 from harness import Cluster, iscsi, ok, refusal, wait_until
-from harness.iscsi import PREFIX
+from harness.iscsi import PREFIX, at_second_gateway
 
 MIB = 1 << 20
 # Those that take many seconds are left to `cargo xtask campaign iscsi`.
@@ -45,10 +45,6 @@ pytestmark = pytest.mark.skipif(iscsi.obstacle() is not None, reason=str(iscsi.o
 def cluster() -> Iterator[Cluster]:
     with Cluster("--osds", 3, "--gateways", 2, "--processes", "--osd-size", "2G") as own:
         yield own
-
-
-def at_second_gateway(cluster: Cluster, url: str) -> str:
-    return url.replace(*iscsi.portals(cluster))
 
 
 def qemu_io(cluster: Cluster, url: str, *commands: str) -> None:

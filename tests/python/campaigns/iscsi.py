@@ -13,7 +13,7 @@ def run(report: Report, _scale: float) -> None:
     with Cluster("--osds", 3, "--gateways", 2, "--osd-size", "2G") as cluster:
         url = iscsi.add(cluster, "disk", SIZE)
         ours = count(report, "Shoal, SCSI", cluster, "SCSI", url)
-        second = url.replace(*iscsi.portals(cluster))
+        second = iscsi.at_second_gateway(cluster, url)
         tallies = [
             ours,
             count(report, "Shoal, iSCSI", cluster, "iSCSI", url),

@@ -35,6 +35,11 @@ def portals(cluster: Cluster) -> list[str]:
     return [node["iscsi"] for node in nodes if "iscsi" in node]
 
 
+def at_second_gateway(cluster: Cluster, url: str) -> str:
+    first, second = portals(cluster)
+    return url.replace(first, second)
+
+
 def add(cluster: Cluster, name: str, size: str, *rules: object) -> str:
     """Makes the image data/NAME and a target for it, and returns its URL at the first gateway."""
     ok(cluster.shoal("image", "create", f"data/{name}", "--size", size))

@@ -46,6 +46,8 @@ pub(crate) struct Unit {
     /// The lease was renewed, a path has gone, or the unit has retired.
     changed: Notify,
     paths: RefCell<Vec<Weak<Path>>>,
+    /// Each change of the record that is in flight holds a clone.
+    amending: Rc<()>,
     /// The latest orders, since a notice can come twice.
     obeyed: RefCell<VecDeque<u64>>,
 }
@@ -68,7 +70,7 @@ impl Unit {
 
     /// Changes the record, atomically. The other gateways learn of it by [`Self::decree`].
     pub async fn amend<T>(&self, change: impl Fn(&mut Record) -> T) -> Result<T, Error> {
-        let asked = self.host.now();
+        let (asked, _amending) = (self.host.now(), self.amending.clone());
         let seated = |record: &mut Record| match record.is_seated(self.seat) {
             true => Ok(change(record)),
             false => Err(Error::Unseated),

@@ -85,7 +85,7 @@ impl Units {
             }
         };
         let (record, ()) = catalog.amend(disk, sit).await?;
-        let (is_retired, changed, paths, obeyed) = Default::default();
+        let (is_retired, changed, paths, amending, obeyed) = Default::default();
         let unit = Rc::new(Unit {
             disk,
             image,
@@ -97,6 +97,7 @@ impl Units {
             is_retired,
             changed,
             paths,
+            amending,
             obeyed,
         });
         self.host.spawn(unit.clone().keep(watch, self.seated.subscribe())).detach();

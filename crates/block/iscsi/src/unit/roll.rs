@@ -3,6 +3,7 @@
 //! A notice can be lost, so it is repeated until each seat has answered it or is dismissed.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -58,7 +59,7 @@ pub(crate) enum Deed {
 struct Reply {
     #[prost(fixed64, tag = "1")]
     seat: u64,
-    /// No aborted write is still in flight there.
+    /// No aborted write, and no change of the record, is still in flight there.
     #[prost(bool, tag = "2")]
     is_settled: bool,
 }
@@ -158,7 +159,8 @@ impl Unit {
     }
 
     fn is_settled(&self) -> bool {
-        self.paths().iter().all(|path| !path.tasks.has_stragglers())
+        Rc::strong_count(&self.amending) == 1
+            && self.paths().iter().all(|path| !path.tasks.has_stragglers())
     }
 
     fn obey(&self, order: &Order) {

@@ -89,6 +89,19 @@ fn a_new_login_or_a_preemption_outwaits_the_writes_of_a_live_gateway() {
 }
 
 #[test]
+fn a_new_login_outwaits_the_old_sessions_change_of_a_reservation() {
+    simulate(async |rig| {
+        let mut old = rig.gateways[0].session("old").await;
+        rig.model.set_write_delay(2 * SECOND);
+        let list = [0_u64, 11, 0].map(u64::to_be_bytes);
+        old.begin(&[0x5f, 0, 0, 0, 0, 0, 0, 0, 24, 0], list.as_flattened(), 0).await;
+        rig.world.sleep(SECOND).await;
+        rig.model.set_write_delay(Duration::ZERO);
+        rig.gateways[0].session("old").await.reserve(1, 3, [11, 0]).await.unwrap();
+    });
+}
+
+#[test]
 fn a_reservation_follows_its_holder_from_a_dead_gateway_within_seconds() {
     simulate(async |rig| {
         let mut holder = rig.gateways[0].session("holder").await;

@@ -137,7 +137,12 @@ fn no_damaged_pdu_makes_the_gateway_fail_or_passes_chap_or_touches_another_targe
                     }
                 } else {
                     let first_burst = if random.bool() { "FirstBurstLength=512" } else { "" };
-                    let mut peer = gateway.session_with("wild", first_burst).await;
+                    let keys =
+                        format!("InitiatorName=iqn.test:wild TargetName={TARGET} {first_burst}");
+                    let mut peer = gateway.connect();
+                    peer.log_in(&keys).await.unwrap();
+                    // The last round's reset may add one.
+                    assert_eq!(peer.attentions().await[0], 0x2900);
                     let pdus = requests(&mut peer, &mut random);
                     play(&rig, peer, &pdus, &mut random).await;
                 }

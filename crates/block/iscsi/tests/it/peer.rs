@@ -219,7 +219,8 @@ impl Peer {
                     assert_eq!(place, (pending.segments, pending.back.len()));
                     pending.segments += 1;
                     pending.back.extend(&pdu.data);
-                    let ends_burst = flags & 1 != 0 || pending.back.len() % burst_bytes == 0;
+                    let ends_burst =
+                        flags & 1 != 0 || pending.back.len().is_multiple_of(burst_bytes);
                     assert_eq!(flags & 0x80 != 0, ends_burst);
                     if flags & 1 == 0 {
                         continue;
