@@ -17,6 +17,7 @@ from campaigns import (
     growth,
     idle,
     iscsi,
+    kernel,
     listing,
     sync,
 )
@@ -38,6 +39,8 @@ CAMPAIGNS = {
     "iscsi": iscsi,
     "files": files,
     "directory": directory,
+    "kernel": kernel,
+    **kernel.PARTS,
 }
 # What a campaign needs and this machine lacks.
 OBSTACLES = {
@@ -46,6 +49,7 @@ OBSTACLES = {
     "iscsi": iscsi_obstacle,
     "files": files.obstacle,
     "directory": mounts.obstacle,
+    **kernel.OBSTACLES,
 }
 
 
@@ -58,7 +62,7 @@ def scale(text: str) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="cargo xtask campaign",
-        epilog="\n".join(f"  {name:11}{module.__doc__}" for name, module in CAMPAIGNS.items()),
+        epilog="\n".join(f"  {name:14}{module.__doc__}" for name, module in CAMPAIGNS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
