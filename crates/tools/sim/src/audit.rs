@@ -20,7 +20,11 @@ const HEALING_TIME_MAX: Duration = Duration::from_secs(90);
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Looks until `check` passes, and fails the seed with its last complaint if it never does.
-async fn eventually(cluster: &Cluster, what: &str, check: impl AsyncFn() -> Result<(), String>) {
+pub(crate) async fn eventually(
+    cluster: &Cluster,
+    what: &str,
+    check: impl AsyncFn() -> Result<(), String>,
+) {
     let mut complaint = String::from("the monitors do not answer");
     let looking = async {
         while let Err(why) = check().await {

@@ -6,15 +6,17 @@ use std::num::NonZeroU8;
 use std::rc::Rc;
 use std::time::Duration;
 
+use fastrand::Rng;
 use shoal_io::sim::World;
 use shoal_io::{Address, Host};
+use shoal_mds::Settings;
 use shoal_monitor::{ADMIN, FOUNDER, Founding, MapWatch, Monitor, Monitors, NodeSpec};
 use shoal_placement::{Candidacy, OsdId, Policy, PoolId, Uuid};
 use shoal_wire::{Authority, Credential, Endpoint, Identity, Validity};
 
 use crate::audit;
 use crate::node::{Drive, MONITOR_PATH, Node, Site};
-use crate::plan::Plan;
+use crate::plan::{Plan, pick};
 
 const PORT: u16 = 6800;
 
@@ -103,6 +105,21 @@ impl Cluster {
         let node = Node::new(&self.site, spec.name, spec.address, joined.credential);
         self.nodes.borrow_mut().push(node.clone());
         node
+    }
+
+    /// On two nodes or three, with budgets so small that a short run has evictions, checkpoints,
+    /// recalls and splits.
+    pub fn start_file_servers(&self) {
+        let mut rng = Rng::with_seed(self.world.random_u64());
+        let settings = Settings {
+            cache_bytes_max: pick(&mut rng, &[6 << 10, 1 << 20]),
+            checkpoint_bytes: pick(&mut rng, &[2 << 10, 8 << 10, 1 << 20]),
+            leases_max: pick(&mut rng, &[8, 1000]),
+            shard_rows_max: pick(&mut rng, &[12, 1000]),
+        };
+        for node in self.nodes().iter().rev().take(pick(&mut rng, &[2, 2, 3])) {
+            node.serve_files(settings);
+        }
     }
 
     pub fn operator(&self) -> &Host {

@@ -8,6 +8,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fmt::{self, Debug};
+use std::ops::Range;
 
 /// A longer search is a fault of the workload, which must keep few calls in doubt.
 const STEPS_MAX: u64 = 2_000_000;
@@ -93,7 +94,12 @@ impl<M: Model> History<M> {
 
     /// Adds a read that has just ended. One that failed says nothing, and is left out.
     pub fn observe(&self, start: Moment, call: M::Call, reply: M::Reply) {
-        let end = Some((Moment::now(), reply));
+        self.record(start..Moment::now(), call, reply);
+    }
+
+    /// Adds a call that ended earlier.
+    pub fn record(&self, span: Range<Moment>, call: M::Call, reply: M::Reply) {
+        let (start, end) = (span.start, Some((span.end, reply)));
         self.events.borrow_mut().push(Some(Event { call, start, end }));
     }
 

@@ -1,4 +1,4 @@
-//! One node: a process that runs a monitor and OSDs, and a service manager that starts it again.
+//! One node: a process that runs a monitor, OSDs and perhaps a metadata server, and a service manager that starts it again.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -8,17 +8,20 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
+use shoal_client::Client;
 use shoal_io::sim::World;
 use shoal_io::{Address, Host};
+use shoal_mds::Settings;
 use shoal_monitor::{Monitor, Monitors, OsdSpec};
 use shoal_placement::{DeviceClass, OsdId, Uuid};
 use shoal_store::{Options, Store};
-use shoal_wire::{Credential, Endpoint, Mode};
+use shoal_wire::{Credential, Endpoint, Mode, Service};
 
 pub(crate) const MONITOR_PATH: &str = "/monitor";
 /// The store's files.
 pub(crate) const DATA_FILE: &str = "data";
 const LOG_FILE: &str = "log";
+const FILES_LANE: u16 = 100;
 
 /// What the nodes of one cluster have in common.
 pub(crate) struct Site {
@@ -55,6 +58,7 @@ pub(crate) struct Node {
     credential: Credential,
     host: RefCell<Host>,
     is_running: Cell<bool>,
+    files: Cell<Option<Settings>>,
 }
 
 impl Node {
@@ -66,8 +70,18 @@ impl Node {
     ) -> Rc<Self> {
         site.addresses.borrow_mut().push(Address::new(socket, 0));
         let (host, site) = (RefCell::new(site.world.host(&name)), site.clone());
-        let (drives, has_bad_disks, is_running) = Default::default();
-        Rc::new(Self { name, socket, drives, has_bad_disks, site, credential, host, is_running })
+        let (drives, has_bad_disks, is_running, files) = Default::default();
+        Rc::new(Self {
+            name,
+            socket,
+            drives,
+            has_bad_disks,
+            site,
+            credential,
+            host,
+            is_running,
+            files,
+        })
     }
 
     pub fn host(&self) -> Host {
@@ -138,6 +152,21 @@ impl Node {
         self.host.replace(self.site.world.host(&self.name));
         let lanes: BTreeSet<_> = self.drives.borrow().iter().map(|drive| drive.lane).collect();
         lanes.union(&[0].into()).for_each(|lane| self.start_reactor(*lane));
+        if let Some(settings) = self.files.get() {
+            self.serve_files(settings);
+        }
+    }
+
+    /// Makes the running node stand by for every file system, now and after each start.
+    pub fn serve_files(&self, settings: Settings) {
+        self.files.set(Some(settings));
+        let (host, address) = (self.host(), Address::new(self.socket, FILES_LANE));
+        let endpoint = Endpoint::new(&host, self.credential.clone(), self.site.mode);
+        endpoint.listen(address).expect("a lane has one reactor");
+        let connections = endpoint.accept(Service::Files);
+        let monitors = Monitors::new(&host, &endpoint, self.site.addresses.borrow().clone());
+        let client = Client::attach(endpoint, monitors, Default::default());
+        host.spawn(shoal_mds::serve(host.clone(), client, connections, address, settings)).detach();
     }
 
     pub fn kill(&self) {

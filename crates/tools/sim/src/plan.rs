@@ -15,6 +15,7 @@ use crate::{FaultKind, WorkloadKind};
 
 const MIB: u64 = 1 << 20;
 const OSDS_MAX: usize = 8;
+const LEAN_OSDS_MAX: usize = 4;
 
 /// Narrows what seeds may draw, to corner a bug.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -108,6 +109,8 @@ pub(crate) struct Plan {
     pub faults: Vec<FaultKind>,
     pub out_after: Duration,
     pub storm: Duration,
+    /// Bounds what a seed costs: a storm that has made this much work ends early.
+    pub storm_polls_max: u64,
     /// The mean time between faults.
     pub fault_gap: Duration,
 }
@@ -148,11 +151,15 @@ impl Plan {
     pub fn draw(rng: &mut Rng, scope: &Scope) -> Self {
         let faults = Self::draw_faults(rng, scope);
         let (data_layout, meta_layout) = (draw_layout(rng), draw_copies(rng));
-        let data_layout = scope.layout.unwrap_or(data_layout);
+        // A file system's servers and clients cost much, and care little for the cluster's size.
+        let is_lean = scope.workloads.contains(&WorkloadKind::Files) && rng.u8(..8) > 0;
+        let narrow = Layout { k: data_layout.k.min(2), m: 1 };
+        let is_narrowed = is_lean && data_layout.width() > 3;
+        let data_layout = scope.layout.unwrap_or(if is_narrowed { narrow } else { data_layout });
         let width_max = data_layout.width().max(meta_layout.width());
         // Mostly with an OSD to spare, so that data has somewhere to move.
         let osds = width_max.max(3) + pick(rng, &[0, 0, 0, 1, 1, 1, 1, 1, 1, 2, 2, 3, 4, 5]);
-        let osds = osds.min(OSDS_MAX.max(width_max));
+        let osds = osds.min(if is_lean { LEAN_OSDS_MAX } else { OSDS_MAX }.max(width_max));
         let mut nodes = vec![vec![0]; rng.usize(3..=osds.min(5))];
         for _ in nodes.len()..osds {
             let node = rng.usize(..nodes.len());
@@ -167,7 +174,7 @@ impl Plan {
             ..shoal_store::Options::default()
         };
         Self {
-            groups_per_osd: pick(rng, &[1, 1, 1, 2]),
+            groups_per_osd: pick(rng, &[1, 1, 1, if is_lean { 1 } else { 2 }]),
             monitors: match rng.u8(..8) {
                 0 => MonitorCount::One,
                 1..3 if nodes.len() == 5 => MonitorCount::Five,
@@ -182,8 +189,12 @@ impl Plan {
             clients: rng.usize(2..=3),
             faults,
             out_after: Duration::from_secs(pick(rng, &[1, 3, 600])),
-            storm: Duration::from_secs(rng.u64(4..14)),
-            fault_gap: Duration::from_millis(pick(rng, &[400, 1000, 2500])),
+            storm: Duration::from_secs(rng.u64(4..if is_lean { 10 } else { 14 })),
+            storm_polls_max: if is_lean { 30_000 } else { 50_000 },
+            fault_gap: Duration::from_millis(pick(
+                rng,
+                &[400, 1000, if is_lean { 1000 } else { 2500 }],
+            )),
             data: PoolPlan::draw(rng, "data", data_layout, nodes.len()),
             meta: PoolPlan::draw(rng, "meta", meta_layout, nodes.len()),
             nodes,
@@ -216,8 +227,14 @@ impl Plan {
 
     fn draw_faults(rng: &mut Rng, scope: &Scope) -> Vec<FaultKind> {
         let percent = pick(rng, &[20, 35, 60]);
-        let all = FaultKind::value_variants().iter().copied();
-        let drawn = all.filter(|kind| rng.u16(..100 * kind.rarity()) < percent).collect();
+        let all = FaultKind::value_variants().iter().copied().filter(|kind| !kind.is_for_files());
+        let mut drawn = Vec::from_iter(all.filter(|kind| rng.u16(..100 * kind.rarity()) < percent));
+        if scope.workloads.contains(&WorkloadKind::Files) {
+            // Few of the others, or they would leave the file system no time to work.
+            drawn.retain(|kind| *kind == FaultKind::ClientCrash || rng.u8(..3) == 0);
+            let own = [(FaultKind::Depose, 75), (FaultKind::Freeze, 50)];
+            drawn.extend(own.into_iter().filter(|it| rng.u8(..100) < it.1).map(|it| it.0));
+        }
         let mut faults = scope.faults.clone().unwrap_or(drawn);
         faults.retain(|kind| !scope.without.contains(kind));
         faults
@@ -230,9 +247,9 @@ impl Plan {
 
     /// A pool that nothing uses would only cost time.
     pub fn pools(&self) -> Vec<PoolPlan> {
-        use WorkloadKind::{Buckets, Images, Table};
+        use WorkloadKind::{Buckets, Files, Images, Table};
         let is_meta_used =
-            self.workloads.iter().any(|kind| matches!(kind, Table | Buckets | Images));
+            self.workloads.iter().any(|kind| matches!(kind, Table | Buckets | Images | Files));
         [self.data].into_iter().chain(is_meta_used.then_some(self.meta)).collect()
     }
 

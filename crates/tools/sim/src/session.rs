@@ -68,8 +68,12 @@ pub(crate) struct Session {
     turns_left: Cell<u32>,
 }
 
+fn endpoint(cluster: &Cluster, host: &Host) -> Endpoint {
+    Endpoint::new(host, cluster.client_credential.clone(), cluster.plan.mode)
+}
+
 fn connect(cluster: &Cluster, host: &Host, options: Options) -> Client {
-    let endpoint = Endpoint::new(host, cluster.client_credential.clone(), cluster.plan.mode);
+    let endpoint = endpoint(cluster, host);
     let monitors = Monitors::new(host, &endpoint, cluster.site.addresses.borrow().clone());
     Client::attach(endpoint, monitors, options)
 }
@@ -81,6 +85,18 @@ impl Session {
         let options = Options::default();
         let client = connect(cluster, &host, options);
         Self { host, client, cluster: cluster.clone(), options, pace, turns_left }
+    }
+
+    /// The same user, with turns of its own.
+    pub fn fork(&self) -> Self {
+        let (host, client, cluster) =
+            (self.host.clone(), self.client.clone(), self.cluster.clone());
+        let (options, pace) = (self.options, self.pace.clone());
+        Self { host, client, cluster, options, pace, turns_left: Cell::default() }
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        endpoint(&self.cluster, &self.host)
     }
 
     /// One that can be fenced without harm to the other sessions.

@@ -4,6 +4,7 @@
 mod castaway;
 mod conversion;
 mod disks;
+mod files;
 mod forfeit;
 mod learners;
 mod membership;
@@ -31,9 +32,6 @@ use crate::node::Node;
 use crate::plan::pick;
 use crate::session::{Application, Pace, Session};
 use crate::trace;
-
-/// Bounds what a seed costs: a storm that has made this much work ends early.
-const STORM_POLLS_MAX: u64 = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum FaultKind {
@@ -75,6 +73,8 @@ pub enum FaultKind {
     WipeMonitor,
     Rebuild,
     ForceRemove,
+    Depose,
+    Freeze,
 }
 
 impl FaultKind {
@@ -89,10 +89,15 @@ impl FaultKind {
         }
     }
 
+    /// These mean nothing without a file system.
+    pub(crate) fn is_for_files(self) -> bool {
+        matches!(self, Self::Depose | Self::Freeze)
+    }
+
     /// These outlast the storm.
     fn is_long(self) -> bool {
-        use FaultKind::{Feud, Flap, Hang, LateDisks, Maroon, Outage};
-        matches!(self, Hang | Flap | Feud | Maroon | LateDisks | Outage)
+        use FaultKind::{Feud, Flap, Freeze, Hang, LateDisks, Maroon, Outage};
+        matches!(self, Hang | Flap | Feud | Maroon | LateDisks | Outage | Freeze)
     }
 
     /// These are survived only while no other fault goes on, and so follow the storm.
@@ -129,7 +134,7 @@ impl<'a> Nemesis<'a> {
     pub fn new(operator: &'a Session, applications: &'a [Application], pace: &'a Pace) -> Self {
         let cluster = &*operator.cluster;
         let end = cluster.world.elapsed() + cluster.plan.storm;
-        let end_polls = cluster.world.polls() + STORM_POLLS_MAX;
+        let end_polls = cluster.world.polls() + cluster.plan.storm_polls_max;
         let (doomed, operator_turn, tails, logbook, remains) = Default::default();
         Self {
             cluster,
@@ -253,6 +258,8 @@ impl<'a> Nemesis<'a> {
             FaultKind::Outage => self.take_away(&node).await,
             FaultKind::WipeMonitor => self.wipe_monitor().await,
             FaultKind::Rebuild => self.rebuild_quorum().await,
+            FaultKind::Depose => self.depose().await,
+            FaultKind::Freeze => self.freeze().await,
             FaultKind::ForceRemove => self.force_remove().await,
         }
     }

@@ -3,6 +3,7 @@
 mod buckets;
 mod chase;
 mod fencing;
+mod files;
 mod filler;
 mod images;
 mod loss;
@@ -16,6 +17,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
+pub(crate) use self::files::NAME as FILE_SYSTEM;
 use crate::plan::Plan;
 use crate::session::Session;
 
@@ -61,6 +63,8 @@ pub enum WorkloadKind {
     Loss,
     /// Objects that are preserved, read at snapshots, rolled back and forgotten
     Snapshots,
+    /// A file system that every client has mounted. No seed draws it unasked
+    Files,
 }
 
 impl WorkloadKind {
@@ -74,6 +78,7 @@ impl WorkloadKind {
             Self::Chase => Rc::new(chase::Chase::new(rng)),
             Self::Fencing => Rc::new(fencing::Fencing::default()),
             Self::Loss => Rc::new(loss::Loss::new(plan, rng)),
+            Self::Files => Rc::new(files::Files::new(rng)),
             Self::Snapshots => Rc::new(snapshots::Snapshots::new(rng)),
         }
     }

@@ -86,6 +86,14 @@ fn images_keep_their_bytes_while_their_locks_pass_between_clients() {
 }
 
 #[test]
+fn clients_share_one_file_system_while_its_server_is_deposed_and_they_are_frozen() {
+    let mut campaign = campaign();
+    campaign.scope.faults = Some(vec![FaultKind::Depose, FaultKind::Freeze]);
+    campaign.scope.workloads = vec![WorkloadKind::Files];
+    check(&campaign, shoal_io::sim::seeds(3));
+}
+
+#[test]
 fn racing_writes_have_one_winner_and_exactly_the_garbage_is_freed_while_gateways_crash() {
     let mut campaign = campaign();
     campaign.scope.faults = Some(vec![FaultKind::ClientCrash]);
