@@ -65,6 +65,23 @@ fn a_frozen_gateways_write_never_lands_after_multipath_has_given_up_on_it() {
 }
 
 #[test]
+fn a_dead_gateways_slow_write_never_lands_after_a_new_login_has_only_read() {
+    simulate(async |rig| {
+        let mut old = rig.gateways[0].session("old").await;
+        old.write(0, 1).await.unwrap();
+        rig.model.set_write_delay(20 * SECOND);
+        old.begin_write(0, 2).await;
+        rig.world.sleep(SECOND).await;
+        rig.model.set_write_delay(Duration::ZERO);
+        rig.world.kill(&rig.gateways[0].host);
+        let mut new = rig.gateways[1].session("old").await;
+        assert_eq!(new.read(0).await, Ok(1));
+        rig.world.sleep(30 * SECOND).await;
+        assert_eq!(new.read(0).await, Ok(1));
+    });
+}
+
+#[test]
 fn a_new_login_or_a_preemption_outwaits_the_writes_of_a_live_gateway() {
     simulate(async |rig| {
         for (byte, gateway) in [(1, 0), (2, 1), (3, 0), (4, 1)] {
