@@ -21,15 +21,11 @@ impl Visit<'_> {
         let file = self.attributes(ino).await?;
         self.caller.check_contents(READ, &file.inode)?;
         let data = self.volume.files.read(ino, offset, length as u64).await?;
-        let reaches_size = offset.saturating_add(length as u64) >= file.inode.size;
+        let (count, end) = (data.len() as u32, offset.saturating_add(length as u64));
+        // The file may have grown meanwhile.
         let is_at_end = data.len() < length
-            || reaches_size
-                && offset.saturating_add(length as u64) >= self.living(ino).await?.inode.size;
-        self.show(Some(&file), out).words(&[
-            data.len() as u32,
-            is_at_end.into(),
-            data.len() as u32,
-        ]);
+            || end >= file.inode.size && end >= self.living(ino).await?.inode.size;
+        self.show(Some(&file), out).words(&[count, is_at_end.into(), count]);
         Ok(data)
     }
 
