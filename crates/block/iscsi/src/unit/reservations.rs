@@ -100,7 +100,7 @@ impl Reservations {
             || self.is_held_by(port)
     }
 
-    /// `key` is what the port shows, unless it asks for that to be ignored. A failure changes nothing.
+    /// `key` is what the port shows, unless that is to be ignored. A failure changes nothing.
     pub fn apply(
         &mut self,
         port: &str,
