@@ -6,7 +6,9 @@ import mmap
 import os
 import signal
 import sqlite3
+import stat
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -68,6 +70,54 @@ def test_each_read_and_size_shows_the_latest_unsynced_write(both):
         assert os.lseek(reader, 0, os.SEEK_END) == (step // 3 + 1) * 1000
     for file in files:
         os.close(file)
+
+
+def test_a_reader_keeps_up_with_a_writer_that_never_pauses(both):
+    writer, reader = (os.open(root / "file", os.O_RDWR | os.O_CREAT) for root in both)
+    finished = [0]
+
+    def write():
+        for size in range(10, 4001, 10):
+            os.write(writer, b"0123456789")
+            finished.append(size)
+            time.sleep(0.002)
+
+    with ThreadPoolExecutor() as threads:
+        writing = threads.submit(write)
+        while not writing.done():
+            size = finished[-1]
+            assert os.lseek(reader, 0, os.SEEK_END) >= size
+            size = finished[-1]
+            assert os.pread(reader, size, 0) == b"0123456789" * (size // 10)
+        writing.result()
+    os.close(writer)
+    os.close(reader)
+
+
+def test_a_rewrite_that_keeps_the_size_and_time_is_seen_on_opening(both):
+    (both[0] / "file").touch()
+    for letter in b"abcdef":
+        with (both[0] / "file").open("r+b") as file:
+            file.write(bytes([letter]) * 9000)
+        os.utime(both[0] / "file", (1, 1))
+        assert (both[1] / "file").read_bytes() == bytes([letter]) * 9000
+
+
+def test_a_mapping_follows_another_hosts_writes(both):
+    (both[0] / "file").write_bytes(b"a")
+    with (both[1] / "file").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        for letter in (b"b", b"c", b"d"):
+            with (both[0] / "file").open("r+b") as other:
+                other.write(letter)
+            wait_until(lambda letter=letter: mapping[:1] == letter, "the mapping to follow")
+
+
+def test_an_open_pipe_outlives_its_name(both):
+    os.mkfifo(both[0] / "pipe")
+    pipe = os.open(both[0] / "pipe", os.O_RDWR)
+    (both[0] / "pipe").unlink()
+    assert (stat.S_ISFIFO(os.fstat(pipe).st_mode), os.fstat(pipe).st_nlink) == (True, 0)
+    os.close(pipe)
 
 
 def test_appends_from_two_mounts_all_survive(both):

@@ -105,7 +105,7 @@ impl Fs {
         let talk = async {
             let connection = self.endpoint.connect(seat.address()?, Service::Files).await.ok()?;
             let (sender, mut receiver) = connection.split();
-            let (sent, hello) = (self.host.now(), self.hello(is_new.get(), predecessor));
+            let (sent, hello) = (self.host.now(), self.hello(&seat, is_new.get(), predecessor));
             sender.send(Message::new(
                 KIND,
                 0,
@@ -154,7 +154,7 @@ impl Fs {
         }
     }
 
-    fn hello(&self, is_new: bool, predecessor: &Bytes) -> Hello {
+    fn hello(&self, seat: &Seat, is_new: bool, predecessor: &Bytes) -> Hello {
         let leases = self
             .nodes
             .borrow()
@@ -179,6 +179,8 @@ impl Fs {
             name,
             leases,
             locks,
+            term: seat.term,
+            number: self.requests.number(),
             snapshot: self.options.snapshot.unwrap_or(0),
         }
     }

@@ -4,7 +4,9 @@
 //! the bytes below it, so no crash shows zeros in their place.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -125,19 +127,34 @@ impl Fs {
             let writes = runs
                 .iter()
                 .fold(Transaction::new(), |all, (at, data)| all.write(*at, data.clone()));
-            self.judge(era, contents.write(ino, number, writes).await).await?;
+            self.change_objects(era, contents.write(ino, number, writes)).await?;
         }
         Ok(())
     }
 
-    /// A write that may yet land ends the session, since only a fence can stop it.
-    pub(crate) async fn judge(
+    /// Nothing is sent while the leases are in doubt, since a fence does not last for ever. A write that
+    /// may yet land ends the session, since only a fence can stop it.
+    pub(crate) async fn change_objects(
         &self,
         era: u64,
-        outcome: std::result::Result<(), Error>,
+        change: impl Future<Output = std::result::Result<(), Error>>,
     ) -> Result<()> {
+        let mut change = std::pin::pin!(change);
+        let outcome = loop {
+            self.until_trusted().await?;
+            let step = |context: &mut Context<'_>| match era == self.era.get()
+                && !self.trust().is_zero()
+            {
+                true => change.as_mut().poll(context).map(Some),
+                false => Poll::Ready(None),
+            };
+            match poll_fn(step).await {
+                _ if era != self.era.get() => return Err(Fault::Io),
+                Some(outcome) => break outcome,
+                None => {}
+            }
+        };
         let error = match outcome {
-            _ if era != self.era.get() => return Err(Fault::Io),
             Ok(()) => return Ok(()),
             Err(Error::Refused(Refusal::Full(_))) => return Err(Fault::NoSpace),
             Err(error) => error,

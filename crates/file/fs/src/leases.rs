@@ -54,6 +54,15 @@ impl Fs {
         &self,
         node: &'a Rc<Node>,
     ) -> Result<RwLockWriteGuard<'a, ()>> {
+        let gate = self.hold_untrimmed(node).await?;
+        self.trim(node).await.map(|()| gate)
+    }
+
+    /// The same, but there may be bytes beyond its size.
+    pub(crate) async fn hold_untrimmed<'a>(
+        &self,
+        node: &'a Rc<Node>,
+    ) -> Result<RwLockWriteGuard<'a, ()>> {
         loop {
             let gate = node.gate.write().await;
             if !self.holds(node, Level::Exclusive) {
@@ -64,7 +73,7 @@ impl Fs {
             // The handles hear of writes that are lost here.
             let _ = self.sync(node, Durability::All).await;
             if node.state.borrow().level == Level::Exclusive {
-                return self.trim(node).await.map(|()| gate);
+                return Ok(gate);
             }
         }
     }
@@ -89,7 +98,11 @@ impl Fs {
         };
         let is_ragged = node.state.borrow().is_ragged;
         self.come_down(&node, level);
-        self.tell(Op::Release(Lease { is_ragged, ..node.lease() }));
+        let release = Lease { is_ragged, ..node.lease() };
+        if recall.grant != 0 {
+            (self.options.before_release)(node.ino).await;
+        }
+        self.tell(Op::Release(release));
     }
 
     pub(crate) fn come_down(&self, node: &Node, level: Level) {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{LocalBoxFuture, join_all};
 use shoal_client::{Client, PoolId, SnapshotId};
 use shoal_io::{Host, Instant, Task};
 use shoal_mds::protocol::Op;
@@ -34,6 +34,8 @@ pub struct Options {
     /// Told, before anybody else may change an inode, that nothing of it may be cached any more. That
     /// goes for its data and its entries too. It must not wait, nor call this library.
     pub on_loss: Box<dyn Fn(Ino)>,
+    /// Awaited after that, if the lease was recalled. It must end soon whatever this library does.
+    pub before_release: Box<dyn Fn(Ino) -> LocalBoxFuture<'static, ()>>,
 }
 
 impl Default for Options {
@@ -44,6 +46,7 @@ impl Default for Options {
             cached_max: 200_000,
             dirty_bytes_max: 128 << 20,
             on_loss: Box::new(drop),
+            before_release: Box::new(|_| Box::pin(async {})),
         }
     }
 }

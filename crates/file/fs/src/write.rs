@@ -60,10 +60,14 @@ impl Fs {
     }
 
     async fn resize(&self, node: &Rc<Node>, choose: impl Fn(u64) -> Option<u64>) -> Result<()> {
-        let _gate = self.hold_alone(node).await?;
+        let _gate = self.hold_untrimmed(node).await?;
         let (era, _turn) = (self.era.get(), node.syncing.lock().await);
         let (old, modified) = (node.state.borrow().size(), self.next_time(&node.state.borrow()));
         let Some(size) = choose(old) else { return Ok(()) };
+        // Cutting an object short can take space, which emptying a file must not.
+        if size > old {
+            self.trim(node).await?;
+        }
         if era != self.era.get() {
             return Err(Fault::Io);
         }
@@ -97,8 +101,7 @@ impl Fs {
         if range.is_empty() {
             return Ok(());
         }
-        let cleared = contents.clear(node.ino, &spans, range).await;
-        self.judge(era, cleared).await
+        self.change_objects(era, contents.clear(node.ino, &spans, range)).await
     }
 
     fn note_edit(&self, node: &Node, end: u64) {

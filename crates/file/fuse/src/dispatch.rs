@@ -121,7 +121,9 @@ impl Filesystem for Dispatcher {
     }
 
     fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.run(async move |it| it.attributes(reply, it.fs.attributes(it.kernel.ino(node)).await));
+        self.run(async move |it| {
+            it.attributes(reply, it.get_attributes(it.kernel.ino(node)).await)
+        });
     }
 
     fn setattr(
@@ -149,7 +151,7 @@ impl Filesystem for Dispatcher {
         self.run(async move |it| {
             let change =
                 Change { ino: it.kernel.ino(node), permissions, uid, gid, accessed, modified };
-            it.attributes(reply, it.set_attributes(change, size).await);
+            it.changed_attributes(reply, it.set_attributes(change, size).await);
         });
     }
 
@@ -252,7 +254,7 @@ impl Filesystem for Dispatcher {
         let name = bytes(name);
         self.run(async move |it| {
             let name = it.name(parent, name);
-            it.entry(reply, &name, it.fs.link(&name, it.kernel.ino(node)).await);
+            it.linked(reply, &name, it.fs.link(&name, it.kernel.ino(node)).await);
         });
     }
 

@@ -47,8 +47,12 @@ impl Mounted {
     }
 
     pub async fn open(&self, ino: Ino, flags: i32) -> Result<(FileHandle, FopenFlags)> {
-        let (has_written, lockers, page) = Default::default();
-        let handle = Handle { file: self.fs.open(ino).await?, has_written, lockers, page };
+        Ok(self.hand_out(self.fs.open(ino).await?, flags))
+    }
+
+    fn hand_out(&self, file: File, flags: i32) -> (FileHandle, FopenFlags) {
+        let (ino, (has_written, lockers, page)) = (file.ino(), Default::default());
+        let handle = Handle { file, has_written, lockers, page };
         let mut handles = self.handles.borrow_mut();
         let number = handles.last + 1;
         handles.last = number;
@@ -59,14 +63,16 @@ impl Mounted {
         } else {
             FopenFlags::empty()
         };
-        Ok((FileHandle(number), FopenFlags::FOPEN_KEEP_CACHE | direct))
+        let kept =
+            if self.kernel.open(ino) { FopenFlags::FOPEN_KEEP_CACHE } else { FopenFlags::empty() };
+        (FileHandle(number), kept | direct)
     }
 
     pub async fn create(&self, name: Name, inode: Inode, flags: i32, reply: ReplyCreate) {
         let create = async {
             let found = self.fs.create(&name, inode).await?;
-            let opened = self.open(found.attributes.ino, flags).await?;
-            Ok((self.announce(&name, &found), opened))
+            let file = self.fs.open(found.attributes.ino).await?;
+            Ok((self.announce(&name, &found), self.hand_out(file, flags)))
         };
         match create.await {
             Ok(((_, name_for, attributes), (number, flags))) => {
@@ -92,6 +98,7 @@ impl Mounted {
             != offset
         {
             self.kernel.take_back(handle.file.ino());
+            self.kernel.until_told(handle.file.ino()).await;
         }
         if flags & libc::O_DSYNC != 0 { handle.file.sync(Durability::Data).await } else { Ok(()) }
     }
@@ -104,6 +111,7 @@ impl Mounted {
         if new != old {
             self.fs.change(Change { ino, permissions: Some(new), ..Change::default() }).await?;
             self.kernel.take_back(ino);
+            self.kernel.until_told(ino).await;
         }
         Ok(())
     }
@@ -151,6 +159,9 @@ impl Mounted {
         };
         let outcome = attempt.await;
         self.handles.borrow_mut().waits.remove(&request);
+        if outcome.is_ok() && lock.mode() != LockMode::Unlocked {
+            self.kernel.catch_up(handle.file.ino()).await;
+        }
         outcome.map(drop)
     }
 

@@ -1,39 +1,45 @@
 //! What the kernel has cached, and taking that back when a lease is lost.
 //!
-//! Attributes are taken back at once, which never blocks. The kernel then asks for them before any
-//! read, and drops a file's pages itself if its time has changed. Pages and names are also taken back
-//! by a thread that nobody waits for, since that takes locks which a request in progress may hold.
-//! So the kernel keeps only the names of directories. It asks for a file's each time, and gets the
-//! answer from this process's cache.
+//! Without attributes the kernel asks for them before any read, and drops a file's pages itself if its
+//! time has changed. A notice about pages serves mappings, and writers that put the time back.
+//!
+//! Any notice makes the kernel ignore an answer about attributes that is on its way, and go on with the
+//! size that it had. That does no harm if that size was right when the lease went. So notices go at once
+//! only for a *calm* inode, whose attributes have long been known. The kernel may keep no others, and
+//! their pages are taken back when they are next opened or locked, or have been left alone.
+//!
+//! It keeps only the names of directories. It asks for a file's each time, and gets the answer from this
+//! process's cache.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use fuser::{INodeNo, Notifier};
-use shoal_fs::{Found, Ino, Name};
+use shoal_fs::{Attributes, Found, Ino, Inode, Kind, Name};
+use shoal_io::{Host, Instant};
+use tokio::sync::Notify;
 
-/// What does not fit runs out with the lease, or is found out by its time.
-const NOTICES_MAX: usize = 1 << 16;
-const ONLY_ATTRIBUTES: i64 = -1;
-const READ_AHEAD_KIB: &str = "2048";
+use crate::notices::{Notices, Progress};
+
+const CALM_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Kernel {
     link: OnceCell<Link>,
     known: RefCell<BTreeMap<Ino, Known>>,
+    /// The files whose pages are yet to be taken back, and when.
+    suspects: RefCell<BTreeMap<Ino, Instant>>,
+    suspected: Notify,
 }
 
 struct Link {
-    notifier: Notifier,
-    /// Of an inode's pages, or of a name in it.
-    notices: SyncSender<(INodeNo, Option<Bytes>)>,
+    host: Host,
+    notices: Notices,
     root: Ino,
 }
 
@@ -41,30 +47,36 @@ struct Link {
 struct Known {
     lookups: u64,
     subdirectories: BTreeSet<Bytes>,
+    calm: Calm,
+    may_have_pages: bool,
+    notice: Option<Arc<Progress>>,
+    /// Of one that programs can hold without our hearing of it, such as a pipe.
+    last_seen: Option<Box<Inode>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Calm {
+    /// The kernel's attributes are right, and it asks for them each time.
+    #[default]
+    Known,
+    /// It may keep them.
+    Kept,
+    /// They may be old.
+    Lost,
+    /// It was told the right ones then.
+    Told(Instant),
 }
 
 impl Kernel {
-    pub(crate) fn attach(&self, notifier: Notifier, root: Ino) -> std::io::Result<()> {
-        let ((notices, queue), own) =
-            (sync_channel::<(INodeNo, Option<Bytes>)>(NOTICES_MAX), notifier.clone());
-        let take_back = move || {
-            // An error means that the kernel has let go of it already.
-            for (node, name) in queue {
-                let _ = match name.as_deref().map(OsStr::from_bytes) {
-                    Some(name) => {
-                        own.expire_entry(node, name).or_else(|error| match error.kind() {
-                            std::io::ErrorKind::NotFound => Ok(()),
-                            _ => own.inval_entry(node, name),
-                        })
-                    }
-                    None => own.inval_inode(node, 0, 0),
-                };
-            }
-        };
-        std::thread::Builder::new().name("fuse-notices".into()).spawn(take_back)?;
+    pub(crate) fn attach(&self, host: Host, notifier: Notifier, root: Ino) -> std::io::Result<()> {
         self.known.borrow_mut().insert(root, Known { lookups: 1, ..Known::default() });
-        let _ = self.link.set(Link { notifier, notices, root });
+        let _ = self.link.set(Link { host, notices: Notices::start(notifier)?, root });
         Ok(())
+    }
+
+    /// For what only the kernel's requests lead to.
+    fn link(&self) -> &Link {
+        self.link.get().expect("it is mounted")
     }
 
     fn root(&self) -> Ino {
@@ -82,25 +94,108 @@ impl Kernel {
 
     /// For `Options::on_loss` of the file system.
     pub fn take_back(&self, ino: Ino) {
-        let names = self
-            .known
-            .borrow_mut()
-            .get_mut(&ino)
-            .map(|known| std::mem::take(&mut known.subdirectories));
-        let Some((link, names)) = self.link.get().zip(names) else { return };
-        let _ = link.notifier.inval_inode(self.node(ino), ONLY_ATTRIBUTES, 0);
-        for name in names.into_iter().map(Some).chain([None]) {
-            let _ = link.notices.try_send((self.node(ino), name));
+        let mut all = self.known.borrow_mut();
+        let Some((link, known)) = self.link.get().zip(all.get_mut(&ino)) else { return };
+        let was_kept = std::mem::replace(&mut known.calm, Calm::Lost) == Calm::Kept;
+        if was_kept {
+            link.notices.drop_attributes(self.node(ino));
         }
+        for name in std::mem::take(&mut known.subdirectories) {
+            link.notices.drop_name(self.node(ino), name);
+        }
+        if known.may_have_pages && was_kept {
+            drop(all);
+            self.drop_pages(ino);
+        } else if known.may_have_pages {
+            self.suspects.borrow_mut().insert(ino, link.host.now() + CALM_AFTER);
+            self.suspected.notify_one();
+        }
+    }
+
+    fn drop_pages(&self, ino: Ino) {
+        self.suspects.borrow_mut().remove(&ino);
+        if let Some(known) = self.known.borrow_mut().get_mut(&ino)
+            && known.notice.as_ref().is_none_or(|notice| notice.has_begun())
+        {
+            known.notice = Some(self.link().notices.drop_pages(self.node(ino)));
+        }
+    }
+
+    /// For `Options::before_release`.
+    pub fn until_told(self: &Rc<Self>, ino: Ino) -> impl Future<Output = ()> + use<> {
+        let (kernel, notice) =
+            (self.clone(), self.known.borrow().get(&ino).and_then(|it| it.notice.clone()));
+        async move {
+            if let Some(notice) = notice {
+                notice.wait(&kernel.link().host).await;
+            }
+        }
+    }
+
+    /// Takes back a file's pages now, if that has been put off.
+    pub(crate) async fn catch_up(self: &Rc<Self>, ino: Ino) {
+        if self.suspects.borrow().contains_key(&ino) {
+            self.drop_pages(ino);
+        }
+        self.until_told(ino).await;
+    }
+
+    pub(crate) async fn watch_suspects(&self) -> Infallible {
+        let host = &self.link().host;
+        loop {
+            while self.suspects.borrow().is_empty() {
+                self.suspected.notified().await;
+            }
+            host.sleep(CALM_AFTER / 4).await;
+            let due = Vec::from_iter(
+                self.suspects.borrow_mut().extract_if(.., |_, at| *at <= host.now()),
+            );
+            due.into_iter().for_each(|(ino, _)| self.drop_pages(ino));
+        }
+    }
+
+    /// Notes that a file is opened. False if the kernel must then drop its pages.
+    pub(crate) fn open(&self, ino: Ino) -> bool {
+        let mut all = self.known.borrow_mut();
+        let Some(known) = all.get_mut(&ino) else { return true };
+        known.may_have_pages = known.last_seen.is_none();
+        self.suspects.borrow_mut().remove(&ino).is_none()
+            && known.notice.as_ref().is_none_or(|it| it.has_ended())
+    }
+
+    /// Notes that the kernel is told of attributes. Returns how long it may keep them.
+    pub(crate) fn show(&self, Attributes { ino, inode, good_for }: &Attributes) -> Duration {
+        let (mut all, now) = (self.known.borrow_mut(), self.link().host.now());
+        let Some(known) = all.get_mut(ino) else { return Duration::ZERO };
+        if inode.kind() != Kind::File {
+            known.last_seen =
+                Some(Box::new(Inode { xattrs: BTreeMap::new(), links: 0, ..inode.clone() }));
+        }
+        known.calm = match known.calm {
+            _ if good_for.is_zero() && known.calm != Calm::Kept => Calm::Lost,
+            Calm::Lost => Calm::Told(now),
+            Calm::Told(then) if now - then < CALM_AFTER => Calm::Told(then),
+            Calm::Known | Calm::Kept | Calm::Told(_) => Calm::Kept,
+        };
+        if known.calm == Calm::Kept { *good_for } else { Duration::ZERO }
+    }
+
+    /// What is left of an inode that has been deleted.
+    pub(crate) fn remains(&self, ino: Ino) -> Option<Attributes> {
+        let inode = *self.known.borrow().get(&ino)?.last_seen.clone()?;
+        Some(Attributes { ino, inode, good_for: Duration::ZERO })
     }
 
     /// Notes that the kernel is told of a name. Returns how long it may keep the attributes and the name.
     pub(crate) fn tell(&self, name: &Name, found: &Found) -> (Duration, Duration) {
+        let ino = found.attributes.ino;
+        self.known.borrow_mut().entry(ino).or_default().lookups += 1;
+        let mut attributes = self.show(&found.attributes);
         let mut all = self.known.borrow_mut();
-        let known = all.entry(found.attributes.ino).or_default();
-        known.lookups += 1;
         // An inode that the kernel has yet to make would miss a notice.
-        let attributes = if known.lookups > 1 { found.attributes.good_for } else { Duration::ZERO };
+        if let Some(new) = all.get_mut(&ino).filter(|it| it.lookups == 1 && it.calm == Calm::Kept) {
+            (new.calm, attributes) = (Calm::Known, Duration::ZERO);
+        }
         let is_kept = found.attributes.inode.is_directory() && !found.good_for.is_zero();
         let Some(directory) = all.get_mut(&name.directory).filter(|_| is_kept) else {
             return (attributes, Duration::ZERO);
@@ -118,9 +213,7 @@ impl Kernel {
     }
 
     pub(crate) fn expire(&self, name: &Name) {
-        if let Some(link) = self.link.get() {
-            let _ = link.notices.try_send((self.node(name.directory), Some(name.name.clone())));
-        }
+        self.link().notices.drop_name(self.node(name.directory), name.name.clone());
     }
 
     pub(crate) fn forget(&self, ino: Ino, lookups: u64) {
@@ -132,16 +225,4 @@ impl Kernel {
             }
         }
     }
-}
-
-/// FUSE itself can only lower the kernel's 128 KiB. Raising it takes root, and a mount that answers.
-pub fn widen_reads_ahead(mount_point: PathBuf) {
-    std::thread::spawn(move || {
-        let device = mount_point.metadata()?.dev();
-        let (major, minor) = (libc::major(device), libc::minor(device));
-        // If it has been unmounted already, this is another file system's device.
-        let is_ours = major == 0 && mount_point.join("..").metadata()?.dev() != device;
-        let setting = format!("/sys/class/bdi/{major}:{minor}/read_ahead_kb");
-        if is_ours { std::fs::write(setting, READ_AHEAD_KIB) } else { Ok(()) }
-    });
 }

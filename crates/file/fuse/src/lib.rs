@@ -3,9 +3,11 @@
 //! Several threads read the kernel's requests (`dispatch`), and the caller's reactor serves them
 //! (`serve`, `handles`). The kernel checks permissions. `kernel` says what it may cache, and takes that back.
 
+mod ahead;
 mod dispatch;
 mod handles;
 mod kernel;
+mod notices;
 mod serve;
 mod translate;
 
@@ -52,10 +54,10 @@ pub async fn mount(
 ) -> io::Result<()> {
     let (jobs, mut inbox) = mpsc::unbounded_channel();
     let mut session = Session::new(dispatch::Dispatcher(jobs), directory, &configure(&options))?;
-    kernel.attach(session.notifier(), options.root)?;
+    kernel.attach(host.clone(), session.notifier(), options.root)?;
     let mut unmounter = session.unmount_callable();
     let threads = std::thread::Builder::new().name("fuse".into()).spawn(move || session.run())?;
-    kernel::widen_reads_ahead(directory.to_owned());
+    ahead::widen(directory.to_owned());
     let mounted = Rc::new(Mounted::new(fs, kernel, options));
     // The kernel bounds the requests: one for each waiting thread, and a fixed number in the background.
     let serve = async {
@@ -74,6 +76,7 @@ pub async fn mount(
     tokio::select! {
         biased;
         () = unmount => Ok(()),
+        never = mounted.kernel.watch_suspects() => match never {},
         () = serve => threads.join().unwrap_or(Ok(())),
     }
 }

@@ -9,7 +9,7 @@ use fuser::{
     Errno, Generation, INodeNo, ReplyAttr, ReplyEmpty, ReplyEntry, ReplyStatfs, ReplyXattr,
 };
 use shoal_fs::limits::NAME_BYTES_MAX;
-use shoal_fs::{Attributes, Change, Fault, Found, Fs, Name, Replacing};
+use shoal_fs::{Attributes, Change, Fault, Found, Fs, Ino, Name, Replacing};
 
 use crate::handles::Handles;
 use crate::translate::{self, errno};
@@ -65,13 +65,45 @@ impl Mounted {
 
     pub fn attributes(&self, reply: ReplyAttr, attributes: Result<Attributes>) {
         match attributes {
-            Ok(it) => reply
-                .attr(&it.good_for, &translate::attributes(self.kernel.node(it.ino), &it.inode)),
+            Ok(it) => reply.attr(
+                &self.kernel.show(&it),
+                &translate::attributes(self.kernel.node(it.ino), &it.inode),
+            ),
             Err(fault) => reply.error(errno(fault)),
         }
     }
 
+    /// For the answers that the kernel takes even if a notice has passed them, so it may not keep them.
+    pub fn changed_attributes(&self, reply: ReplyAttr, attributes: Result<Attributes>) {
+        match attributes {
+            Ok(it) => reply
+                .attr(&Duration::ZERO, &translate::attributes(self.kernel.node(it.ino), &it.inode)),
+            Err(fault) => reply.error(errno(fault)),
+        }
+    }
+
+    pub fn linked(&self, reply: ReplyEntry, name: &Name, found: Result<Found>) {
+        match found.map(|found| self.announce(name, &found)) {
+            Ok((_, _, attributes)) => reply.entry(&Duration::ZERO, &attributes, Generation(0)),
+            Err(fault) => reply.error(errno(fault)),
+        }
+    }
+
+    pub async fn get_attributes(&self, ino: Ino) -> Result<Attributes> {
+        match self.fs.attributes(ino).await {
+            Err(Fault::Stale) => self.kernel.remains(ino).ok_or(Fault::Stale),
+            found => found,
+        }
+    }
+
+    /// The kernel takes the time in this answer without dropping any page.
     pub async fn set_attributes(&self, change: Change, size: Option<u64>) -> Result<Attributes> {
+        let attributes = self.apply(change, size).await?;
+        self.kernel.catch_up(change.ino).await;
+        Ok(attributes)
+    }
+
+    async fn apply(&self, change: Change, size: Option<u64>) -> Result<Attributes> {
         let Some(size) = size else { return self.fs.change(change).await };
         self.fs.truncate(change.ino, size).await?;
         let is_all = change == Change { ino: change.ino, ..Change::default() };

@@ -11,6 +11,8 @@ use crate::{Ino, Span};
 /// Part of the stored format.
 pub const OBJECT_BYTES: u64 = 4 << 20;
 const CLEARED_AT_ONCE: usize = 16;
+/// Spans of a sparse file can cover any number. Beyond so many, a listing says which exist.
+const CLEARED_BLINDLY_MAX: u64 = 1 << 16;
 
 /// An object that is absent or short reads as zeros.
 #[derive(Clone)]
@@ -46,6 +48,29 @@ impl Contents {
     /// outcome comes before any other error.
     pub async fn clear(&self, ino: Ino, spans: &[Span], range: Range<u64>) -> Result<(), Error> {
         let (first, end) = (range.start / OBJECT_BYTES, range.end.div_ceil(OBJECT_BYTES));
+        let spans = spans.iter().map(|span| span.start.max(first)..span.end.min(end));
+        if spans.clone().map(|span| span.end.saturating_sub(span.start)).sum::<u64>()
+            <= CLEARED_BLINDLY_MAX
+        {
+            return self.clear_each(ino, spans.flatten(), &range).await;
+        }
+        let (mut listing, prefix) = (self.0.list(), format!("{ino:x}."));
+        while let Some(names) = listing.next_page().await? {
+            let number = |name: &Bytes| {
+                u64::from_str_radix(str::from_utf8(name).ok()?.strip_prefix(&prefix)?, 16).ok()
+            };
+            let numbers = names.iter().filter_map(number).filter(|it| (first..end).contains(it));
+            self.clear_each(ino, numbers, &range).await?;
+        }
+        Ok(())
+    }
+
+    async fn clear_each(
+        &self,
+        ino: Ino,
+        numbers: impl Iterator<Item = u64>,
+        range: &Range<u64>,
+    ) -> Result<(), Error> {
         let clear = async |number: u64| {
             let base = number * OBJECT_BYTES;
             let (start, end) =
@@ -61,7 +86,6 @@ impl Contents {
                 .or_else(|error| error.failed_check().map(drop).ok_or(error))
         };
         let failure = std::cell::RefCell::new(None);
-        let numbers = spans.iter().flat_map(|span| span.start.max(first)..span.end.min(end));
         let numbers = numbers.take_while(|_| failure.borrow().is_none());
         let mut clearings = stream::iter(numbers).map(clear).buffer_unordered(CLEARED_AT_ONCE);
         while let Some(outcome) = clearings.next().await {

@@ -157,6 +157,12 @@ pub struct Hello {
     /// The id of the snapshot that the session reads, or 0 for the present.
     #[prost(uint64, tag = "8")]
     pub snapshot: u64,
+    /// The term of the server that it is meant for, and a number that rises with each hello. One that
+    /// is overtaken would claim too little.
+    #[prost(uint64, tag = "9")]
+    pub term: u64,
+    #[prost(uint64, tag = "10")]
+    pub number: u64,
 }
 
 #[derive(Clone, PartialEq, Eq, Message)]

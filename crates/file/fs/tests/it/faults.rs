@@ -8,7 +8,7 @@ use shoal_fs::{Durability, Fault, Kind, LockMode, Patience, Quota, ROOT, Replaci
 use shoal_io::sim;
 
 use crate::races::lock;
-use crate::rig::{Rig, inode, name, open};
+use crate::rig::{DATA_POOL, Rig, inode, name, open};
 
 fn simulate(test: impl AsyncFn(&Rig)) {
     for seed in sim::seeds(6) {
@@ -122,6 +122,52 @@ fn a_full_cluster_fails_the_sync_and_still_deletes() {
         let again = open(&fs, "new").await;
         assert_eq!(again.write(None, "fits".into()).await, Ok(0));
         again.sync(Durability::All).await.unwrap();
+    });
+}
+
+#[test]
+fn a_file_that_has_filled_the_cluster_can_be_emptied_under_a_snapshot() {
+    simulate(async |rig| {
+        let fs = rig.mount("writer").await;
+        fs.take_snapshot("early").await.unwrap();
+        let file = open(&fs, "file").await;
+        file.write(None, "fits".into()).await.unwrap();
+        file.sync(Durability::All).await.unwrap();
+        rig.model.set_space(Space::Full);
+        file.write(None, "too much".into()).await.unwrap();
+        assert_eq!(file.sync(Durability::Data).await, Err(Fault::NoSpace));
+        fs.truncate(file.ino(), 0).await.unwrap();
+        assert_eq!(rig.model.objects(DATA_POOL).len(), 0);
+        rig.model.set_space(Space::Free);
+    });
+}
+
+#[test]
+fn a_very_sparse_file_is_cut_and_freed_at_the_cost_of_its_objects() {
+    sim::run(0, async |world| {
+        let rig = Rig::new(world).await;
+        let fs = rig.mount("writer").await;
+        let file = open(&fs, "file").await;
+        for place in 0..300 {
+            file.write(Some(place << 50), "xy".into()).await.unwrap();
+        }
+        fs.truncate(file.ino(), (290 << 50) + 1).await.unwrap();
+        fs.truncate(file.ino(), (1 << 50) + 1).await.unwrap();
+        assert_eq!(rig.model.objects(DATA_POOL).len(), 2);
+        file.extend(2 << 50).await.unwrap();
+        assert_eq!(file.read(1 << 50, 2).await.unwrap(), "x\0");
+        drop(file);
+        rig.check_and_empty().await;
+    });
+}
+
+#[test]
+fn a_hello_that_a_later_one_has_overtaken_is_refused() {
+    simulate(async |rig| {
+        open(&rig.mount("first").await, "file").await;
+        assert_eq!(rig.greet(2).await, None);
+        assert_eq!(rig.greet(1).await, Some(Fault::NotServed));
+        assert_eq!(rig.greet(3).await, None);
     });
 }
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use shoal_client::PoolId;
 use shoal_client::model::Model;
-use shoal_fs::{File, Fs, Ino, Inode, Kind, Name, Options, ROOT};
+use shoal_fs::{Fault, File, Fs, Ino, Inode, Kind, Name, Options, ROOT};
 use shoal_io::sim::World;
 use shoal_io::{Address, Host};
-use shoal_mds::{Catalog, Settings};
-use shoal_wire::{Authority, Endpoint, Identity, Mode, Service, Validity};
+use shoal_mds::protocol::{Hello, KIND, Op, Reply, Request};
+use shoal_mds::{Catalog, FileSystem, Settings};
+use shoal_wire::{Authority, Endpoint, Identity, Message, Mode, Service, Validity};
 
 const NAME: &str = "example";
 const SERVERS: [&str; 2] = ["first server", "second server"];
@@ -109,6 +110,30 @@ impl Rig {
             ..Options::default()
         };
         Fs::mount(endpoint, self.model.client(), NAME, options).await.unwrap()
+    }
+
+    /// Says the hello of this number for one session, and gives the fault in the answer.
+    pub async fn greet(&self, number: u64) -> Option<Fault> {
+        let FileSystem { id, seat, .. } = self.catalog.find(NAME).await.unwrap().file_system;
+        let (seat, session) = (seat.unwrap(), Bytes::from_static(&[7; 16]));
+        let hello = Hello {
+            file_system: id,
+            session,
+            is_new: true,
+            term: seat.term,
+            number,
+            ..Hello::default()
+        };
+        let endpoint = self.endpoint(&self.world.host("raw"), Identity::Client("admin".into()));
+        let connection = endpoint.connect(seat.address().unwrap(), Service::Files).await.unwrap();
+        let (sender, mut receiver) = connection.split();
+        sender.send(Message::new(
+            KIND,
+            0,
+            &Request { op: Some(Op::Hello(hello)), ..Request::default() },
+        ));
+        let reply: Reply = receiver.recv().await.unwrap().decode().unwrap();
+        reply.fault.map(|_| reply.fault())
     }
 
     pub async fn pause(&self, below_ms: u64) {

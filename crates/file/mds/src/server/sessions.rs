@@ -26,6 +26,7 @@ pub struct Session {
     pub link: Option<Link>,
     /// The snapshot that it reads instead of the present.
     pub view: Option<Rc<View>>,
+    last_hello: u64,
     heard: Instant,
     /// Somebody has waited for it since it was last heard.
     pub is_in_the_way: bool,
@@ -53,6 +54,7 @@ impl Session {
             record,
             link: None,
             view: None,
+            last_hello: 0,
             heard: now,
             is_in_the_way: true,
             is_absent: true,
@@ -85,7 +87,9 @@ impl Server {
 
     fn admit(&self, hello: &Hello) -> Result<u128, Fault> {
         let ClientId(id) = client_id(&hello.session).ok_or(Fault::Invalid)?;
-        if !self.has_authority() {
+        let is_late =
+            self.sessions.borrow().get(&id).is_some_and(|it| hello.number <= it.last_hello);
+        if !self.has_authority() || hello.term != self.term || is_late {
             return Err(Fault::NotServed);
         }
         let view = (hello.snapshot != 0).then(|| self.view(hello.snapshot)).transpose();
@@ -107,7 +111,7 @@ impl Server {
         let session = sessions.get_mut(&id).filter(|it| !it.is_doomed).ok_or(Fault::Evicted)?;
         self.absent.update(|count| count - usize::from(session.is_absent));
         (session.is_absent, session.is_in_the_way, session.heard) = (false, false, self.host.now());
-        session.view = view;
+        (session.view, session.last_hello) = (view, hello.number);
         self.take_all_from(id);
         for lease in hello.leases.iter().filter(|_| hello.snapshot == 0) {
             self.leases.borrow_mut().set(id, *lease);

@@ -84,11 +84,12 @@ impl Mount {
             None => (subject, None),
         };
         let kernel = Rc::new(Kernel::default());
-        let told = kernel.clone();
+        let (told, asked) = (kernel.clone(), kernel.clone());
         let options = shoal_fs::Options {
             name: client_name(&std::path::absolute(&self.directory)?.to_string_lossy()),
             snapshot,
             on_loss: Box::new(move |ino| told.take_back(ino)),
+            before_release: Box::new(move |ino| asked.until_told(ino).boxed_local()),
             ..Default::default()
         };
         let fs = Fs::mount(endpoint, client, name, options).await?;
