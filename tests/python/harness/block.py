@@ -5,6 +5,7 @@ import shutil
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,8 @@ def fio(cluster: Cluster, way: str, target: str, *options: str) -> dict[str, Any
         "rados": [f"--pool={pool}"],
     }[way]
     command = ["fio", "--output-format=json", "--name=job", f"--ioengine={way}", *engine]
-    output = ok(client(cluster, *command, "--verify_state_save=0", *options, timeout=900))
+    run = cluster.run if way == "nbd" else partial(client, cluster)
+    output = ok(run(*command, "--verify_state_save=0", *options, timeout=900))
     job: dict[str, Any] = json.loads(output[output.index("{") :])["jobs"][0]
     assert job["error"] == 0, job
     return job
