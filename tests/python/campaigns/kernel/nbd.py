@@ -27,7 +27,8 @@ def run(report: Report, scale: float) -> None:
 
 
 def by_kernel(report: Report, cluster: Cluster, guest: Guest, port: int, scale: float) -> None:
-    attach = f"nbd-client {HOST} {port} -name {trial.IMAGE}"
+    # Without a timeout, the kernel waits for ever for the answers of a dead connection.
+    attach = f"nbd-client {HOST} {port} -name {trial.IMAGE} -timeout 20"
     guest.run(f"{attach} /dev/nbd0; mount -t ext4 /dev/nbd0 /mnt")
     load = trial.Load(guest, scale, files="/mnt")
     load.advance()
