@@ -172,6 +172,35 @@ fn a_hello_that_a_later_one_has_overtaken_is_refused() {
 }
 
 #[test]
+fn a_lookup_passes_a_slow_change_elsewhere_but_never_shows_one() {
+    simulate(async |rig| {
+        let (writer, reader) = (rig.mount("writer").await, rig.mount("reader").await);
+        let make = async |directory, child| {
+            writer
+                .create(&name(directory, child), inode(Kind::Directory))
+                .await
+                .unwrap()
+                .attributes
+                .ino
+        };
+        let (busy, quiet) = (make(ROOT, "busy").await, make(ROOT, "quiet").await);
+        let old = make(quiet, "old").await;
+        reader.attributes(ROOT).await.unwrap();
+        rig.model.set_write_delay(Duration::from_secs(1));
+        let (began, host) = (rig.world.host("test").now(), rig.world.host("test"));
+        let look = async {
+            host.sleep(Duration::from_millis(50)).await;
+            rig.model.set_write_delay(Duration::ZERO);
+            assert_eq!(reader.look_up(&name(quiet, "old")).await.unwrap().attributes.ino, old);
+            assert!(host.now() - began < Duration::from_secs(1));
+            reader.look_up(&name(busy, "new")).await.unwrap();
+            assert!(host.now() - began >= Duration::from_secs(1));
+        };
+        futures_util::future::join(make(busy, "new"), look).await;
+    });
+}
+
+#[test]
 fn a_quota_limits_the_bytes_and_files_below_its_directory() {
     simulate(async |rig| {
         let fs = rig.mount("tenant").await;

@@ -50,8 +50,10 @@ impl Server {
 
     /// It does nothing to a request that has been answered.
     pub(super) fn cancel(&self, session: u128, number: u64) {
-        if self.take_request(session, number).is_some() {
-            self.tell(session, number, Fault::Interrupted.into());
+        if self.take_request(session, number).is_some()
+            && let Some(sender) = self.sender(session)
+        {
+            self.post(&sender, number, Fault::Interrupted.into());
         }
     }
 }

@@ -1,10 +1,8 @@
 //! The active server of one file system, for one term.
-//!
-//! Whatever it tells a client waits until the changes before it are durable, and leaves in order. So
-//! no client sees what a successor would lack, and a recall never passes the grant that it recalls.
 
 mod keeper;
 mod locking;
+mod outbox;
 mod past;
 mod purge;
 mod requests;
@@ -17,11 +15,9 @@ use std::rc::Rc;
 
 use shoal_client::{Client, Namespace};
 use shoal_io::{Host, Instant};
-use shoal_wire::{Message, Sender};
 use tokio::sync::Notify;
 
 use crate::leases::{Leases, Ticket};
-use crate::protocol::{KIND, Reply};
 use crate::rows::{self, INODES, NEXT_INO, REALMS, Row, encode};
 use crate::snapshots::Snapshots;
 use crate::store::Store;
@@ -48,8 +44,7 @@ pub struct Server {
     /// By snapshot, which is 0 for the present, and inode.
     locks: RefCell<BTreeMap<(u64, Ino), Locks>>,
     last_ticket: Cell<Ticket>,
-    /// Each with the page of the journal that it waits for.
-    outbox: RefCell<VecDeque<(u64, Sender, Message)>>,
+    outbox: RefCell<VecDeque<outbox::Waiting>>,
     /// Until then no successor can have begun.
     authority: Rc<Cell<Instant>>,
     has_ended: Cell<bool>,
@@ -125,35 +120,6 @@ impl Server {
 
     fn has_authority(&self) -> bool {
         self.host.now() < self.authority.get() && !self.has_ended.get()
-    }
-
-    fn post(&self, sender: &Sender, id: u64, reply: Reply) {
-        let (fence_epoch, newest_snapshot) =
-            (self.client.fence_epoch().0, Some(self.snapshots.borrow().newest().0));
-        let message = Message::new(KIND, id, &Reply { fence_epoch, newest_snapshot, ..reply });
-        let (page, mut outbox) = (self.store.journal.last(), self.outbox.borrow_mut());
-        if outbox.is_empty() && page <= self.store.journal.durable() && self.has_authority() {
-            return sender.send(message);
-        }
-        outbox.push_back((page, sender.clone(), message));
-        self.posted.notify_one();
-    }
-
-    async fn deliver(&self) -> Infallible {
-        loop {
-            let first = self.outbox.borrow().front().map(|(page, ..)| *page);
-            let Some(page) = first else {
-                self.posted.notified().await;
-                continue;
-            };
-            self.store.journal.reach(page).await;
-            while !self.has_authority() {
-                self.host.sleep(crate::limits::PULSE / 8).await;
-            }
-            let (_, sender, message) =
-                self.outbox.borrow_mut().pop_front().expect("only this takes from it");
-            sender.send(message);
-        }
     }
 
     async fn until_all_are_back(&self) {

@@ -56,7 +56,14 @@ impl Server {
             Some(op) => self.carry_out(session, number, &request, op).await,
             None => Err(Fault::Unsupported),
         };
-        self.tell(session, number, reply.unwrap_or_else(Reply::from));
+        let reply = reply.unwrap_or_else(Reply::from);
+        match self.sender(session) {
+            Some(sender) if request.op.as_ref().is_some_and(Op::only_reads) => {
+                self.post_early(&sender, number, reply)
+            }
+            Some(sender) => self.post(&sender, number, reply),
+            None => {}
+        }
         if let Some(own) = self.take_request(session, number) {
             own.detach();
         }
@@ -164,13 +171,17 @@ impl Server {
 
     pub(super) fn recall(&self, ino: Ino, holder: u128, level: Level) {
         let recall = self.leases.borrow_mut().recall(ino, holder, level);
-        if recall.is_some() {
-            self.tell(holder, 0, Reply { recall, ..Reply::default() });
+        if let Some(sender) = recall.and(self.sender(holder)) {
+            self.post_early(&sender, 0, Reply { recall, ..Reply::default() });
         }
     }
 
     fn commit(&self, session: u128, plan: Plan) -> Reply {
-        self.store.commit(plan.rows.into_iter().map(|(key, value)| Row { key, value }).collect());
+        if !plan.rows.is_empty() {
+            self.store
+                .commit(plan.rows.into_iter().map(|(key, value)| Row { key, value }).collect());
+            self.hold_back(Some(plan.shown.iter().map(|shown| shown.0).collect()));
+        }
         if plan.has_orphan {
             self.orphaned.notify_one();
         }

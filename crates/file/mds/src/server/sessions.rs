@@ -76,6 +76,7 @@ impl Server {
             Ok(id) => {
                 let _listener = self.host.spawn(self.clone().listen(id, sender.clone(), receiver));
                 self.post(&sender, 0, Reply::default());
+                self.hold_back(None);
                 let link = Link { sender, requests: BTreeMap::new(), _listener };
                 let old =
                     self.sessions.borrow_mut().get_mut(&id).and_then(|it| it.link.replace(link));
@@ -184,6 +185,7 @@ impl Server {
         let Some(session) = self.sessions.borrow_mut().remove(&id) else { return };
         self.absent.update(|count| count - usize::from(session.is_absent));
         self.store.commit(vec![Row { key: rows::session(id), value: None }]);
+        self.hold_back(None);
         self.take_all_from(id);
     }
 
@@ -259,12 +261,8 @@ impl Server {
         Reply { sessions, ..Reply::default() }
     }
 
-    pub(super) fn tell(&self, id: u128, number: u64, reply: Reply) {
-        if let Some(link) =
-            self.sessions.borrow().get(&id).and_then(|session| session.link.as_ref())
-        {
-            self.post(&link.sender, number, reply);
-        }
+    pub(super) fn sender(&self, id: u128) -> Option<Sender> {
+        Some(self.sessions.borrow().get(&id)?.link.as_ref()?.sender.clone())
     }
 
     pub(super) fn note_in_the_way(&self, id: u128) {
