@@ -26,6 +26,9 @@ pub enum Error {
     /// The handle can no longer write.
     #[error("the lock on {0} was taken from this writer; open the image anew")]
     Fenced(String),
+    /// Of a [`Writer`](crate::Writer). It may have happened in part.
+    #[error("the change was given up, since it is no longer wanted")]
+    Unwanted,
     #[error("the image has been closed")]
     Closed,
     #[error("{0}")]
@@ -48,6 +51,7 @@ impl Error {
             Self::Busy(_) => libc::EBUSY,
             Self::Mismatch(_) => libc::EILSEQ,
             Self::Fenced(_) | Self::Closed => libc::ESHUTDOWN,
+            Self::Unwanted => libc::ECANCELED,
             Self::NewerFormat(_) => libc::ENOTSUP,
             Self::Cluster(shoal_client::Error::Refused(Refusal::Full(_))) => libc::ENOSPC,
             Self::Cluster(shoal_client::Error::NotAdmitted(_)) => libc::EACCES,

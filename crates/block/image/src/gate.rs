@@ -67,6 +67,8 @@ pub(crate) enum Phase {
 pub(crate) struct Pass<'a> {
     pub state: &'a State,
     pub view: Rc<View>,
+    /// Asked before each transaction is sent.
+    pub is_wanted: &'a dyn Fn() -> bool,
     tenure: Rc<Tenure>,
 }
 
@@ -179,6 +181,9 @@ impl Pass<'_> {
             }
             _ => return Err(Error::Cluster(Refusal::Fenced.into())),
         };
+        if !(self.is_wanted)() {
+            return Err(Error::Unwanted);
+        }
         let doubt = Doubt(&self.tenure);
         let outcome = write(self.tenure.objects.after(newest)).await;
         if newest != SnapshotId::NONE && state.host().now() >= lease_end {
@@ -228,14 +233,16 @@ impl State {
     pub async fn alongside<T>(
         &self,
         purpose: Purpose,
+        is_wanted: &dyn Fn() -> bool,
         work: impl AsyncFn(&Pass) -> Result<T, Error>,
     ) -> Result<T, Error> {
         loop {
             self.check_writable()?;
-            let pass = match self.try_pass(purpose).filter(|_| !self.gate.is_shut.get()) {
+            let mut pass = match self.try_pass(purpose).filter(|_| !self.gate.is_shut.get()) {
                 Some(pass) => pass,
                 None => Box::pin(self.queue(purpose)).await?,
             };
+            pass.is_wanted = is_wanted;
             let outcome = work(&pass).await;
             if !was_cut_short(&outcome) {
                 return outcome;
@@ -269,7 +276,7 @@ impl State {
 
     fn pass(&self, tenure: Rc<Tenure>) -> Pass<'_> {
         self.gate.passes.update(|count| count + 1);
-        Pass { state: self, view: self.view(), tenure }
+        Pass { state: self, view: self.view(), is_wanted: &|| true, tenure }
     }
 
     async fn queue(&self, purpose: Purpose) -> Result<Pass<'_>, Error> {

@@ -40,3 +40,4 @@ pub use images::Images;
 pub use info::{AdvisoryLock, Holder, Info, Parent, Snapshot};
 pub use snapshots::Protection;
 pub use spec::Spec;
+pub use write::Writer;

@@ -66,7 +66,9 @@ impl Image {
             let pieces = view.grid().candidates(&[view.inherited()], 0..view.overlap()).await?;
             let count = state.meter(pieces.len());
             let copy = async |piece| {
-                state.alongside(Purpose::Upkeep, async |pass| pass.copy(piece).await).await?;
+                state
+                    .alongside(Purpose::Upkeep, &|| true, async |pass| pass.copy(piece).await)
+                    .await?;
                 count();
                 Ok(())
             };

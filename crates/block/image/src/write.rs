@@ -12,21 +12,27 @@ use crate::{Error, Image};
 /// Zeros in the parent stay holes in a copy, if they fill such a block.
 const HOLE_BYTES_MIN: usize = 16 << 10;
 
+/// Changes an image for a client that may give up on it meanwhile.
+pub struct Writer<'a, F> {
+    image: &'a Image,
+    is_wanted: F,
+}
+
 impl Image {
+    /// `is_wanted` is asked once the lock is held, before each piece of a change is sent. A client
+    /// that has given up may since have written through another handle.
+    pub fn provided<F: Fn() -> bool>(&self, is_wanted: F) -> Writer<'_, F> {
+        Writer { image: self, is_wanted }
+    }
+
     /// Within one object, this is one call and no copy.
     pub async fn write(&self, offset: u64, data: Bytes) -> Result<(), Error> {
-        check_length(data.len() as u64)?;
-        self.state().alongside(Purpose::Write, async |pass| pass.write(offset, &data).await).await
+        self.provided(|| true).write(offset, data).await
     }
 
     /// Gives the range's space back. It then reads as zeros, however it is aligned.
     pub async fn discard(&self, offset: u64, length: u64) -> Result<(), Error> {
-        let discard = async |pass: &Pass| {
-            let (view, range) = (&pass.view, pass.view.range(offset, length)?);
-            let pieces = view.grid().candidates(&[&view.layers], range).await?;
-            for_each(pieces, async |piece| pass.clear(piece).await).await
-        };
-        self.state().alongside(Purpose::Write, discard).await
+        self.provided(|| true).discard(offset, length).await
     }
 
     /// The same as [`discard`](Self::discard). To keep the space, write the zeros.
@@ -42,21 +48,49 @@ impl Image {
         expected: Bytes,
         data: Bytes,
     ) -> Result<(), Error> {
-        let (state, length) = (self.state(), data.len() as u64);
+        self.provided(|| true).compare_and_write(offset, expected, data).await
+    }
+}
+
+/// Each is as [`Image`]'s of the same name, or fails with [`Error::Unwanted`].
+impl<F: Fn() -> bool> Writer<'_, F> {
+    pub async fn write(&self, offset: u64, data: Bytes) -> Result<(), Error> {
+        check_length(data.len() as u64)?;
+        let write = async |pass: &Pass| pass.write(offset, &data).await;
+        self.image.state().alongside(Purpose::Write, &self.is_wanted, write).await
+    }
+
+    pub async fn discard(&self, offset: u64, length: u64) -> Result<(), Error> {
+        let discard = async |pass: &Pass| {
+            let (view, range) = (&pass.view, pass.view.range(offset, length)?);
+            let pieces = view.grid().candidates(&[&view.layers], range).await?;
+            for_each(pieces, async |piece| pass.clear(piece).await).await
+        };
+        self.image.state().alongside(Purpose::Write, &self.is_wanted, discard).await
+    }
+
+    pub async fn compare_and_write(
+        &self,
+        offset: u64,
+        expected: Bytes,
+        data: Bytes,
+    ) -> Result<(), Error> {
+        let (state, length) = (self.image.state(), data.len() as u64);
         check_length(length)?;
         if expected.len() != data.len() {
             let why = format!("{} bytes are compared, but {length} written", expected.len());
             return Err(Error::Invalid(why));
         }
-        let object_bytes = self.object_bytes();
+        let object_bytes = self.image.object_bytes();
         let fits = length > 0
             && offset % object_bytes + length <= object_bytes
             && 2 * data.len() <= shoal_client::limits::DATA_BYTES_MAX;
         if fits {
             let swap = async |pass: &Pass| pass.swap(offset, &expected, &data).await;
-            return state.alongside(Purpose::Write, swap).await;
+            return state.alongside(Purpose::Write, &self.is_wanted, swap).await;
         }
-        let turn = state.exclusive(Purpose::Write).await?;
+        let mut turn = state.exclusive(Purpose::Write).await?;
+        turn.pass.is_wanted = &self.is_wanted;
         turn.pass.view.compare(offset, &expected).await?;
         turn.pass.write(offset, &data).await
     }

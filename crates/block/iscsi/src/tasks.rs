@@ -26,7 +26,7 @@ pub(crate) struct Task {
     pub tag: u32,
     pub lun: Option<usize>,
     attribute: Attribute,
-    /// It has begun to change data, and runs to its end.
+    /// It may have sent changes of data, and waits for those even if it is aborted.
     pub is_writing: Cell<bool>,
     abort: Cell<Option<Abort>>,
     aborted: Notify,
@@ -121,6 +121,10 @@ impl Task {
 }
 
 impl Entry {
+    pub fn task(&self) -> Rc<Task> {
+        self.task.clone()
+    }
+
     pub async fn turn(&self) {
         let Self { tasks, place, .. } = self;
         let must_wait = || match self.attribute {

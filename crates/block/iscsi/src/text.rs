@@ -29,6 +29,10 @@ impl<'a> Offer<'a> {
         Some(Self(pairs))
     }
 
+    pub fn peek(&self, key: &str) -> Option<&'a str> {
+        self.0.iter().find(|(other, _)| *other == key).map(|(_, value)| *value)
+    }
+
     pub fn take(&mut self, key: &str) -> Option<&'a str> {
         let place = self.0.iter().position(|(other, _)| *other == key)?;
         Some(self.0.remove(place).1)

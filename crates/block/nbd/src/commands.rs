@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
-use shoal_image::{Error, Image};
+use shoal_image::{Error, Image, Writer};
 use shoal_io::Buffer;
 
 use crate::exports::Export;
@@ -32,20 +32,26 @@ pub(crate) fn cost_bytes(request: &Request) -> usize {
 }
 
 /// FUA asks for nothing more: every change is durable when it returns.
-pub(crate) async fn run(export: &Export, request: &Request, payload: Bytes) -> Outcome {
+pub(crate) async fn run(
+    export: &Export,
+    request: &Request,
+    payload: Bytes,
+    is_wanted: impl Fn() -> bool,
+) -> Outcome {
     let (image, offset, length) = (&export.image, request.offset, u64::from(request.length));
-    let nothing = |()| Bytes::new();
+    let (writer, nothing) = (image.provided(is_wanted), |()| Bytes::new());
     // The rare ones are boxed, to keep the task of a read or a write small.
     let outcome = match request.command {
         command::FLUSH => image.flush().await.map(nothing),
         _ if length == 0 => Ok(Bytes::new()),
         command::READ => image.read(offset, length).await,
-        command::WRITE => image.write(offset, payload).await.map(nothing),
+        command::WRITE => writer.write(offset, payload).await.map(nothing),
         command::WRITE_ZEROES if request.has(flag::NO_HOLE) => {
-            Box::pin(fill_with_zeros(image, offset..offset + length)).await.map(nothing)
+            Box::pin(fill_with_zeros(&writer, offset..offset + length)).await.map(nothing)
         }
-        command::WRITE_ZEROES => Box::pin(image.write_zeroes(offset, length)).await.map(nothing),
-        command::TRIM => Box::pin(image.discard(offset, length)).await.map(nothing),
+        command::WRITE_ZEROES | command::TRIM => {
+            Box::pin(writer.discard(offset, length)).await.map(nothing)
+        }
         command::BLOCK_STATUS => Box::pin(block_status(image, request)).await,
         other => unreachable!("command {other} has passed the check"),
     };
@@ -57,7 +63,7 @@ pub(crate) async fn run(export: &Export, request: &Request, payload: Bytes) -> O
             libc::ENOSPC => Code::NoSpace,
             _ => Code::Io,
         };
-        if code == Code::Io && !export.is_fenced.get() {
+        if code == Code::Io && error != Error::Unwanted && !export.is_fenced.get() {
             tracing::warn!("an NBD request for {} has failed: {error}", image.spec());
         }
         export.is_fenced.update(|was| was || is_fenced);
@@ -65,10 +71,13 @@ pub(crate) async fn run(export: &Export, request: &Request, payload: Bytes) -> O
     })
 }
 
-async fn fill_with_zeros(image: &Image, range: Range<u64>) -> Result<(), Error> {
+async fn fill_with_zeros(
+    writer: &Writer<'_, impl Fn() -> bool>,
+    range: Range<u64>,
+) -> Result<(), Error> {
     let zeros = Buffer::zeroed(ZEROS_BYTES_MAX.min((range.end - range.start) as usize)).freeze();
     for offset in range.clone().step_by(ZEROS_BYTES_MAX) {
-        image.write(offset, zeros.slice(..zeros.len().min((range.end - offset) as usize))).await?;
+        writer.write(offset, zeros.slice(..zeros.len().min((range.end - offset) as usize))).await?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A connection at work: many requests at a time, within a bounded memory.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -32,24 +33,39 @@ type Input = BufReader<ReadHalf<Box<dyn Socket>>>;
 /// Memory of the connection and of the gateway. It is held until the reply has left.
 type Grant = [OwnedSemaphorePermit; 2];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Client {
+    Present,
+    /// It has said goodbye, and counts on its requests to be carried out.
+    Left,
+    /// It may send its unanswered requests to another gateway, and then newer ones.
+    Lost,
+}
+
 pub(crate) async fn run(server: &Shared, socket: Box<dyn Socket>, terms: Terms) -> io::Result<()> {
     let (input, output) = tokio::io::split(socket);
     let input = BufReader::with_capacity(READ_AHEAD_BYTES, input);
     let (outbox, replies) = mpsc::unbounded_channel();
+    let client = Rc::new(Cell::new(Client::Present));
     let receiving = async {
         tokio::select! {
             biased;
             () = server.stopped() => Ok(()),
-            ended = receive(server, input, Rc::new(terms), outbox) => ended,
+            ended = receive(server, input, Rc::new(terms), &client, outbox) => ended,
         }
     };
-    tokio::try_join!(biased; receiving, send(&server.host, output, replies)).map(drop)
+    let outcome = tokio::try_join!(biased; receiving, send(&server.host, output, replies));
+    if client.get() == Client::Present {
+        client.set(Client::Lost);
+    }
+    outcome.map(drop)
 }
 
 async fn receive(
     server: &Shared,
     mut input: Input,
     terms: Rc<Terms>,
+    client: &Rc<Cell<Client>>,
     outbox: mpsc::UnboundedSender<(Reply, Grant)>,
 ) -> io::Result<()> {
     let (host, own_memory) = (&server.host, Arc::new(Semaphore::new(CONNECTION_MEMORY_BYTES)));
@@ -60,7 +76,8 @@ async fn receive(
         host.timeout(STALL_TIME_MAX, input.read_exact(&mut header)).await.map_err(midway)??;
         let request = Request::decode(&header)?;
         if request.command == command::DISCONNECT {
-            break;
+            client.set(Client::Left);
+            return Ok(());
         }
         let verdict = request.check(&terms);
         let cost = OVERHEAD_BYTES + verdict.as_ref().map_or(0, |()| commands::cost_bytes(&request));
@@ -78,15 +95,17 @@ async fn receive(
         let payload = payload.await.map_err(midway)??;
         let change =
             if request.is_change() { Some(terms.export.begin_change().await) } else { None };
-        // It runs to its end even if the connection breaks, so that the next can wait for it.
-        let (terms, outbox) = (terms.clone(), outbox.clone());
+        // It outlives a connection that breaks, so that the next can wait for what it has sent.
+        let (terms, outbox, client) = (terms.clone(), outbox.clone(), client.clone());
         let work = async move {
-            let outcome = commands::run(&terms.export, &request, payload).await;
+            let is_wanted = || client.get() != Client::Lost;
+            let outcome = commands::run(&terms.export, &request, payload, is_wanted).await;
             drop(change);
             drop(outbox.send((Reply::new(&request, terms.dialect, outcome), grant)));
         };
         host.spawn(work).detach();
     }
+    client.set(Client::Lost);
     Ok(())
 }
 

@@ -26,7 +26,12 @@ enum Stage {
 /// How far an initiator has come in proving who it is.
 pub(super) struct Proof {
     stage: Stage,
-    chap: Option<Credential>,
+    /// It must prove one of these, if there are any.
+    accounts: Vec<Account>,
+}
+
+struct Account {
+    chap: Credential,
     mutual: Option<Credential>,
 }
 
@@ -57,12 +62,14 @@ impl Algorithm {
 
 impl Proof {
     pub fn needless() -> Self {
-        Self { stage: Stage::Done, chap: None, mutual: None }
+        Self::demanded_by([])
     }
 
-    pub fn demanded_by(admission: &Admission) -> Self {
-        let (chap, mutual) = (admission.chap.clone(), admission.mutual.clone());
-        Self { stage: if chap.is_some() { Stage::Method } else { Stage::Done }, chap, mutual }
+    /// The credential of any one of them will do.
+    pub fn demanded_by(admissions: impl IntoIterator<Item = Admission>) -> Self {
+        let account = |it: Admission| Some(Account { chap: it.chap?, mutual: it.mutual });
+        let accounts = Vec::from_iter(admissions.into_iter().filter_map(account));
+        Self { stage: if accounts.is_empty() { Stage::Done } else { Stage::Method }, accounts }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -80,7 +87,7 @@ impl Proof {
         offer: &mut Offer,
         answer: &mut Answer,
     ) -> Result<(), Refusal> {
-        let method = if self.chap.is_some() { "CHAP" } else { "None" };
+        let method = if self.accounts.is_empty() { "None" } else { "CHAP" };
         match &self.stage {
             Stage::Method | Stage::Done => {
                 let Some(methods) = offer.take("AuthMethod") else { return Ok(()) };
@@ -88,7 +95,7 @@ impl Proof {
                     return Err(failed(&format!("it does not offer AuthMethod={method}")));
                 }
                 answer.put("AuthMethod", method);
-                self.stage = if self.chap.is_some() { Stage::Algorithm } else { Stage::Done };
+                self.stage = if self.accounts.is_empty() { Stage::Done } else { Stage::Algorithm };
             }
             Stage::Algorithm => {
                 let offered = offer.take("CHAP_A").unwrap_or_default();
@@ -104,19 +111,24 @@ impl Proof {
                 self.stage = Stage::Response { algorithm, id, challenge };
             }
             Stage::Response { algorithm, id, challenge } => {
-                let chap = self.chap.as_ref().expect("only then is a challenge sent");
+                let user = offer.take("CHAP_N");
                 let response = offer.take("CHAP_R").and_then(text::binary).unwrap_or_default();
-                let is_right = response.ct_eq(&algorithm.respond(*id, chap, challenge));
-                if offer.take("CHAP_N") != Some(&chap.user) || !bool::from(is_right) {
-                    return Err(failed("its CHAP user or secret is wrong"));
-                }
-                self.prove(*algorithm, challenge, offer, answer)?;
+                let is_proven = |Account { chap, .. }: &&Account| {
+                    let is_right = response.ct_eq(&algorithm.respond(*id, chap, challenge));
+                    bool::from(is_right) && user == Some(&chap.user)
+                };
+                let proven = self.accounts.iter().filter(is_proven);
+                let account = proven.min_by_key(|account| account.mutual.is_none());
+                let account = account.ok_or_else(|| failed("its CHAP user or secret is wrong"))?;
+                account.prove(*algorithm, challenge, offer, answer)?;
                 self.stage = Stage::Done;
             }
         }
         Ok(())
     }
+}
 
+impl Account {
     /// Answers the initiator's challenge, if it sends one.
     fn prove(
         &self,

@@ -195,7 +195,8 @@ impl Login<'_> {
         };
         let initiator = name("InitiatorName")?;
         if kind == "Discovery" {
-            return Ok(Caller { initiator, target: None, proof: Proof::needless() });
+            let proof = self.proof_for_discovery(&initiator, offer).await?;
+            return Ok(Caller { initiator, target: None, proof });
         } else if kind != "Normal" {
             return Err(Refusal(Status::UnsupportedSessionType, "its type is unknown".into()));
         }
@@ -206,8 +207,23 @@ impl Login<'_> {
             return Err(Refusal(Status::NotAuthorized, why));
         }
         answer.put("TargetPortalGroupTag", PORTAL_GROUP);
-        let proof = Proof::demanded_by(&target.admission);
+        let proof = Proof::demanded_by([target.admission.clone()]);
         Ok(Caller { initiator, target: Some((catalog, target)), proof })
+    }
+
+    /// Discovery needs none, but an initiator that is set to use CHAP may insist on it.
+    async fn proof_for_discovery(
+        &self,
+        initiator: &str,
+        offer: &Offer<'_>,
+    ) -> Result<Proof, Refusal> {
+        if offer.peek("AuthMethod").is_none_or(|methods| methods.split(',').any(|it| it == "None"))
+        {
+            return Ok(Proof::needless());
+        }
+        let all = self.server.catalog().await?.list().await?.into_iter().map(|it| it.admission);
+        let (address, reach) = (self.ends.peer.ip(), self.server.reach);
+        Ok(Proof::demanded_by(all.filter(|it| it.admits(initiator, address, reach))))
     }
 
     async fn conclude(&self, caller: Caller, header: &Header) -> Result<Agreement, Refusal> {

@@ -45,7 +45,7 @@ pub(super) async fn read(command: &Command, path: &Path) -> Outcome {
 pub(super) async fn write(command: &Command, path: &Path) -> Result<(), Failure> {
     match payload(command, path)? {
         (_, data) if data.is_empty() => Ok(()),
-        (offset, data) => Ok(path.unit.image.write(offset, data).await?),
+        (offset, data) => Ok(command.writer(path).write(offset, data).await?),
     }
 }
 
@@ -100,7 +100,7 @@ pub(super) async fn compare_and_write(command: &Command, path: &Path) -> Result<
     if data.is_empty() {
         return Ok(());
     }
-    match path.unit.image.compare_and_write(offset, data.split_to(length), data).await {
+    match command.writer(path).compare_and_write(offset, data.split_to(length), data).await {
         Err(Mismatch(at)) => Err(Sense::miscompare(at - offset).into()),
         outcome => Ok(outcome?),
     }
@@ -114,7 +114,7 @@ pub(super) async fn or_write(command: &Command, path: &Path) -> Result<(), Failu
         loop {
             let old = image.read(offset, length as u64).await?;
             let new = old.iter().zip(bits).map(|(old, bits)| old | bits).collect();
-            match image.compare_and_write(offset, old, new).await {
+            match command.writer(path).compare_and_write(offset, old, new).await {
                 Err(Mismatch(_)) => {}
                 outcome => break outcome?,
             }

@@ -10,12 +10,15 @@ mod sense;
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::rc::Rc;
 
 use bytes::Bytes;
+use shoal_image::Writer;
 
 pub(crate) use self::operations::Effect;
 use self::operations::{Need, Operation, Verb};
 pub(crate) use self::sense::{Failure, Sense, attention};
+use crate::tasks::Task;
 use crate::unit::{Nexus, Path};
 
 pub(crate) const BLOCK_BYTES: u64 = 512;
@@ -27,7 +30,7 @@ const PIECE_BYTES: usize = 1 << 20;
 pub(crate) type Outcome = Result<Bytes, Failure>;
 
 pub(crate) struct Command {
-    lun: Option<usize>,
+    task: Rc<Task>,
     cdb: [u8; 16],
     operation: Result<&'static Operation, Sense>,
     /// How much the initiator says that it sends, and how much it takes.
@@ -39,10 +42,10 @@ pub(crate) struct Command {
 }
 
 impl Command {
-    pub fn new(lun: Option<usize>, cdb: [u8; 16], offered_bytes: usize, room_bytes: usize) -> Self {
+    pub fn new(task: Rc<Task>, cdb: [u8; 16], offered_bytes: usize, room_bytes: usize) -> Self {
         let (operation, data) = (operations::find(cdb[0], cdb[1] & 0x1f), Bytes::new());
         let excess_bytes = Cell::new(-((offered_bytes + room_bytes) as i64));
-        Self { lun, cdb, operation, offered_bytes, room_bytes, data, excess_bytes }
+        Self { task, cdb, operation, offered_bytes, room_bytes, data, excess_bytes }
     }
 
     /// The memory that it needs.
@@ -62,7 +65,7 @@ impl Command {
     }
 
     pub async fn run(&self, nexus: &Nexus) -> Outcome {
-        let path = nexus.path(self.lun);
+        let path = nexus.path(self.task.lun);
         match self.operation.map(|operation| operation.verb) {
             Ok(Verb::Inquiry) => return inquiry::inquire(self, nexus, path),
             Ok(Verb::ReportLuns) => return inquiry::report_luns(self, nexus),
@@ -141,6 +144,11 @@ impl Command {
             }
         };
         done.map(|()| Bytes::new())
+    }
+
+    /// It sends nothing more once the task is aborted.
+    fn writer<'a>(&'a self, path: &'a Path) -> Writer<'a, impl Fn() -> bool> {
+        path.unit.image.provided(|| self.task.abort().is_none())
     }
 
     fn length(&self) -> usize {

@@ -48,8 +48,8 @@ pub(super) async fn unmap(command: &Command, path: &Path) -> Result<(), Failure>
         }
         touches
     });
-    let image = &path.unit.image;
-    finish_all(ranges.into_iter().map(|it| image.discard(it.start, it.end - it.start))).await
+    let writer = command.writer(path);
+    finish_all(ranges.into_iter().map(|it| writer.discard(it.start, it.end - it.start))).await
 }
 
 pub(super) async fn write_same(command: &Command, path: &Path) -> Result<(), Failure> {
@@ -61,7 +61,7 @@ pub(super) async fn write_same(command: &Command, path: &Path) -> Result<(), Fai
     if count == 0 || count > SAME_BLOCKS_MAX {
         return Err(Sense::bad_field(count_byte).into());
     }
-    let (image, range) = (&path.unit.image, command.extent(path)?);
+    let (writer, range) = (command.writer(path), command.extent(path)?);
     let length = if flags & NO_DATA != 0 && command.length() == 16 { 0 } else { BLOCK_BYTES };
     if command.offered_bytes as u64 != length {
         return Err(Sense::PART_OF_A_BLOCK.into());
@@ -69,10 +69,10 @@ pub(super) async fn write_same(command: &Command, path: &Path) -> Result<(), Fai
     let mut block = command.take(length as usize).to_vec();
     block.resize(BLOCK_BYTES as usize, 0);
     if flags & UNMAP != 0 && block.iter().all(|byte| *byte == 0) {
-        return Ok(image.discard(range.start, range.end - range.start).await?);
+        return Ok(writer.discard(range.start, range.end - range.start).await?);
     }
     let pattern = Bytes::from(block.repeat((count as usize).min(PIECE_BYTES / block.len())));
-    finish_all(pieces(range).map(|(at, length)| image.write(at, pattern.slice(..length)))).await
+    finish_all(pieces(range).map(|(at, length)| writer.write(at, pattern.slice(..length)))).await
 }
 
 /// After a failure it begins no more, but waits for those in flight.

@@ -18,6 +18,7 @@ const REGISTER_ANYWAY: u8 = 6;
 /// PERSISTENT RESERVE IN.
 pub(super) async fn report(command: &Command, path: &Path) -> Outcome {
     let record = path.unit.refresh().await?;
+    path.finish_aborts(&record).await?;
     let state = &record.reservations;
     let body = match command.cdb[1] & 0x1f {
         _ if record.claim.is_some() => return Err(Failure::Conflict),
@@ -87,27 +88,31 @@ pub(super) async fn change(command: &Command, path: &Path) -> Result<(), Failure
         _ => Action::Preempt { victim: other, kind },
     };
     let apply = |record: &mut Record| {
-        if record.claim.is_some() {
+        if !record.owed_aborts.is_empty() {
+            return Ok(None);
+        } else if record.claim.is_some() {
             return Err(Failure::Conflict);
         }
         let warnings = record.reservations.apply(&path.port, key, action)?;
         if let Action::Register(_) = action {
             record.reservations.outlasts_power_loss = list[20] & OUTLASTS_POWER_LOSS != 0;
         }
-        Ok(warnings)
-    };
-    let mut effects = Vec::new();
-    for (port, warning) in path.unit.amend(apply).await?? {
-        effects.push(Effect::on(&port, path.session, Deed::Warn(warning.into())));
-        if code == PREEMPT_AND_ABORT && warning == attention::REGISTRATIONS_PREEMPTED {
-            effects.push(Effect::on(&port, path.session, Deed::Abort(())));
+        if code == PREEMPT_AND_ABORT {
+            let victims = warnings.iter().filter(|it| it.1 == attention::REGISTRATIONS_PREEMPTED);
+            record.owed_aborts.extend(victims.map(|(port, _)| port.clone()));
         }
-    }
-    path.unit.decree(effects).await?;
-    if code == PREEMPT_AND_ABORT {
-        path.unit.take_lock().await?;
-    }
-    Ok(())
+        Ok(Some(warnings))
+    };
+    let warnings = loop {
+        match path.unit.amend(apply).await?? {
+            Some(warnings) => break warnings,
+            None => path.finish_aborts(&path.unit.record()).await?,
+        }
+    };
+    let warn =
+        |(port, code): &(String, u16)| Effect::on(port, path.session, Deed::Warn((*code).into()));
+    path.unit.decree(warnings.iter().map(warn).collect()).await?;
+    Ok(path.finish_aborts(&path.unit.record()).await?)
 }
 
 /// RESERVE. The two kinds of reservation exclude each other.

@@ -78,6 +78,7 @@ impl From<shoal_image::Error> for Failure {
     fn from(error: shoal_image::Error) -> Self {
         match error {
             shoal_image::Error::OutOfRange { .. } => Sense::OUT_OF_RANGE.into(),
+            shoal_image::Error::Unwanted => Self::Aborted,
             error => Error::from(error).into(),
         }
     }

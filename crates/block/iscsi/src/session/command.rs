@@ -32,12 +32,6 @@ impl Session {
         if first.len() > allowed.min(offered) {
             return Err(violation("a command has more data than it may"));
         }
-        let mut command = Command::new(header.lun(), header.bytes(field::CDB), offered, room);
-        let arrival = self.server.arrivals.clone().try_acquire_many_owned(first.len() as u32);
-        let Ok(arrival) = arrival else {
-            self.post(self.reply(&header, &command, Err(Failure::Busy)), parcel);
-            return Ok(());
-        };
         let attribute = match header.flags() & 7 {
             2 => Attribute::Ordered,
             3 => Attribute::HeadOfQueue,
@@ -45,6 +39,12 @@ impl Session {
         };
         let (session, task) =
             (self.clone(), self.tasks.enter(header.tag(), header.lun(), attribute));
+        let mut command = Command::new(task.task(), header.bytes(field::CDB), offered, room);
+        let arrival = self.server.arrivals.clone().try_acquire_many_owned(first.len() as u32);
+        let Ok(arrival) = arrival else {
+            self.post(self.reply(&header, &command, Err(Failure::Busy)), parcel);
+            return Ok(());
+        };
         let life = async move {
             let prepare = async {
                 task.turn().await;
@@ -70,7 +70,7 @@ impl Session {
         Ok(())
     }
 
-    /// A change runs to its end even if it is aborted, so that others can wait for that.
+    /// A change that is aborted is not dropped, so that others can wait for what it has sent.
     async fn work(&self, task: &Entry, command: &Command) -> Option<Outcome> {
         if task.abort().is_some() {
             return None;

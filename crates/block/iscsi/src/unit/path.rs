@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::{Deed, Effect, Unit, roll};
+use super::{Deed, Effect, Record, Unit, roll};
 use crate::Error;
 use crate::scsi::{BLOCK_BYTES, attention};
-use crate::tasks::Tasks;
+use crate::tasks::{Abort, Tasks};
 
 /// A session's target, and its paths by LUN. A disk whose image was removed has none.
 pub(crate) struct Nexus {
@@ -97,6 +97,26 @@ impl Path {
         self.warn(code);
         let deeds = [deed, Deed::Warn(code.into())];
         self.unit.decree(deeds.map(|deed| Effect::on_all(self.session, deed)).into()).await
+    }
+
+    /// Carries out the aborts that `record` owes, if any. Afterwards no write of theirs can land.
+    pub async fn finish_aborts(&self, record: &Record) -> Result<(), Error> {
+        if record.owed_aborts.is_empty() {
+            return Ok(());
+        }
+        // A victim that asks is spared by the order, or it would abort its own question for ever.
+        if record.owed_aborts.contains(&self.port) {
+            self.tasks.abort(Abort::Reported, |it| it.lun == Some(self.lun) && it.is_writing.get());
+        }
+        let abort = |port: &String| Effect::on(port, self.session, Deed::Abort(()));
+        self.unit.decree(record.owed_aborts.iter().map(abort).collect()).await?;
+        self.unit.take_lock().await?;
+        let strike = |now: &mut Record| {
+            if now.reservations.generation == record.reservations.generation {
+                now.owed_aborts.clear();
+            }
+        };
+        self.unit.amend(strike).await
     }
 
     pub fn blocks(&self) -> u64 {

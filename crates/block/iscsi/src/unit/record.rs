@@ -20,6 +20,10 @@ pub(crate) struct Record {
     /// By a mode page, until the next reset.
     #[prost(bool, tag = "6")]
     pub is_write_protected: bool,
+    /// The ports that PREEMPT AND ABORT has removed, and whose writes may still land. The
+    /// reservations do not change while there are any.
+    #[prost(string, repeated, tag = "7")]
+    pub owed_aborts: Vec<String>,
 }
 
 /// A gateway that may be serving the disk.

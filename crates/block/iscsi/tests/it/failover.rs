@@ -5,7 +5,7 @@ use std::time::Duration;
 use shoal_image::Access;
 use shoal_io::sim;
 
-use crate::peer::{Fault, Peer};
+use crate::peer::{Fault, Peer, cdb};
 use crate::rig::{Rig, TARGET, disk, simulate, simulate_seed};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -220,6 +220,88 @@ fn under_faults_of_the_cluster_no_acknowledged_write_is_lost() {
             rig.model.set_faults_per_1000(0);
             rig.world.sleep(120 * SECOND).await;
             assert_eq!(rig.stored(0).await, 100);
+        });
+    }
+}
+
+#[test]
+fn a_change_that_is_given_up_while_it_waits_for_the_lock_never_lands() {
+    simulate(async |rig| {
+        let unmap = [&[0, 22, 0, 16][..], &[0; 12], &[0, 0, 0, 1], &[0; 4]].concat();
+        let mut other = rig.gateways[1].session("other").await;
+        for (command, data) in [
+            (cdb(0x8a, 0, 0, 1), vec![1; 512]),
+            (cdb(0x93, 0, 0, 1 << 15), vec![1; 512]),
+            (cdb(0x89, 0, 0, 1), [[2; 512], [1; 512]].concat()),
+            (cdb(0x8b, 0, 0, 1), vec![1; 512]),
+            (vec![0x42, 0, 0, 0, 0, 0, 0, 0, 24, 0], unmap),
+        ] {
+            let mut old = rig.gateways[0].session("old").await;
+            other.write(0, 2).await.unwrap();
+            // Its request for the lock is slow.
+            rig.model.set_write_delay(20 * SECOND);
+            old.begin(&command, &data, 0).await;
+            rig.world.sleep(SECOND).await;
+            rig.model.set_write_delay(Duration::ZERO);
+            drop(old);
+            other.write(0, 2).await.unwrap();
+            rig.world.sleep(60 * SECOND).await;
+            assert_eq!(rig.stored(0).await, 2, "{command:x?}");
+        }
+    });
+}
+
+#[test]
+fn an_aborted_write_same_begins_no_more_pieces() {
+    simulate(async |rig| {
+        let mut peer = rig.gateways[0].session("one").await;
+        peer.write(0, 0).await.unwrap();
+        rig.model.set_write_delay(2 * SECOND);
+        let tag = peer.begin(&cdb(0x93, 0, 0, 1 << 15), &[1; 512], 0).await;
+        rig.world.sleep(SECOND).await;
+        assert_eq!(peer.manage(1, tag).await, 0);
+        assert_eq!([rig.stored(0).await, rig.stored((1 << 15) - 1).await], [1, 0]);
+    });
+}
+
+#[test]
+fn a_preemption_whose_gateway_died_is_finished_before_anybody_is_told_of_it() {
+    const READ_KEYS: &[u8] = &[0x5e, 0, 0, 0, 0, 0, 0, 0, 64, 0];
+    for asker in ["other", "witness", "old"] {
+        simulate(async |rig| {
+            let mut old = rig.gateways[0].session("old").await;
+            let mut other = rig.gateways[1].session("other").await;
+            old.reserve(0, 0, [0, 11]).await.unwrap();
+            other.reserve(0, 0, [0, 22]).await.unwrap();
+            old.write(0, 1).await.unwrap();
+            rig.model.set_write_delay(40 * SECOND);
+            old.begin_write(0, 2).await;
+            rig.world.sleep(SECOND).await;
+            rig.model.set_write_delay(2 * SECOND);
+            let list = [22_u64, 11, 0].map(u64::to_be_bytes);
+            other.begin(&[0x5f, 5, 1, 0, 0, 0, 0, 0, 24, 0], list.as_flattened(), 0).await;
+            rig.world.sleep(SECOND).await;
+            rig.world.kill(&rig.gateways[1].host);
+            rig.model.set_write_delay(Duration::ZERO);
+            rig.world.sleep(2 * SECOND).await;
+            if asker == "other" {
+                let retry = rig.gateways[0].session(asker).await.reserve(5, 1, [22, 11]).await;
+                assert_eq!(retry, Err(Fault::Conflict));
+            } else {
+                let mut peer =
+                    if asker == "old" { old } else { rig.gateways[0].session(asker).await };
+                let tag = peer.begin(READ_KEYS, &[], 64).await;
+                let keys = loop {
+                    match peer.finish().await {
+                        (ended, keys) if ended == tag => break keys.unwrap(),
+                        (_, write) => assert_ne!(write, Err(Fault::CutOff)),
+                    }
+                };
+                assert_eq!(keys[8..], 22_u64.to_be_bytes());
+            }
+            let seen = rig.stored(0).await;
+            rig.world.sleep(60 * SECOND).await;
+            assert_eq!(rig.stored(0).await, seen, "{asker}");
         });
     }
 }

@@ -242,3 +242,44 @@ fn a_target_is_checked_when_it_is_added_and_never_shows_its_secrets() {
         assert_eq!(format!("{chap:?}"), r#"Some(Credential { user: "ann", .. })"#);
     });
 }
+
+#[test]
+fn a_discovery_that_insists_on_chap_may_prove_the_secret_of_any_target_that_admits_it() {
+    simulate(async |rig| {
+        demand_chap(&rig, None).await;
+        for (user, initiators) in [("bob", ""), ("eve", "iqn.test:two")] {
+            let image = format!("data/{user}").parse().unwrap();
+            rig.images.create(&image, 512).await.unwrap();
+            let admission = Admission {
+                initiators: list(initiators),
+                chap: credential(user, &user.repeat(4)),
+                mutual: credential("target", MUTUAL_SECRET),
+                ..Admission::default()
+            };
+            rig.catalog.add(&format!("iqn.test:{user}"), &[image], admission).await.unwrap();
+        }
+        for (user, secret, more, outcome) in [
+            ("ann", SECRET, "", Ok(0x81)),
+            ("bob", "bobbobbobbob", "CHAP_I=7 CHAP_C=0x0102", Ok(0x81)),
+            ("bob", SECRET, "", Err(0x201)),
+            ("eve", "eveeveeveeve", "", Err(0x201)),
+        ] {
+            let mut peer = rig.gateways[0].connect();
+            let first = text("InitiatorName=iqn.test:one SessionType=Discovery AuthMethod=CHAP");
+            assert_eq!(peer.login_step(0x81, &first).await, Ok(0));
+            assert_eq!(peer.login_step(0x81, &text("CHAP_A=5")).await, Ok(0));
+            let proof =
+                response("5", peer.keys["CHAP_I"].parse().unwrap(), secret, &peer.keys["CHAP_C"]);
+            let last = text(&format!("CHAP_N={user} CHAP_R={proof} {more}"));
+            assert_eq!(peer.login_step(0x81, &last).await, outcome, "{user}");
+            if !more.is_empty() {
+                assert_eq!(peer.keys["CHAP_R"], response("5", 7, MUTUAL_SECRET, "0x0102"));
+            }
+            if outcome.is_ok() {
+                peer.log_in("").await.unwrap();
+            }
+        }
+        let either = text("InitiatorName=iqn.test:one SessionType=Discovery AuthMethod=CHAP,None");
+        assert_eq!(rig.gateways[0].connect().login_step(0x81, &either).await, Ok(0x81));
+    });
+}

@@ -238,3 +238,29 @@ fn a_client_that_takes_no_replies_holds_little_memory_and_not_for_long() {
         assert!(deaf.socket.write_u8(0).await.is_err());
     });
 }
+
+#[test]
+fn a_change_that_waits_for_the_lock_dies_with_its_connection_unless_the_client_said_goodbye() {
+    simulate(async |rig| {
+        let elsewhere = rig.images.open(&disk(), Access::Write).await.unwrap();
+        for (command, flags, payload, last, expected) in [
+            (Write, 0, &[1][..], Flush, 2),
+            (Trim, 0, &[], Flush, 2),
+            (Zero, 0, &[], Flush, 2),
+            (Zero, 2, &[], Flush, 2),
+            (Write, 0, &[1], Disconnect, 1),
+        ] {
+            let mut old = rig.simple(DISK).await;
+            elsewhere.write(0, vec![3].into()).await.unwrap();
+            rig.model.set_write_delay(Duration::from_secs(20));
+            old.send(1, (command, flags, 0, 1), payload).await;
+            old.send(2, (last, 0, 0, 0), &[]).await;
+            rig.world.sleep(Duration::from_secs(1)).await;
+            rig.model.set_write_delay(Duration::ZERO);
+            drop(old);
+            elsewhere.write(0, vec![2].into()).await.unwrap();
+            rig.world.sleep(Duration::from_secs(60)).await;
+            assert_eq!(elsewhere.read(0, 1).await.unwrap()[0], expected, "{command:?}");
+        }
+    });
+}
