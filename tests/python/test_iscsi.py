@@ -120,6 +120,15 @@ def test_chap_holds_both_ways_and_its_secrets_are_never_shown(cluster: Cluster) 
     assert "CHAP user or secret is wrong" in shown
     assert not any(secret in shown for secret in (SECRET, MUTUAL_SECRET, "a-wrong-secret"))
 
+    assert "CHAP is on, one-way" in changed
+    refused = cluster.shoal("iscsi", "target", "set", f"{PREFIX}:guarded")
+    assert refused.returncode != 0
+    assert "--no-chap" in refused.stderr
+    assert "Authentication failure" in complaint(None)
+    opened = ok(cluster.shoal("iscsi", "target", "set", f"{PREFIX}:guarded", "--no-chap"))
+    assert "CHAP is off" in opened
+    assert complaint(None) == ""
+
 
 def test_an_unknown_initiator_or_host_neither_sees_a_target_nor_gets_in(cluster: Cluster) -> None:
     url = iscsi.add(cluster, "private", "16M", "--initiator", "iqn.test:friend")

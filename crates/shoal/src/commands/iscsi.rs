@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
@@ -42,6 +42,9 @@ pub enum TargetVerb {
     /// Replace all the rules on who may log in. Sessions that stand go on
     Set {
         iqn: String,
+        /// Stop demanding CHAP. A target that demands it needs either this or --chap-user
+        #[arg(long, conflicts_with = "chap_user")]
+        no_chap: bool,
         #[command(flatten)]
         rules: Rules,
     },
@@ -94,7 +97,14 @@ impl Verb {
             TargetVerb::Add { iqn, images, rules } => {
                 ("Added", catalog.add(&iqn, &images, rules.admission()?).await?)
             }
-            TargetVerb::Set { iqn, rules } => {
+            TargetVerb::Set { iqn, no_chap, rules } => {
+                let has_chap = catalog.find(&iqn).await?.admission.chap.is_some();
+                if has_chap && rules.chap_user.is_none() && !no_chap {
+                    bail!(
+                        "{iqn} demands CHAP, and `set` replaces all its rules; give --chap-user \
+                         and --chap-secret-file again, or --no-chap to turn it off"
+                    );
+                }
                 ("Changed", catalog.set_admission(&iqn, rules.admission()?).await?)
             }
             TargetVerb::Ls => return list(session, &catalog).await,
@@ -106,8 +116,13 @@ impl Verb {
         };
         let it = Listed::of(&catalog, target).await?;
         let (disks, admitted) = (counted(it.images.len(), "disk"), it.admitted());
-        session
-            .show(&it, || format!("{done} the target {}, with {disks}, for {admitted}.\n", it.name))
+        let chap = it.chap().map_or("off".into(), |kind| format!("on, {kind}"));
+        session.show(&it, || {
+            format!(
+                "{done} the target {}, with {disks}, for {admitted}. CHAP is {chap}.\n",
+                it.name
+            )
+        })
     }
 }
 
@@ -148,6 +163,12 @@ impl Listed {
         Ok(Self { name: target.name, images, initiators, networks, chap_user, mutual_user })
     }
 
+    fn chap(&self) -> Option<&'static str> {
+        self.chap_user
+            .as_ref()
+            .map(|_| if self.mutual_user.is_some() { "mutual" } else { "one-way" })
+    }
+
     fn admitted(&self) -> String {
         match (self.initiators.join(", "), self.networks.join(", ")) {
             (who, from) if who.is_empty() && from.is_empty() => "loopback gateways only".into(),
@@ -166,11 +187,7 @@ async fn list(session: &Session, catalog: &Catalog) -> Result<()> {
     session.show(&targets, || {
         let mut table = Table::new(["TARGET", ">LUN", "IMAGE", "CHAP", "ADMITS"]);
         for target in &targets {
-            let chap = match (&target.chap_user, &target.mutual_user) {
-                (None, _) => "none",
-                (Some(_), None) => "one-way",
-                (Some(_), Some(_)) => "mutual",
-            };
+            let chap = target.chap().unwrap_or("none");
             for (lun, image) in target.images.iter().enumerate() {
                 let image = image.as_deref().unwrap_or("(removed)");
                 table.row([&target.name, &lun, &image, &chap, &target.admitted()]);
