@@ -47,6 +47,8 @@ pub struct State {
     pub handles: usize,
     /// How often writes or locks have been lost, and why last.
     pub losses: (u64, Fault),
+    /// How many of those were not for the loss of a session.
+    pub failures: u64,
     pub used: Instant,
 }
 
@@ -126,6 +128,7 @@ impl Fs {
                 untaken: None,
                 handles: 0,
                 losses: (0, Fault::Io),
+                failures: 0,
                 used,
             };
             Rc::new(Node {

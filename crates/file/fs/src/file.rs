@@ -13,6 +13,7 @@ pub struct File {
     pub(crate) fs: Fs,
     pub(crate) node: Rc<Node>,
     losses_seen: u64,
+    failures_seen: u64,
 }
 
 impl Fs {
@@ -25,7 +26,8 @@ impl Fs {
         }
         let mut state = node.state.borrow_mut();
         state.handles += 1;
-        Ok(File { fs: self.clone(), node: node.clone(), losses_seen: state.losses.0 })
+        let (losses_seen, failures_seen) = (state.losses.0, state.failures);
+        Ok(File { fs: self.clone(), node: node.clone(), losses_seen, failures_seen })
     }
 }
 
@@ -38,6 +40,11 @@ impl File {
     pub(crate) fn check(&self) -> Result<()> {
         let (losses, fault) = self.node.state.borrow().losses;
         if losses == self.losses_seen { Ok(()) } else { Err(fault) }
+    }
+
+    /// Whether a write has been lost while this was open, other than with a session.
+    pub fn has_failed_writes(&self) -> bool {
+        self.node.state.borrow().failures != self.failures_seen
     }
 
     /// Makes every earlier write of this client to the file durable.

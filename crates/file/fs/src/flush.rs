@@ -100,7 +100,7 @@ impl Fs {
             if let Err(fault) = outcome
                 && (era, losses) == (self.era.get(), node.state.borrow().losses.0)
             {
-                self.spoil(node, fault);
+                self.fail(node, fault);
             }
         }
         let mut state = node.state.borrow_mut();
@@ -170,6 +170,11 @@ impl Fs {
         Err(Fault::Io)
     }
 
+    fn fail(&self, node: &Node, fault: Fault) {
+        node.state.borrow_mut().failures += 1;
+        self.spoil(node, fault);
+    }
+
     /// Gives up a file's unsynced writes, and tells its handles. Its size falls back to the last reported.
     pub(crate) fn spoil(&self, node: &Node, fault: Fault) {
         let mut state = node.state.borrow_mut();
@@ -218,7 +223,7 @@ impl Fs {
         if era != self.era.get() {
             return reported.map(drop);
         }
-        reported.inspect_err(|fault| self.spoil(node, *fault))?;
+        reported.inspect_err(|fault| self.fail(node, *fault))?;
         let mut state = node.state.borrow_mut();
         match &mut state.edit {
             Some(later) if *later != edit => later.since = self.host.now(),

@@ -53,7 +53,10 @@ impl Default for Options {
 
 /// Clones share it. Its session lasts until it is [unmounted](Self::unmount), or its reactor ends.
 #[derive(Clone)]
-pub struct Fs(pub(crate) Rc<Mount>);
+pub struct Fs {
+    mount: Rc<Mount>,
+    is_wanted: Option<Rc<dyn Fn() -> bool>>,
+}
 
 pub struct Mount {
     pub(crate) host: Host,
@@ -90,7 +93,7 @@ impl Deref for Fs {
     type Target = Mount;
 
     fn deref(&self) -> &Mount {
-        &self.0
+        &self.mount
     }
 }
 
@@ -111,7 +114,7 @@ impl Fs {
                 "{name} is being removed; `shoal fs rm` finishes that"
             )));
         }
-        let fs = Self(Rc::new(Mount {
+        let mount = Rc::new(Mount {
             endpoint,
             catalog,
             file_system,
@@ -135,12 +138,27 @@ impl Fs {
             alarm: Notify::new(),
             tasks: RefCell::default(),
             host,
-        }));
+        });
+        let fs = Self { mount, is_wanted: None };
         fs.tasks.replace(vec![
             fs.host.spawn(fs.clone().stay_connected()),
             fs.host.spawn(fs.clone().tidy()),
         ]);
         Ok(fs)
+    }
+
+    /// A handle for a caller that may give up meanwhile. Each change of names, attributes or size asks
+    /// `is_wanted` after its waits, and if not, does nothing and fails with [`Fault::Interrupted`].
+    pub fn provided(&self, is_wanted: Rc<dyn Fn() -> bool>) -> Self {
+        Self { mount: self.mount.clone(), is_wanted: Some(is_wanted) }
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.is_wanted.as_ref().is_none_or(|is_wanted| is_wanted())
+    }
+
+    pub fn sessions_lost(&self) -> u64 {
+        self.era.get()
     }
 
     pub fn data_pool(&self) -> PoolId {

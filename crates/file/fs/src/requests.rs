@@ -134,6 +134,9 @@ impl Fs {
         }
         let mut request = Request { now: self.host.wall().into(), ..Request::default() };
         if op.is_change() {
+            if !self.is_wanted() {
+                return Err(Fault::Interrupted);
+            }
             let pending = requests.pending.borrow();
             let changes =
                 pending.iter().filter(|(_, it)| it.request.op.as_ref().is_some_and(Op::is_change));

@@ -13,7 +13,17 @@ use crate::{Fault, File, Fs, Ino, Result, Time};
 
 impl File {
     /// With no offset it appends, atomically. Returns where the bytes went.
-    pub async fn write(&self, offset: Option<u64>, mut data: Bytes) -> Result<u64> {
+    pub async fn write(&self, offset: Option<u64>, data: Bytes) -> Result<u64> {
+        self.write_provided(offset, data, || true).await
+    }
+
+    /// It asks `is_wanted` after its waits, as with [`Fs::provided`].
+    pub async fn write_provided(
+        &self,
+        offset: Option<u64>,
+        mut data: Bytes,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<u64> {
         let Self { fs, node, .. } = self;
         self.check()?;
         if data.is_empty() {
@@ -22,6 +32,9 @@ impl File {
         fs.make_room().await;
         let _gate = fs.hold(node, Level::Exclusive).await?;
         self.check()?;
+        if !is_wanted() {
+            return Err(Fault::Interrupted);
+        }
         let start = offset.unwrap_or(node.state.borrow().size());
         let end = start
             .checked_add(data.len() as u64)
@@ -70,6 +83,8 @@ impl Fs {
         }
         if era != self.era.get() {
             return Err(Fault::Io);
+        } else if !self.is_wanted() {
+            return Err(Fault::Interrupted);
         }
         // The size goes first. If this client dies then, the next writer removes what is beyond it.
         node.state.borrow_mut().is_ragged |= size < old;

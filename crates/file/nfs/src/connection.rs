@@ -1,16 +1,19 @@
 //! A connection at work: many calls at a time, within a bounded memory.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_io::Host;
+use shoal_io::Instant;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::dispatch;
+use crate::presence::{Presence, SILENCE_MAX};
 use crate::record::{Mark, SHORT_BYTES_MAX, violation};
 use crate::rpc::{Call, Reply};
 use crate::server::Gateway;
@@ -31,11 +34,25 @@ type Grant = [OwnedSemaphorePermit; 2];
 pub struct Connection {
     pub gateway: Rc<Gateway>,
     pub peer: SocketAddr,
-    pub memory: Arc<Semaphore>,
+    pub presence: Rc<Presence>,
+    memory: Arc<Semaphore>,
+    began: Instant,
+    /// When the socket last took any of a reply.
+    sent: Cell<Instant>,
 }
 
 impl Connection {
-    pub async fn run(&self, socket: impl AsyncRead + AsyncWrite) -> io::Result<()> {
+    pub fn new(
+        gateway: Rc<Gateway>,
+        peer: SocketAddr,
+        memory: Arc<Semaphore>,
+        began: Instant,
+    ) -> Rc<Self> {
+        let presence = Rc::new(Presence::new(&gateway.host));
+        Rc::new(Self { gateway, peer, presence, memory, began, sent: Cell::new(began) })
+    }
+
+    pub async fn run(self: &Rc<Self>, socket: impl AsyncRead + AsyncWrite) -> io::Result<()> {
         let (input, output) = tokio::io::split(socket);
         let (outbox, replies) = mpsc::unbounded_channel();
         let receiving = async {
@@ -45,13 +62,15 @@ impl Connection {
                 ended = self.receive(BufReader::with_capacity(READ_AHEAD_BYTES, input), outbox) => ended,
             }
         };
-        tokio::try_join!(biased; receiving, send(&self.gateway.host, output, replies)).map(drop)
+        let outcome = tokio::try_join!(biased; receiving, self.send(output, replies));
+        self.presence.end();
+        outcome.map(drop)
     }
 
     async fn receive(
-        &self,
+        self: &Rc<Self>,
         mut input: BufReader<impl AsyncRead + Unpin>,
-        outbox: mpsc::UnboundedSender<(Reply, Grant)>,
+        outbox: mpsc::UnboundedSender<(Option<Reply>, Grant)>,
     ) -> io::Result<()> {
         let (host, midway) = (&self.gateway.host, |_| stalled("in the middle of a call"));
         while !input.fill_buf().await?.is_empty() {
@@ -60,58 +79,83 @@ impl Connection {
             // Asking twice for one call could deadlock. A long one has no long reply.
             let early = match mark.record_bytes_max() {
                 ..=SHORT_BYTES_MAX => None,
-                bytes => Some(self.grant(bytes).await),
+                bytes => Some(self.grant(bytes).await?),
             };
             let record =
                 host.timeout(STALL_TIME_MAX, mark.record(&mut input)).await.map_err(midway)??;
             let call = Call::decode(record).map_err(|_| violation("a record is no RPC call"))?;
             let grant = match early {
                 Some(grant) => grant,
-                None => self.grant(call.reply_bytes_max()).await,
+                None => self.grant(call.reply_bytes_max()).await?,
             };
-            // It runs to its end even if the connection breaks, so that a retry finds its reply.
-            let (gateway, peer, outbox) = (self.gateway.clone(), self.peer, outbox.clone());
+            if !self.gateway.pulse.is_steady_since(self.began) {
+                return Err(io::Error::other("the gateway was frozen, so its calls may be old"));
+            }
+            self.presence.hear();
+            // It outlives a connection that breaks, so that a retry finds its reply.
+            let (connection, outbox) = (self.clone(), outbox.clone());
             let work = async move {
-                drop(outbox.send((dispatch::answer(&gateway, peer, call).await, grant)));
+                let reply = dispatch::answer(&connection, call, grant[0].num_permits()).await;
+                drop(outbox.send((reply, grant)));
             };
             host.spawn(work).detach();
         }
+        self.presence.end();
         Ok(())
     }
 
-    async fn grant(&self, bytes: usize) -> Grant {
+    /// Calls grow old in the socket meanwhile, so it waits long only while the client takes replies.
+    async fn grant(&self, bytes: usize) -> io::Result<Grant> {
         let take = async |from: &Arc<Semaphore>| {
             let taken = from.clone().acquire_many_owned((OVERHEAD_BYTES + bytes) as u32);
             taken.await.expect("it is never closed")
         };
-        [take(&self.memory).await, take(&self.gateway.memory).await]
-    }
-}
-
-/// Ends when no more calls come and all are answered.
-async fn send(
-    host: &Host,
-    mut output: impl AsyncWrite + Unpin,
-    mut replies: mpsc::UnboundedReceiver<(Reply, Grant)>,
-) -> io::Result<()> {
-    let (mut batch, deaf) = (Vec::new(), |_| stalled("and takes no replies"));
-    while replies.recv_many(&mut batch, BATCH_REPLIES_MAX).await > 0 {
-        let parts = batch.iter().flat_map(|(reply, _)| reply.parts());
-        let mut slices: Vec<_> = parts.filter(|part| !part.is_empty()).map(IoSlice::new).collect();
-        let mut rest = &mut slices[..];
-        while !rest.is_empty() {
-            match host
-                .timeout(STALL_TIME_MAX, output.write_vectored(rest))
-                .await
-                .map_err(deaf)??
-            {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                written => IoSlice::advance_slices(&mut rest, written),
+        let host = &self.gateway.host;
+        let mut both = pin!(async { [take(&self.memory).await, take(&self.gateway.memory).await] });
+        loop {
+            match host.timeout(SILENCE_MAX, &mut both).await {
+                Ok(grant) => return Ok(grant),
+                Err(_) if host.now() - self.sent.get() < SILENCE_MAX => {}
+                Err(_) => {
+                    return Err(io::Error::other("its calls have waited too long for memory"));
+                }
             }
         }
-        batch.clear();
     }
-    Ok(())
+
+    /// Ends when no more calls come and all are answered.
+    async fn send(
+        &self,
+        mut output: impl AsyncWrite + Unpin,
+        mut replies: mpsc::UnboundedReceiver<(Option<Reply>, Grant)>,
+    ) -> io::Result<()> {
+        let host = &self.gateway.host;
+        let (mut batch, deaf) = (Vec::new(), |_| stalled("and takes no replies"));
+        while replies.recv_many(&mut batch, BATCH_REPLIES_MAX).await > 0 {
+            let parts = batch.iter().flat_map(|(reply, _)| reply).flat_map(Reply::parts);
+            let mut slices: Vec<_> =
+                parts.filter(|part| !part.is_empty()).map(IoSlice::new).collect();
+            let mut rest = &mut slices[..];
+            while !rest.is_empty() {
+                match host
+                    .timeout(STALL_TIME_MAX, output.write_vectored(rest))
+                    .await
+                    .map_err(deaf)??
+                {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    written => IoSlice::advance_slices(&mut rest, written),
+                }
+                self.sent.set(host.now());
+            }
+            if batch.iter().any(|(reply, _)| reply.is_none()) {
+                return Err(io::Error::other(
+                    "a change has waited too long, and must be sent again",
+                ));
+            }
+            batch.clear();
+        }
+        Ok(())
+    }
 }
 
 fn stalled(when: &str) -> io::Error {

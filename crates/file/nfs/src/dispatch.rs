@@ -1,22 +1,22 @@
 //! From a call to its reply: the export, the caller's standing in it, and repeats.
 
-use std::net::SocketAddr;
-
 use bytes::Bytes;
 
 use crate::caller::Caller;
+use crate::connection::Connection;
 use crate::mount;
 use crate::procedures::Visit;
 use crate::replies::Key;
 use crate::request::{Operation, Request};
 use crate::roster::Served;
 use crate::rpc::{Body, Call, Reply};
-use crate::server::Gateway;
 use crate::status::{Outcome, Status};
 
-pub async fn answer(gateway: &Gateway, peer: SocketAddr, call: Call) -> Reply {
+/// None for a change whose client may have moved on. If it has not, it must send it again.
+pub async fn answer(connection: &Connection, call: Call, cost_bytes: usize) -> Option<Reply> {
+    let (gateway, peer) = (&connection.gateway, connection.peer);
     let Call { xid, caller, digest, body } = call;
-    match body {
+    Some(match body {
         Body::Ping => Reply::new(Reply::begin(xid), Bytes::new()),
         Body::Refused(refusal) => Reply::refusing(xid, refusal),
         Body::Mount(request) => {
@@ -27,20 +27,28 @@ pub async fn answer(gateway: &Gateway, peer: SocketAddr, call: Call) -> Reply {
         Body::Nfs(request) => {
             let (key, room) =
                 (Key { xid, digest, client: peer.ip() }, request.operation.failure_attributes());
-            let served = serve(gateway, peer, caller, key, request).await;
-            served.unwrap_or_else(|status| failure(xid, status, room))
+            let is_change = request.operation.is_change();
+            match serve(connection, caller, key, request, cost_bytes).await {
+                Ok(reply) => reply,
+                Err(Status::TryLater) if is_change && !connection.presence.is_certain() => {
+                    return None;
+                }
+                Err(status) => failure(xid, status, room),
+            }
         }
-    }
+    })
 }
 
-/// It fails if the call did not get as far as its procedure. Such a failure is not kept for a repeat.
+/// It fails if the call did not get as far as its procedure, or should be tried again. Such a failure
+/// is not kept for a repeat.
 async fn serve(
-    gateway: &Gateway,
-    peer: SocketAddr,
+    connection: &Connection,
     caller: Caller,
     key: Key,
     request: Request,
+    cost_bytes: usize,
 ) -> Outcome<Reply> {
+    let (gateway, peer) = (&connection.gateway, connection.peer);
     let Request { handle, operation } = request;
     let find = |served: &Served| {
         let handle = served.seal.open(&handle)?;
@@ -51,21 +59,30 @@ async fn serve(
     };
     let (seal, listed, ino) = gateway.roster.find(find).await?;
     let visit = Visit::begin(gateway, seal, listed, caller).await?;
+    let visit = visit.provided(connection.presence.clone());
+    let _share = visit.volume.share.take(cost_bytes).await?;
     let replies = match &operation {
         Operation::Write { .. } => Some(&gateway.write_replies),
         other => other.is_change().then_some(&gateway.other_replies),
     };
     let work = Box::pin(async {
         let (mut out, room) = (Reply::begin(key.xid), operation.failure_attributes());
+        let (fs, is_repeatable) = (&visit.volume.fs, operation.is_repeatable());
+        let sessions_lost = fs.sessions_lost();
         match visit.run(ino, operation, &mut out).await {
-            Ok(data) => Reply::new(out, data),
-            Err(status) => failure(key.xid, status, room),
+            Ok(data) => Ok(Reply::new(out, data)),
+            Err(Status::TryLater) => Err(Status::TryLater),
+            // Any other may have happened, and its repeat would then say that it cannot.
+            Err(Status::Io) if is_repeatable && fs.sessions_lost() != sessions_lost => {
+                Err(Status::TryLater)
+            }
+            Err(status) => Ok(failure(key.xid, status, room)),
         }
     });
-    Ok(match replies {
+    match replies {
         Some(replies) => replies.once(key, gateway.host.now(), work).await,
         None => work.await,
-    })
+    }
 }
 
 fn failure(xid: u32, status: Status, attributes: usize) -> Reply {

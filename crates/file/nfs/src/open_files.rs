@@ -2,6 +2,7 @@
 //!
 //! Only a file that was open at the time hears that a write was lost. So one with unstable writes
 //! stays open until they are durable, and if they are not, the verifier changes as it is closed.
+//! A loss with the session is told by that alone, since a client drops its pages at an error.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -75,32 +76,44 @@ impl OpenFiles {
         offset: u64,
         data: Bytes,
         durability: Option<Durability>,
+        is_wanted: impl Fn() -> bool,
     ) -> Result<u64> {
-        let open = self.get(ino).await?;
-        self.tell(ino)?;
-        // Taken first, so that it is older than any loss of this write.
-        let verifier = self.verifier.get();
-        let write = async {
-            open.file.write(Some(offset), data).await?;
-            open.writes.update(|writes| writes + 1);
-            match durability {
-                Some(durability) => open.sync(durability).await,
-                None => Ok(()),
-            }
-        };
-        let written = write.await;
-        // The file stays open unless it has lost writes, since others may be waiting to make theirs.
-        if written.is_err() && self.settle(&open).await.is_err() {
+        loop {
+            let open = self.get(ino).await?;
             self.tell(ino)?;
+            // Taken first, so that it is older than any loss of this write.
+            let verifier = self.verifier.get();
+            let write = async {
+                open.file.write_provided(Some(offset), data.clone(), &is_wanted).await?;
+                open.writes.update(|writes| writes + 1);
+                match durability {
+                    Some(durability) => open.sync(durability).await,
+                    None => Ok(()),
+                }
+            };
+            let written = write.await;
+            // The file stays open unless it has lost writes, since others may be waiting to make theirs.
+            if written.is_err_and(|fault| fault != Fault::Interrupted)
+                && self.settle(&open).await.is_err()
+            {
+                self.tell(ino)?;
+                if !open.file.has_failed_writes() {
+                    continue;
+                }
+            }
+            return written.map(|()| verifier);
         }
-        written.map(|()| verifier)
     }
 
     /// Returns the verifier.
     pub async fn commit(&self, ino: Ino) -> Result<u64> {
         let open = self.get(ino).await?;
         let synced = self.settle(&open).await;
-        self.tell(ino).and(synced).map(|()| self.verifier.get())
+        self.tell(ino)?;
+        match synced {
+            Err(fault) if open.file.has_failed_writes() => Err(fault),
+            _ => Ok(self.verifier.get()),
+        }
     }
 
     pub fn has(&self, ino: Ino) -> bool {
@@ -158,7 +171,7 @@ impl OpenFiles {
             }
             self.forget(open.file.ino());
             self.verifier.set(self.host.random_u64());
-            if !open.is_synced() {
+            if !open.is_synced() && open.file.has_failed_writes() {
                 let mut untold = self.untold.borrow_mut();
                 if untold.len() == UNTOLD_MAX {
                     untold.pop_first();

@@ -10,6 +10,7 @@ use shoal_io::Instant;
 use tokio::sync::OnceCell;
 
 use crate::rpc::Reply;
+use crate::status::Outcome;
 
 const REPLIES_MAX: usize = 16_384;
 /// Linux waits up to ten minutes before it sends a call again.
@@ -30,16 +31,21 @@ pub struct Replies {
 }
 
 impl Replies {
-    /// A repeat of a call that is still under way waits for that one.
-    pub async fn once(&self, key: Key, now: Instant, work: impl Future<Output = Reply>) -> Reply {
-        self.place(key, now).get_or_init(|| work).await.clone()
+    /// A repeat of a call that is still under way waits for that one. An error is not kept.
+    pub async fn once(
+        &self,
+        key: Key,
+        now: Instant,
+        work: impl Future<Output = Outcome<Reply>>,
+    ) -> Outcome<Reply> {
+        self.place(key, now).get_or_try_init(|| work).await.cloned()
     }
 
     fn place(&self, key: Key, now: Instant) -> Rc<OnceCell<Reply>> {
         let (mut by_key, mut by_age) = (self.by_key.borrow_mut(), self.by_age.borrow_mut());
         while let Some(&(since, oldest)) = by_age.front()
             && (by_age.len() > REPLIES_MAX
-                || now - since > AGE_MAX && by_key[&oldest].initialized())
+                || now - since > AGE_MAX && Rc::strong_count(&by_key[&oldest]) == 1)
         {
             by_age.pop_front();
             by_key.remove(&oldest);

@@ -157,6 +157,17 @@ impl Operation {
         )
     }
 
+    /// Whether it gives the same answer if it has been carried out before.
+    pub fn is_repeatable(&self) -> bool {
+        use Operation::*;
+        match self {
+            SetAttributes { if_changed_at, .. } => if_changed_at.is_none(),
+            Create(_, creation) => !matches!(creation, Creation::Guarded(_)),
+            Write { .. } => true,
+            other => !other.is_change(),
+        }
+    }
+
     /// How many sets of attributes its failure has room for.
     pub fn failure_attributes(&self) -> usize {
         match self {

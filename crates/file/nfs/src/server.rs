@@ -16,6 +16,7 @@ use tokio::sync::{Semaphore, watch};
 use crate::Exports;
 use crate::connection::Connection;
 use crate::mount::Mounts;
+use crate::presence::{Pulse, SILENCE_MAX};
 use crate::replies::Replies;
 use crate::roster::Roster;
 use crate::volume::Volumes;
@@ -47,6 +48,7 @@ pub struct Server(Rc<Gateway>);
 pub(crate) struct Gateway {
     pub host: Host,
     pub options: Options,
+    pub pulse: Rc<Pulse>,
     pub roster: Roster,
     pub volumes: Rc<Volumes>,
     pub mounts: Mounts,
@@ -67,6 +69,7 @@ impl Server {
         Self(Rc::new(Gateway {
             roster: Roster::new(host.clone(), Exports::new(host.clone(), client.clone())),
             volumes: Volumes::new(endpoint, client, options.name.clone()).into(),
+            pulse: Pulse::start(&host),
             mounts: Mounts::default(),
             write_replies: Replies::default(),
             other_replies: Replies::default(),
@@ -115,8 +118,12 @@ impl Gateway {
         socket: impl AsyncRead + AsyncWrite,
         peer: SocketAddr,
     ) -> io::Result<()> {
-        let connection = |memory| Connection { gateway: self.clone(), peer, memory };
-        if self.roster.knows(peer).await {
+        let began = self.host.now();
+        let connection = |memory| Connection::new(self.clone(), peer, memory, began);
+        let is_known = self.roster.knows(peer).await;
+        if self.host.now() - began > SILENCE_MAX {
+            return Err(io::Error::other("its calls have waited too long for the list of exports"));
+        } else if is_known {
             return connection(Semaphore::new(CONNECTION_MEMORY_BYTES).into()).run(socket).await;
         }
         let Ok(_place) = self.strangers.try_acquire() else { return Ok(()) };

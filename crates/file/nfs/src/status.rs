@@ -57,6 +57,7 @@ impl From<Fault> for Status {
             Fault::OverQuota => Self::OverQuota,
             Fault::TooLarge => Self::TooLarge,
             Fault::Unsupported => Self::Unsupported,
+            Fault::Interrupted => Self::TryLater,
             _ => Self::Io,
         }
     }

@@ -15,6 +15,7 @@ use tokio::sync::Mutex;
 
 use crate::Export;
 use crate::open_files::OpenFiles;
+use crate::share::Share;
 use crate::status::{Outcome, Status};
 use crate::watch::Watches;
 
@@ -26,6 +27,7 @@ pub struct Volume {
     pub fs: Fs,
     pub files: OpenFiles,
     pub watches: Rc<Watches>,
+    pub share: Share,
     used: Cell<Instant>,
 }
 
@@ -84,7 +86,8 @@ impl Volumes {
             return Err(found.err().unwrap_or(Error::NoSuchFileSystem(name.clone())));
         }
         let files = OpenFiles::new(self.host.clone(), fs.clone());
-        Ok(Volume { fs, files, watches, used: Cell::new(self.host.now()) })
+        let share = Share::new(self.host.clone());
+        Ok(Volume { fs, files, watches, share, used: Cell::new(self.host.now()) })
     }
 
     async fn tend(self: Rc<Self>, id: u64) {

@@ -45,7 +45,8 @@ impl Visit<'_> {
         {
             self.fs().change(Change { ino, permissions, ..Change::default() }).await?;
         }
-        let verifier = self.volume.files.write(ino, offset, data, durability).await?;
+        let is_wanted = || self.fs().is_wanted();
+        let verifier = self.volume.files.write(ino, offset, data, durability, is_wanted).await?;
         self.show_change(&file, out).await;
         let stability = match durability {
             None => 0,

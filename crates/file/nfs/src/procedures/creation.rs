@@ -96,7 +96,9 @@ impl Visit<'_> {
             uid: None,
             ..asked
         };
-        self.apply(rest, &made).await.map(|()| made.ino)
+        // A repeat would find the name taken, so it is finished however late, unless that cuts data.
+        let fs = if rest.size.is_some() { self.fs() } else { &self.volume.fs };
+        self.apply(fs, rest, &made).await.map(|()| made.ino)
     }
 
     /// Of a file that exists, only the size is set.
@@ -109,7 +111,8 @@ impl Visit<'_> {
                 Status::Denied
                     .unless(asked.size.is_none() || self.caller.may(WRITE, &found.inode))?;
                 let _watch = self.volume.watches.watch(found.ino);
-                self.apply(Settings { size: asked.size, ..Settings::default() }, &found).await?;
+                self.apply(self.fs(), Settings { size: asked.size, ..Settings::default() }, &found)
+                    .await?;
                 return Ok(found.ino);
             }
             match self.add(directory, name, blank(Kind::File), asked).await {

@@ -1,7 +1,7 @@
 //! GETATTR, SETATTR, ACCESS and READLINK.
 
 use shoal_fs::limits::FILE_BYTES_MAX;
-use shoal_fs::{Attributes, Change, Ino, Kind};
+use shoal_fs::{Attributes, Change, Fs, Ino, Kind};
 
 use super::Visit;
 use crate::attributes::{NewTime, Settings, Stamp};
@@ -33,12 +33,12 @@ impl Visit<'_> {
         let subject = self.subject(ino).await?;
         let changed = Stamp::of(subject.before.inode.changed);
         Status::ChangedMeanwhile.unless(if_changed_at.is_none_or(|at| at == changed))?;
-        self.apply(settings, &subject.before).await?;
+        self.apply(self.fs(), settings, &subject.before).await?;
         self.show_change(&subject, out).await;
         Ok(())
     }
 
-    pub(super) async fn apply(&self, asked: Settings, to: &Attributes) -> Outcome {
+    pub(super) async fn apply(&self, fs: &Fs, asked: Settings, to: &Attributes) -> Outcome {
         let (ino, settings) = (to.ino, self.caller.vet(asked, &to.inode)?);
         let Settings { permissions, uid, gid, size, accessed, mut modified } = settings;
         Status::TooLarge.unless(size.is_none_or(|size| size <= FILE_BYTES_MAX))?;
@@ -59,10 +59,10 @@ impl Visit<'_> {
             modified: time(modified)?,
         };
         if let Some(size) = size {
-            self.fs().truncate(ino, size).await?;
+            fs.truncate(ino, size).await?;
         }
         if change != (Change { ino, ..Change::default() }) {
-            self.fs().change(change).await?;
+            fs.change(change).await?;
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ use shoal_fs::{Attributes, Fs, Ino, Kind, ROOT};
 use crate::Listed;
 use crate::caller::Caller;
 use crate::handle::{HANDLE_BYTES, Handle, Seal};
+use crate::presence::Presence;
 use crate::request::Operation;
 use crate::server::Gateway;
 use crate::status::{OK, Outcome, Status};
@@ -30,7 +31,9 @@ pub struct Visit<'a> {
     gateway: &'a Gateway,
     seal: Rc<Seal>,
     listed: Rc<Listed>,
-    volume: Rc<Volume>,
+    pub volume: Rc<Volume>,
+    /// The volume's, on the condition that the client is still there.
+    fs: Fs,
     caller: Caller,
 }
 
@@ -49,7 +52,11 @@ impl<'a> Visit<'a> {
     ) -> Outcome<Self> {
         let volume = gateway.volumes.of(&listed.export).await?;
         let caller = if listed.export.trusts_root { caller } else { caller.squashed() };
-        Ok(Self { gateway, seal, listed, volume, caller })
+        Ok(Self { gateway, seal, listed, fs: volume.fs.clone(), volume, caller })
+    }
+
+    pub fn provided(self, client: Rc<Presence>) -> Self {
+        Self { fs: self.fs.provided(Rc::new(move || client.is_certain())), ..self }
     }
 
     /// Returns the data of a read, which follows the other results.
@@ -87,7 +94,7 @@ impl<'a> Visit<'a> {
     }
 
     fn fs(&self) -> &Fs {
-        &self.volume.fs
+        &self.fs
     }
 
     pub fn handle(&self, ino: Ino) -> [u8; HANDLE_BYTES] {

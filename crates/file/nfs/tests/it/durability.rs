@@ -15,7 +15,7 @@ fn handles_and_stable_writes_outlive_a_gateway_and_its_verifier_does_not() {
         let file = peer.create(&root, "file", 0o644).await.unwrap();
         let mut verifiers = Vec::new();
         for (stability, gateway) in [(UNSTABLE, "first"), (1, "second"), (FILE_SYNC, "first")] {
-            let mut peer = rig.connect(gateway, CLIENT);
+            let mut peer = rig.mounted(gateway);
             let verifier = peer.write(&file, stability.into(), stability, b"x").await.unwrap();
             if stability == UNSTABLE {
                 assert_eq!(peer.commit(&file).await, Ok(verifier));
@@ -53,16 +53,59 @@ fn a_write_that_is_lost_in_the_background_fails_the_next_commit_and_changes_the_
 }
 
 #[test]
-fn a_gateway_that_was_fenced_reports_its_loss_and_serves_on() {
-    simulate(async |rig, mut peer, root| {
+fn a_gateway_that_was_fenced_changes_its_verifier_and_serves_on() {
+    simulate(async |rig, _, root| {
+        let mut peer = rig.mounted("first");
         let file = peer.create(&root, "file", 0o644).await.unwrap();
         let verifier = peer.write(&file, 0, UNSTABLE, b"older").await.unwrap();
         rig.world.pause(&rig.world.host("first"));
-        rig.connect("second", CLIENT).write(&file, 0, FILE_SYNC, b"new").await.unwrap();
+        rig.mounted("second").write(&file, 0, FILE_SYNC, b"new").await.unwrap();
         rig.world.resume(&rig.world.host("first"));
         assert_eq!(peer.contents(&file).await, Ok(b"new".into()));
-        assert_eq!(peer.commit(&file).await, Err(IO));
         assert_ne!(peer.commit(&file).await.unwrap(), verifier);
+    });
+}
+
+#[test]
+fn the_first_commit_or_write_after_a_lost_session_succeeds_with_a_new_verifier() {
+    simulate(async |rig, _, root| {
+        let (mut peer, gateway) = (rig.mounted("first"), rig.world.host("first"));
+        let one = peer.create(&root, "one", 0o644).await.unwrap();
+        let other = peer.create(&root, "other", 0o644).await.unwrap();
+        let verifier = peer.write(&one, 0, UNSTABLE, b"lost").await.unwrap();
+        peer.write(&other, 0, UNSTABLE, b"lost").await.unwrap();
+        rig.world.pause(&gateway);
+        rig.pass(70).await;
+        rig.world.resume(&gateway);
+        assert_ne!(peer.commit(&one).await.unwrap(), verifier);
+        assert_ne!(peer.write(&other, 0, FILE_SYNC, b"kept").await.unwrap(), verifier);
+        assert_eq!(peer.contents(&other).await, Ok(b"kept".into()));
+    });
+}
+
+#[test]
+fn a_change_that_is_cut_off_with_its_session_is_tried_again_only_if_that_does_no_harm() {
+    simulate(async |rig, mut peer, root| {
+        let file = peer.create(&root, "file", 0o644).await.unwrap();
+        peer.create(&root, "doomed", 0o644).await.unwrap();
+        let [gateway, server] = ["first", "server"].map(|name| rig.world.host(name));
+        let chmod = [opaque(&file), settings(&[Set::Mode(0o600)]), words(&[0])].concat();
+        for (procedure, arguments, statuses) in
+            [(2, chmod, [JUKEBOX, 0]), (12, at(&root, "doomed"), [IO, IO])]
+        {
+            peer.look_up(&root, "doomed").await.unwrap();
+            let record = peer.record(NFS, procedure, &arguments);
+            rig.world.partition(&gateway, &server);
+            peer.send(&record).await;
+            rig.pass(1).await;
+            rig.world.break_connections(&gateway, &server);
+            rig.pass(70).await;
+            // The client is still there.
+            peer.call(NFS, 0, &[]).await;
+            rig.world.heal_all();
+            let first = peer.receive().await.unwrap().words::<7>()[6];
+            assert_eq!([first, peer.exchange(&record).await.words::<1>()[0]], statuses);
+        }
     });
 }
 
@@ -147,7 +190,7 @@ fn a_client_that_writes_again_when_the_verifier_changes_loses_nothing_amid_fault
                 _ if next < 200 => (_, next) = (pending.insert(next, None), next + 1),
                 _ => {}
             }
-            peer = rig.connect(gateway, CLIENT);
+            peer = rig.mounted(gateway);
             for (number, verifier) in pending.iter_mut().filter(|it| it.1.is_none()) {
                 let file = &files[*number as usize % 2];
                 *verifier =

@@ -2,6 +2,7 @@
 
 mod confinement;
 mod durability;
+mod failover;
 mod fuzz;
 mod peer;
 mod permissions;

@@ -1,6 +1,7 @@
 //! A client that shares no code with the gateway, and writes the protocol's numbers out in full.
 
 use bytes::{Buf, Bytes};
+use futures_util::future::LocalBoxFuture;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 pub const NFS: u32 = 100_003;
@@ -12,6 +13,7 @@ pub const ACCES: u32 = 13;
 pub const EXIST: u32 = 17;
 pub const INVAL: u32 = 22;
 pub const STALE: u32 = 70;
+pub const JUKEBOX: u32 = 10_008;
 pub const UNSTABLE: u32 = 0;
 pub const FILE_SYNC: u32 = 2;
 /// The words of a failure's empty attributes, by procedure.
@@ -147,11 +149,13 @@ pub struct Peer {
     pub xid: u32,
     /// The user, the group, and further groups.
     pub ids: Vec<u32>,
+    /// Connects to the same gateway again.
+    pub redial: Option<Box<dyn Fn() -> LocalBoxFuture<'static, DuplexStream>>>,
 }
 
 impl Peer {
     pub fn new(socket: DuplexStream, xid: u32) -> Self {
-        Self { socket, xid: xid >> 1, ids: vec![0, 0] }
+        Self { socket, xid: xid >> 1, ids: vec![0, 0], redial: None }
     }
 
     pub fn acting_as(&mut self, ids: &[u32]) -> &mut Self {
@@ -184,10 +188,18 @@ impl Peer {
         Some(Results(reply.into()))
     }
 
-    /// The results of a call that must be accepted.
+    /// The results of a call that must be accepted. It is sent again if the gateway hangs up.
     pub async fn exchange(&mut self, record: &[u8]) -> Results {
-        self.send(record).await;
-        let mut reply = self.receive().await.unwrap();
+        let mut hang_ups = 0;
+        let mut reply = loop {
+            drop(self.socket.write_all(&framed(record)).await);
+            if let Some(reply) = self.receive().await {
+                break reply;
+            }
+            hang_ups += 1;
+            assert!(hang_ups < 4, "the gateway keeps hanging up");
+            self.socket = self.redial.as_ref().expect("the gateway has hung up")().await;
+        };
         assert_eq!(reply.words(), [(&record[..]).get_u32(), 1, 0, 0, 0, 0]);
         reply
     }

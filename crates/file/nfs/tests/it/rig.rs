@@ -125,6 +125,22 @@ impl Rig {
         Peer::new(near, self.world.random_u64() as u32)
     }
 
+    /// As a real client, it connects again if the gateway hangs up.
+    pub fn mounted(&self, gateway: &'static str) -> Peer {
+        let (server, host) = (self.gateway(gateway), self.world.host("test"));
+        let redial = move || {
+            let (server, host) = (server.clone(), host.clone());
+            let dial = async move {
+                host.sleep(Duration::from_secs(1)).await;
+                let (near, far) = tokio::io::duplex(64 << 10);
+                server.admit(far, CLIENT.parse().unwrap());
+                near
+            };
+            dial.boxed_local()
+        };
+        Peer { redial: Some(Box::new(redial)), ..self.connect(gateway, CLIENT) }
+    }
+
     pub async fn pass(&self, seconds: u64) {
         self.world.sleep(Duration::from_secs(seconds)).await;
     }
