@@ -67,8 +67,7 @@ fn an_exclusive_create_is_known_again_wherever_its_gateway_died() {
         let mut cut_midway = 0;
         for delay_ms in 0..40 {
             let (name, verifier) = (delay_ms.to_string(), rig.world.random_u64());
-            let [mut doomed, mut peer] =
-                ["first", "second"].map(|gateway| rig.mounted(gateway));
+            let [mut doomed, mut peer] = ["first", "second"].map(|gateway| rig.mounted(gateway));
             doomed.acting_as(&[1000, 100]).stat(&root).await.unwrap();
             let record = doomed.record(
                 NFS,
