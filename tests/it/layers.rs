@@ -34,6 +34,7 @@ const ORDER: &[&str] = &[
     "pg",
     "ops",
     "placement",
+    "toml",
 ];
 const PURE: &[&str] = &["access", "erasure", "pg", "ops", "placement"];
 

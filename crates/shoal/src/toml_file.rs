@@ -1,6 +1,6 @@
 //! Versioned TOML files in a volume, read as people save them.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use shoal_io::Volume;
@@ -11,6 +11,9 @@ use shoal_io::Volume;
 pub struct Format;
 
 const FORMAT: u32 = 1;
+/// A file's name may end in a space.
+const PATH_KEYS: [&str; 7] =
+    ["path", "data", "log", "metadata", "https_certificate", "https_key", "nbd_tls"];
 
 impl From<Format> for u32 {
     fn from(_: Format) -> Self {
@@ -33,7 +36,7 @@ impl TryFrom<u32> for Format {
 #[derive(serde::Deserialize)]
 struct Versioned {
     #[serde(rename = "format")]
-    _format: Format,
+    _format: Option<Format>,
 }
 
 /// `None` if there is no such file.
@@ -61,17 +64,17 @@ pub async fn write(volume: &Volume, name: &str, value: &impl Serialize) -> Resul
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
-    let text = text.trim_start_matches('\u{feff}');
-    parse_as::<Versioned>(text)?;
-    parse_as(text)
+    parse_keeping(text, &PATH_KEYS)
 }
 
-fn parse_as<T: DeserializeOwned>(text: &str) -> Result<T> {
-    toml::from_str(text).or_else(|error: toml::de::Error| {
-        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-        let line = before.filter(|byte| *byte == b'\n').count() + 1;
-        bail!("line {line}: {}", error.message().trim_end().replace('\n', "; "))
-    })
+/// For a file in which no string is meant to begin or end with a space.
+pub fn parse_trimmed<T: DeserializeOwned>(text: &str) -> Result<T> {
+    parse_keeping(text, &[])
+}
+
+fn parse_keeping<T: DeserializeOwned>(text: &str, exact_keys: &[&str]) -> Result<T> {
+    shoal_toml::parse::<Versioned>(text, &[])?;
+    Ok(shoal_toml::parse(text, exact_keys)?)
 }
 
 /// For `#[serde(with)]`: a uuid as 32 hexadecimal digits.
@@ -86,7 +89,7 @@ pub mod uuid {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Uuid, D::Error> {
         let mut uuid = Uuid([0; 16]);
-        hex::decode_to_slice(String::deserialize(deserializer)?.trim(), &mut uuid.0)
+        hex::decode_to_slice(String::deserialize(deserializer)?, &mut uuid.0)
             .map_err(|_| D::Error::custom("a uuid is 32 hexadecimal digits"))?;
         Ok(uuid)
     }

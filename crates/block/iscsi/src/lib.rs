@@ -24,6 +24,6 @@ mod unit;
 pub use catalog::Catalog;
 pub use error::Error;
 pub use server::{Ends, Reach, Server};
-pub use target::{Admission, Credential, Disk, Target};
+pub use target::{Admission, Credential, Disk, Target, name as target_name};
 
 pub const PORT: u16 = 3260;

@@ -99,7 +99,7 @@ impl Admission {
     }
 
     /// Checks it, and puts its names and networks in their usual form.
-    pub(crate) fn normalized(self) -> Result<Self, Error> {
+    pub fn normalized(self) -> Result<Self, Error> {
         let refuse = |why: &str| Err(Error::Invalid(why.into()));
         match (&self.chap, &self.mutual) {
             (None, Some(_)) => return refuse("mutual CHAP needs the initiator's CHAP too"),
@@ -122,7 +122,7 @@ impl Admission {
 }
 
 /// iSCSI names know no case.
-pub(crate) fn name(text: &str) -> Result<String, Error> {
+pub fn name(text: &str) -> Result<String, Error> {
     let name = text.to_lowercase();
     let is_allowed = |c: char| c.is_alphanumeric() || ".-:_".contains(c);
     let rest = ["iqn.", "eui.", "naa."].iter().find_map(|kind| name.strip_prefix(kind));

@@ -39,11 +39,7 @@ struct File {
 }
 
 fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
-    toml::from_str(text).map_err(|error| {
-        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start).min(text.len())];
-        let line = before.iter().filter(|byte| **byte == b'\n').count() + 1;
-        ConfigError(format!("line {line}: {}", error.message().trim_end().replace('\n', "; ")))
-    })
+    shoal_toml::parse(text, &[]).map_err(|error| ConfigError(error.to_string()))
 }
 
 impl Config {
@@ -80,7 +76,6 @@ impl Config {
     }
 
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let text = text.trim_start_matches('\u{feff}');
         if let Some(format) =
             from_toml::<Versioned>(text)?.format.filter(|format| *format != FORMAT)
         {
@@ -94,9 +89,8 @@ impl Config {
         }
         let bad =
             |key: &str, error: &dyn std::fmt::Display| ConfigError(format!("`{key}`: {error}"));
-        let monitors =
-            monitors.iter().map(|address| address.trim().parse()).collect::<Result<_, _>>();
-        let wire = wire.map_or(Ok(Mode::Secure), |wire| wire.trim().to_ascii_lowercase().parse());
+        let monitors = monitors.iter().map(|address| address.parse()).collect::<Result<_, _>>();
+        let wire = wire.map_or(Ok(Mode::Secure), |wire| wire.to_ascii_lowercase().parse());
         Ok(Self {
             monitors: monitors.map_err(|error| bad("monitors", &error))?,
             wire: wire.map_err(|error| bad("wire", &error))?,

@@ -1,15 +1,18 @@
 //! The command line: `shoal NOUN VERB`, with a module for each noun.
 
+mod apply;
 mod bench;
 mod bucket;
 mod cluster;
 mod config;
 mod dev;
 mod df;
+mod doctor;
 mod fs;
 mod health;
 mod image;
 mod iscsi;
+mod manual;
 mod nfs;
 mod node;
 mod nodes;
@@ -51,11 +54,16 @@ enum Noun {
     /// Run a whole cluster on this machine
     Dev(dev::Dev),
     /// Show the cluster's health
+    #[command(short_flag = 's', long_flag = "status")]
     Status,
     /// Show what is wrong, if anything
     Health(health::Health),
     /// Show how much space is used and free
-    Df,
+    Df {
+        /// As Ceph's operators type it. Nothing is left out without it
+        #[arg(hide = true, value_parser = ["detail"])]
+        _detail: Option<String>,
+    },
     /// Found a cluster, let nodes and clients in, or rebuild its quorum
     #[command(subcommand)]
     Cluster(cluster::Verb),
@@ -97,6 +105,15 @@ enum Noun {
     Bucket(bucket::Verb),
     /// Measure the disks, the network, objects, images and S3
     Bench(Box<bench::Bench>),
+    /// Check the hosts for what slows a cluster down, and say how to fix it
+    Doctor(doctor::Doctor),
+    /// Make pools, users, exports and settings as a file says
+    Apply(apply::Apply),
+    /// Print a shell's script for completing commands
+    Completions { shell: clap_complete::Shell },
+    /// Write a manual page for each command
+    #[command(hide = true)]
+    Manual { dir: std::path::PathBuf },
 }
 
 impl Cli {
@@ -110,7 +127,7 @@ impl Cli {
         match self.noun {
             Noun::Dev(dev) => dev.run(session).await,
             Noun::Status => status::run(session).await,
-            Noun::Df => df::run(session).await,
+            Noun::Df { .. } => df::run(session).await,
             Noun::Cluster(verb) => verb.run(session).await,
             Noun::Node(verb) => verb.run(session).await,
             Noun::Osd(verb) => verb.run(session).await,
@@ -126,6 +143,10 @@ impl Cli {
             Noun::Nfs(verb) => verb.run(session).await,
             Noun::User(verb) => verb.run(session).await,
             Noun::Bucket(verb) => verb.run(session).await,
+            Noun::Apply(apply) => apply.run(session).await,
+            Noun::Completions { shell } => manual::completions(shell),
+            Noun::Manual { dir } => manual::pages(&dir),
+            Noun::Doctor(doctor) => doctor.run(session).await,
             Noun::Bench(bench) => bench.run(session).await,
         }
     }

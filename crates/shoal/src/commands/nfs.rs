@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use shoal_fs::{Fs, ROOT};
+use shoal_fs::{Fs, Ino, ROOT};
 use shoal_nfs::{Export, Exports, Listed, Network, Origin};
 
 use super::fs::{catalog, find_directory, visit};
@@ -71,25 +71,11 @@ impl Verb {
 
 impl Add {
     async fn run(self, session: &Session, exports: &Exports) -> Result<()> {
-        let (name, directory) = match (&self.fs, self.path.trim_start_matches('/')) {
-            (Some(source), _) => source.split_once(':').unwrap_or((source, "")),
-            (None, path) => path.split_once('/').unwrap_or((path, "")),
-        };
-        let directory = format!("/{}", directory.trim_matches('/'));
-        let found = catalog(session).await?.find(name).await;
-        let file_system_id =
-            found.context("cannot tell what to export, which --fs names")?.file_system.id;
-        let root = match &*directory {
-            "/" => ROOT,
-            _ => {
-                visit(session, name, async |fs: &Fs| find_directory(fs, &directory).await)
-                    .await?
-                    .ino
-            }
-        };
+        let (name, directory) = split_source(&self.path, self.fs.as_deref());
+        let (file_system_id, root) = locate(session, &name, &directory).await?;
         let export = Export {
             path: self.path.clone(),
-            file_system: name.into(),
+            file_system: name,
             file_system_id,
             directory,
             root,
@@ -109,7 +95,24 @@ impl Add {
     }
 }
 
-fn source(export: &Export) -> String {
+/// The file system and its directory: those of `NAME[:/DIR]`, or else of the path `/NAME/DIR`.
+pub fn split_source(path: &str, source: Option<&str>) -> (String, String) {
+    let (name, directory) = match (source, path.trim_start_matches('/')) {
+        (Some(source), _) => source.split_once(':').unwrap_or((source, "")),
+        (None, path) => path.split_once('/').unwrap_or((path, "")),
+    };
+    (name.into(), format!("/{}", directory.trim_matches('/')))
+}
+
+/// The id of the file system, and the inode of its directory.
+pub async fn locate(session: &Session, name: &str, directory: &str) -> Result<(u64, Ino)> {
+    let found = catalog(session).await?.find(name).await;
+    let id = found.context("cannot tell what to export, which --fs names")?.file_system.id;
+    let find = async |fs: &Fs| find_directory(fs, directory).await;
+    Ok((id, if directory == "/" { ROOT } else { visit(session, name, find).await?.ino }))
+}
+
+pub fn source(export: &Export) -> String {
     format!("{}:{}", export.file_system, export.directory)
 }
 

@@ -50,6 +50,11 @@ impl Footing {
         }
     }
 
+    /// As `/sys/block` has them.
+    pub fn disk_names(&self) -> impl Iterator<Item = String> {
+        self.disks.iter().filter_map(|disk| Some(disk.file_name()?.to_string_lossy().into()))
+    }
+
     /// That of the slowest disk.
     pub fn class(&self) -> DeviceClass {
         let class = |disk: &PathBuf| {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 use futures_util::future::{join, join_all, join3};
 use shoal_bench::Agent;
 use shoal_client::Config;
@@ -19,7 +20,7 @@ use tokio::sync::watch;
 use super::disk::Disk;
 use super::part::Stop;
 use super::warden::{self, Served, Stores};
-use super::{Lock, Records};
+use super::{Lock, Records, checkup};
 use crate::failure::one_line;
 use crate::session::reach;
 
@@ -143,7 +144,11 @@ impl Lane {
         stores: &Stores,
     ) -> Infallible {
         let stores = || stores.borrow().iter().map(|(id, it)| (id.0, it.store.clone())).collect();
-        Agent { endpoint, monitors, config: &self.member, stores: &stores }.serve().await
+        let examine =
+            || checkup::examine(self.directory.clone(), self.address.socket.ip()).boxed_local();
+        Agent { endpoint, monitors, config: &self.member, stores: &stores, examine: &examine }
+            .serve()
+            .await
     }
 
     async fn look_out(&self, monitors: &Monitors) {

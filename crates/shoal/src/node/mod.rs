@@ -4,6 +4,7 @@
 
 pub mod addition;
 mod certificate;
+mod checkup;
 mod collector;
 pub mod create;
 mod directory;

@@ -128,6 +128,6 @@ mod tests {
     #[test]
     fn a_misspelt_key_is_refused_with_its_line() {
         let error = parse(&format!("{FILE}core = 2\n")).unwrap_err();
-        assert!(error.starts_with("line 8: unknown field `core`"), "{error}");
+        assert_eq!(error, "line 8: unknown key `core`; did you mean `cores`?");
     }
 }

@@ -5,10 +5,11 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::try_join_all;
+use futures_util::future::{LocalBoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
 use shoal_client::Config;
+use shoal_doctor::Examination;
 use shoal_io::Address;
 use shoal_monitor::{ADMIN, Monitors};
 use shoal_store::Store;
@@ -33,6 +34,8 @@ pub struct Agent<'a> {
     pub config: &'a Config,
     /// The lane's stores at present, by the ids of their OSDs.
     pub stores: &'a dyn Fn() -> BTreeMap<u32, Store>,
+    /// The node's host, for `shoal doctor`.
+    pub examine: &'a dyn Fn() -> LocalBoxFuture<'static, Examination>,
 }
 
 /// What a connection holds, until it ends.
@@ -103,6 +106,8 @@ impl Agent<'_> {
         let missing = |what: &str| Error::Invalid(format!("there is no {what}"));
         Ok(match request {
             Request::Sample => json!(Sample::take(host, &(self.stores)())),
+            Request::Clock => json!(crate::checkup::wall_us(host)),
+            Request::Examine => json!((self.examine)().await),
             Request::Borrow => {
                 held.loans.clear();
                 for (osd, store) in (self.stores)() {

@@ -10,6 +10,7 @@
 mod agent;
 mod baseline;
 mod chart;
+mod checkup;
 mod compare;
 mod contents;
 mod crew;
@@ -31,6 +32,7 @@ pub mod units;
 mod usage;
 
 pub use agent::Agent;
+pub use checkup::visit;
 pub use compare::{Comparison, compare};
 pub use error::Error;
 pub use files::{FileJob, FileLoad};

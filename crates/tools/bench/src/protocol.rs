@@ -18,6 +18,10 @@ pub(crate) const REQUEST_BYTES_MAX: usize = 64 << 10;
 pub(crate) enum Request {
     /// Gives a [`Sample`](crate::usage::Sample).
     Sample,
+    /// Gives the time of day, in microseconds since 1970.
+    Clock,
+    /// Gives an [`Examination`](shoal_doctor::Examination).
+    Examine,
     /// Borrows free space of each of the lane's OSDs.
     Borrow,
     /// Gives bytes per second for each of the OSDs.

@@ -153,9 +153,9 @@ mod tests {
     fn a_bad_file_is_refused_with_the_cause() {
         for (from, to, cause) in [
             ("format = 1", "format = 2", "format 2"),
-            ("image", "tape", "unknown variant `tape`"),
+            ("image", "tape", "unknown value `tape`"),
             ("16K", "big", "job 1"),
-            ("depth", "deep", "unknown field `deep`"),
+            ("depth", "deep", "line 6: unknown key `deep`; did you mean `depth`?"),
             ("[1, 8]", "[]", "job 1 has no depth"),
             ("[1, 8]", "\"8\"", "a depth, or a list of depths"),
         ] {

@@ -113,12 +113,18 @@ pub async fn catalog(session: &Session) -> Result<Catalog> {
     catalog.context("file systems need the pool `meta`")
 }
 
-async fn create(session: &Session, name: &str, pool: &str) -> Result<()> {
+/// Its root belongs to whoever runs this.
+pub async fn make(session: &Session, name: &str, pool: &str) -> Result<()> {
     catalog(session).await?.create(name, pool).await?;
     let (uid, gid) = (Some(getuid().as_raw()), Some(getgid().as_raw()));
     let own =
         async |fs: &Fs| Ok(fs.change(Change { ino: ROOT, uid, gid, ..Change::default() }).await?);
     visit(session, name, own).await.context("it exists now, but its root belongs to root")?;
+    Ok(())
+}
+
+async fn create(session: &Session, name: &str, pool: &str) -> Result<()> {
+    make(session, name, pool).await?;
     session.show(&json!({ "name": name, "pool": pool }), || {
         format!("Created the file system {name}. To mount it: shoal fs mount {name} DIR\n")
     })

@@ -4,6 +4,7 @@ mod add;
 pub mod departure;
 mod listing;
 mod metadata;
+mod pools;
 mod weight;
 
 use anyhow::{Context, Result, ensure};
@@ -74,6 +75,9 @@ pub enum Verb {
     Set { flag: Flag },
     /// Clear a flag of the whole cluster
     Unset { flag: Flag },
+    /// List the pools, as in Ceph; `shoal pool` does the rest
+    #[command(subcommand)]
+    Pool(pools::Verb),
 }
 
 #[derive(Args)]
@@ -94,6 +98,7 @@ impl Verb {
         match self {
             Self::Tree => listing::tree(session).await,
             Self::Df => listing::usage(session).await,
+            Self::Pool(verb) => verb.run(session).await,
             Self::Add(add) => add.run(session).await,
             Self::Metadata { osd } => metadata::show(session, osd).await,
             Self::MoveMetadata(request) => request.run(session).await,

@@ -1,5 +1,6 @@
 //! `shoal pool convert`: starts a conversion, and follows it.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -44,8 +45,17 @@ pub struct Convert {
 }
 
 /// A restriction, or the word `any`, which lifts it.
-#[derive(Clone)]
-struct OrAny<T>(Option<T>);
+#[derive(Clone, PartialEq)]
+pub struct OrAny<T>(pub Option<T>);
+
+impl<T: fmt::Display> fmt::Display for OrAny<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Some(restriction) => restriction.fmt(f),
+            None => f.write_str("any"),
+        }
+    }
+}
 
 impl<T: FromStr<Err = ParseError>> FromStr for OrAny<T> {
     type Err = String;

@@ -9,7 +9,7 @@ use shoal_monitor::{Monitors, PoolChange, PoolSpec, PoolStatus};
 use shoal_placement::{Compression, DeviceClass, FailureDomain, Layout, Shape, Subtree};
 
 use self::convert::Convert;
-pub use self::convert::describe_progress;
+pub use self::convert::{OrAny, describe_progress};
 use super::bucket::check_no_class_uses;
 use super::fs::check_no_file_system_uses;
 use crate::session::Session;
@@ -157,7 +157,7 @@ fn risk(layout: Layout, min_size: u8) -> Option<String> {
     })
 }
 
-fn parse_stripe_unit(text: &str) -> Result<u32, String> {
+pub fn parse_stripe_unit(text: &str) -> Result<u32, String> {
     let (least, most) = Shape::STRIPE_UNITS_BYTES.into_inner();
     let bytes = u32::try_from(parse_size(text)?).ok().filter(|&bytes| Shape::is_stripe_unit(bytes));
     bytes.ok_or_else(|| {
