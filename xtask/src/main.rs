@@ -3,6 +3,7 @@
 mod campaign;
 mod compat;
 mod lint;
+mod package;
 mod python;
 mod shell;
 mod sim;
@@ -17,6 +18,7 @@ Usage: cargo xtask CHORE
   test [WORD]           build, then run the Rust and Python tests, or those with WORD in their name
   lint                  rustfmt, clippy, ruff and mypy
   compat-libs [--debug] librados.so.2 and librbd.so.1, in target/compat
+  package [...]         a tarball and a .deb; --from DIR takes built binaries, --into DIR the result
   sim [...]             simulated clusters under faults; `sim --help` has the options
   campaign NAME [...]   a long run at full size; `campaign --help` lists them
   bench [PART...]       Shoal beside Ceph and MinIO; `bench --help` has the parts
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
         ["lint"] => lint::run(),
         ["compat-libs"] => compat::run(compat::Profile::Library),
         ["compat-libs", "--debug"] => compat::run(compat::Profile::Debug),
+        ["package", ref rest @ ..] if !rest.contains(&"--help") => package::run(rest),
         ["sim", ref rest @ ..] => sim::run(rest),
         ["campaign", ref rest @ ..] => campaign::run("campaigns", rest),
         ["bench", ref rest @ ..] => campaign::run("contest", rest),
