@@ -2,6 +2,7 @@
 
 mod campaign;
 mod compat;
+mod javascript;
 mod lint;
 mod package;
 mod python;
@@ -16,7 +17,7 @@ const USAGE: &str = "\
 Usage: cargo xtask CHORE
 
   test [WORD]           build, then run the Rust and Python tests, or those with WORD in their name
-  lint                  rustfmt, clippy, ruff and mypy
+  lint                  rustfmt, clippy, ruff, mypy, biome and tsc
   compat-libs [--debug] librados.so.2 and librbd.so.1, in target/compat
   package [...]         a tarball and a .deb; --from DIR takes built binaries, --into DIR the result
   sim [...]             simulated clusters under faults; `sim --help` has the options

@@ -61,6 +61,21 @@ impl Images {
         self.host.spawn(state.clone().keep(watch)).detach();
         Ok(Image(Rc::new(Handle(state))))
     }
+
+    /// Closes the image however `work` ends, so that the next writer need not wait to fence us.
+    pub async fn visit<T, E: From<Error>>(
+        &self,
+        spec: &Spec,
+        access: Access,
+        work: impl AsyncFnOnce(&Image) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let image = self.open(spec, access).await?;
+        let outcome = work(&image).await;
+        if let (Err(error), Ok(_)) = (image.close().await, &outcome) {
+            tracing::warn!("{spec} is not closed, so its next writer may have to wait: {error}");
+        }
+        outcome
+    }
 }
 
 impl Image {

@@ -15,6 +15,7 @@ mod server;
 mod spec;
 mod status;
 mod token;
+mod traffic;
 
 pub use client::{Joined, MapWatch, Monitors};
 pub use error::{Attempts, Error, MonitorError};
@@ -32,3 +33,4 @@ pub use status::{
     OsdStatus, PgCounts, PolicyStatus, PoolStatus, Recovery, ScrubStatus, Status,
 };
 pub use token::{JoinToken, TokenError};
+pub use traffic::{Flow, Traffic};

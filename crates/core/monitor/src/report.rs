@@ -6,6 +6,8 @@ use std::time::Duration;
 use prost::{Message, Oneof};
 use shoal_placement::{Epoch, OsdId, PgId, PgIdV1};
 
+use crate::Traffic;
+
 /// How often an OSD reports when nothing changes. After three are missed it counts as silent.
 pub const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 const REASON_CHARS_MAX: usize = 200;
@@ -30,6 +32,7 @@ pub struct OsdReport {
     pub repaired_objects: u64,
     /// Where its data, log and metadata lie, for people. At most [`Self::MEDIA_MAX`] are passed on.
     pub media: BTreeMap<String, String>,
+    pub traffic: Option<Traffic>,
 }
 
 impl OsdReport {
@@ -107,6 +110,8 @@ struct ReportV1 {
     repaired_objects: u64,
     #[prost(btree_map = "string, string", tag = "10")]
     media: BTreeMap<String, String>,
+    #[prost(message, optional, tag = "11")]
+    traffic: Option<Traffic>,
 }
 
 #[derive(Message)]
@@ -246,6 +251,7 @@ impl From<OsdReport> for ReportV1 {
             recovered_bytes: report.recovered_bytes,
             repaired_objects: report.repaired_objects,
             media: bounded(&report.media),
+            traffic: report.traffic,
             inactive: report.inactive.into_iter().map(inactive).collect(),
         }
     }
@@ -272,6 +278,7 @@ impl ReportV1 {
             recovered_bytes: self.recovered_bytes,
             repaired_objects: self.repaired_objects,
             media: bounded(&self.media),
+            traffic: self.traffic.map(Traffic::bounded),
             inactive: self.inactive.into_iter().map(inactive).collect::<Option<_>>()?,
         })
     }

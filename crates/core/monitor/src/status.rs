@@ -10,6 +10,8 @@ use shoal_placement::{
     Subtree,
 };
 
+use crate::Traffic;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub cluster: String,
@@ -157,6 +159,8 @@ pub struct OsdStatus {
     pub primary_pgs: u64,
     /// How many it is a target of.
     pub target_pgs: u64,
+    /// As last reported; `None` before that.
+    pub traffic: Option<Traffic>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ use shoal_store::Shard;
 use shoal_wire::{Arrival, Body, Connection, Message, Sender};
 
 use crate::allowance::{Allowance, Grant};
+use crate::odometer::Trip;
 use crate::osd::Osd;
 use crate::replica::Replica;
 use crate::service::Service;
@@ -26,6 +27,8 @@ pub(crate) struct Responder {
     sender: Sender,
     id: u64,
     memory: Grant,
+    /// From when the request has found its OSD.
+    trip: Option<Trip>,
 }
 
 impl Responder {
@@ -40,6 +43,9 @@ impl Responder {
     }
 
     pub fn reply(mut self, reply: Reply) {
+        if let Some(trip) = self.trip {
+            trip.end(&reply);
+        }
         let mut body = Body::new();
         let message = Message { kind: KIND, id: self.id, head: reply.encode(&mut body), body };
         self.memory.shrink_to(message.head.len() + message.body_len());
@@ -84,7 +90,7 @@ async fn converse(service: Rc<Service>, allowance: Allowance, connection: Connec
                     Some(reserved) => reserved,
                     None => allowance.reserve(bytes, answer_bytes).await,
                 };
-                let client = Responder { sender: sender.clone(), id, memory };
+                let client = Responder { sender: sender.clone(), id, memory, trip: None };
                 service.host.spawn(handle(service.clone(), request, client)).detach();
             }
             Err(error) => sender.send(Message::rejection(id, error)),
@@ -112,7 +118,7 @@ fn answer_bytes(request: &Request) -> usize {
     }
 }
 
-async fn handle(service: Rc<Service>, request: Request, client: Responder) {
+async fn handle(service: Rc<Service>, request: Request, mut client: Responder) {
     let arrived = service.host.now();
     if !matches!(request.action, Action::Watch(_)) {
         service.pace.note_client(arrived);
@@ -122,6 +128,7 @@ async fn handle(service: Rc<Service>, request: Request, client: Responder) {
         Err(reply) => return client.reply(reply),
     };
     let Request { object, action, .. } = request;
+    client.trip = Some(target.osd.odometer.begin(&action, arrived));
     let reply = match action {
         Action::Write(id, transaction) => {
             // Boxed, like the next, since every read's task would otherwise be twice as large.

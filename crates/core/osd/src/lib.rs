@@ -19,6 +19,7 @@ mod heartbeat;
 mod history;
 mod leases;
 mod note;
+mod odometer;
 mod osd;
 mod peers;
 mod proposals;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use shoal_io::{HashMap, Task};
+use shoal_io::{HashMap, Host, Task};
 use shoal_ops::board::Board;
 use shoal_pg::Envelope;
 use shoal_placement::{OsdId, PgId, Uuid};
@@ -14,6 +14,7 @@ use shoal_wire::Sender;
 use tokio::sync::Notify;
 
 use crate::adopt::adopt;
+use crate::odometer::Odometer;
 use crate::peers::Space;
 use crate::recovery::{self, Ledger, Suspects};
 use crate::replica::Replica;
@@ -41,6 +42,7 @@ pub(crate) struct Osd {
     pub suspects: Suspects,
     pub rebuilds: Rebuilds,
     pub workspace: Workspace,
+    pub odometer: Rc<Odometer>,
     pub recovered_bytes: Cell<u64>,
     pub repaired_objects: Cell<u64>,
     /// Groups whose latest commit some member has not been told.
@@ -53,7 +55,7 @@ pub(crate) struct Osd {
 }
 
 impl Osd {
-    pub async fn recover(Disk { id, uuid, store }: Disk) -> Rc<Self> {
+    pub async fn recover(host: &Host, Disk { id, uuid, store }: Disk) -> Rc<Self> {
         let mut found = Vec::new();
         for shard in store.shards() {
             found.push(match store.recover(shard).await {
@@ -79,6 +81,7 @@ impl Osd {
             suspects: Suspects::default(),
             rebuilds: Rebuilds::default(),
             workspace: Workspace::default(),
+            odometer: Odometer::new(host),
             recovered_bytes: Cell::new(0),
             repaired_objects: Cell::new(0),
             unannounced: RefCell::default(),

@@ -135,6 +135,7 @@ fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
         recovered_bytes: osd.recovered_bytes.get(),
         repaired_objects: osd.repaired_objects.get(),
         media: osd.store.media(),
+        traffic: Some(osd.odometer.reading()),
     }
 }
 

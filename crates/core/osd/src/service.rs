@@ -71,7 +71,7 @@ pub async fn serve(
     assert!(!disks.is_empty());
     let host = endpoint.host().clone();
     let leases = Leases::new(&endpoint);
-    let osds = join_all(disks.into_iter().map(Osd::recover)).await;
+    let osds = join_all(disks.into_iter().map(|disk| Osd::recover(&host, disk))).await;
     // Monitors left over from before a rebuilt quorum would give out terms that are already used.
     for osd in &osds {
         osd.unplaced

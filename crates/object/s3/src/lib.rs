@@ -7,6 +7,7 @@
 mod access;
 mod acl;
 mod auth;
+mod bucket_name;
 mod call;
 mod checksum;
 mod conditions;
@@ -29,6 +30,7 @@ mod time;
 mod website;
 mod xml;
 
+pub use bucket_name::{BUCKET_NAME_RULE, is_bucket_name};
 pub use gateway::Gateway;
 pub use limits::Limits;
 

@@ -5,6 +5,7 @@ mod bench;
 mod bucket;
 mod cluster;
 mod config;
+mod dashboard;
 mod dev;
 mod df;
 mod doctor;
@@ -103,6 +104,8 @@ enum Noun {
     /// All users' buckets, with their quotas, and the storage classes
     #[command(subcommand)]
     Bucket(bucket::Verb),
+    /// Who may log in to the dashboard of this host's node
+    Dashboard(dashboard::Dashboard),
     /// Measure the disks, the network, objects, images and S3
     Bench(Box<bench::Bench>),
     /// Check the hosts for what slows a cluster down, and say how to fix it
@@ -147,6 +150,7 @@ impl Cli {
             Noun::Completions { shell } => manual::completions(shell),
             Noun::Manual { dir } => manual::pages(&dir),
             Noun::Doctor(doctor) => doctor.run(session).await,
+            Noun::Dashboard(dashboard) => dashboard.run(session),
             Noun::Bench(bench) => bench.run(session).await,
         }
     }

@@ -129,6 +129,17 @@ pub struct NewNode {
     #[arg(long, value_name = "IP[:PORT]")]
     #[arg(value_parser = |text: &str| parse_address(text, shoal_iscsi::PORT))]
     iscsi: Option<SocketAddr>,
+    /// Serve the dashboard, the admin API, metrics and probes here [default port: 7000]
+    #[arg(long, value_name = "IP[:PORT]")]
+    #[arg(value_parser = |text: &str| parse_address(text, shoal_admin::PORT))]
+    dashboard: Option<SocketAddr>,
+    /// Serve them over HTTPS, which logins from other hosts need, with this PEM file
+    #[arg(long, value_name = "FILE", requires = "dashboard", value_parser = parse_path)]
+    dashboard_certificate: Option<PathBuf>,
+    /// The PEM file of its private key [default: the certificate's file]
+    #[arg(long, value_name = "FILE", requires = "dashboard_certificate")]
+    #[arg(value_parser = parse_path)]
+    dashboard_key: Option<PathBuf>,
     /// Never serve the metadata of file systems
     #[arg(long)]
     no_mds: bool,
@@ -210,6 +221,9 @@ impl NewNode {
             nfs: self.nfs,
             nfs_rpcbind: self.no_rpcbind.then_some(false),
             iscsi: self.iscsi,
+            dashboard: self.dashboard,
+            dashboard_certificate: self.dashboard_certificate.clone(),
+            dashboard_key: self.dashboard_key.clone(),
             cores: self.cores,
         }
     }
@@ -220,7 +234,8 @@ impl NewNode {
         }
         let nbd = settings.nbd.as_ref().and_then(NbdAddress::tcp);
         let doors = [("--nbd", nbd), ("--nfs", settings.nfs), ("--iscsi", settings.iscsi)];
-        for (flag, own) in doors.into_iter().chain([("--https", settings.https)]) {
+        let web = [("--https", settings.https), ("--dashboard", settings.dashboard)];
+        for (flag, own) in doors.into_iter().chain(web) {
             let port = own.map(|own| own.port());
             if settings.addresses().filter(|address| Some(address.port()) == port).count() > 1 {
                 return Err(Usage(format!("{flag} needs a port of its own")).into());

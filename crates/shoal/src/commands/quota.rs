@@ -1,7 +1,6 @@
 //! Quotas and usage, as `shoal user` and `shoal bucket` read and print them.
 
 use clap::Args;
-use serde_json::{Value, json};
 use shoal_buckets::{Quota, Usage};
 
 use crate::terminal::{counted, parse_size, size};
@@ -48,10 +47,6 @@ pub fn parse_count<T: TryFrom<u64>>(text: &str) -> Result<Limit<T>, String> {
     })
 }
 
-pub fn quota_data(quota: Quota) -> Value {
-    json!({ "bytes": quota.bytes_max, "objects": quota.objects_max })
-}
-
 pub fn describe_quota(quota: Quota, buckets_max: Option<u32>) -> String {
     let limits = [
         quota.bytes_max.map(size),
@@ -60,19 +55,6 @@ pub fn describe_quota(quota: Quota, buckets_max: Option<u32>) -> String {
     ];
     let limits: Vec<_> = limits.into_iter().flatten().collect();
     if limits.is_empty() { "none".into() } else { limits.join(", ") }
-}
-
-pub fn usage_data(usage: Usage) -> Value {
-    let Usage { objects, bytes, noncurrent_objects, noncurrent_bytes, upload_bytes } = usage;
-    json!({
-        "objects": objects,
-        "bytes": bytes,
-        "noncurrent_objects": noncurrent_objects,
-        "noncurrent_bytes": noncurrent_bytes,
-        "upload_bytes": upload_bytes,
-        "total_objects": usage.total_objects(),
-        "total_bytes": usage.total_bytes(),
-    })
 }
 
 pub fn describe_usage(usage: Usage) -> String {

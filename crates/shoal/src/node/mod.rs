@@ -7,6 +7,7 @@ mod certificate;
 mod checkup;
 mod collector;
 pub mod create;
+pub mod dashboard;
 mod directory;
 mod disk;
 mod files;

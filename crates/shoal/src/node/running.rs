@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use shoal_io::{Address, Task};
 use tokio::sync::watch;
 
+use super::dashboard::Dashboard;
 use super::gateway::{Gateway, Role, certificate_of};
 use super::lane::Lane;
 use super::nbd::NbdGateway;
@@ -34,6 +35,7 @@ impl Node {
         let (settings, mut member) = (directory.settings().await?, directory.member().await?);
         let nbd = NbdGateway::of(&settings)?;
         let certificate = certificate_of(&settings, directory.path()).await?;
+        let (dashboard, its_certificate) = Dashboard::of(&settings, &directory).await?;
         for address in settings.addresses() {
             port::check(directory.host(), address).await?;
         }
@@ -85,6 +87,9 @@ impl Node {
             let start = move |host, stop| super::iscsi::start(host, member, address, stop);
             parts.push(reactors.start(start).await?);
         }
+        if let Some((dashboard, member)) = dashboard.zip(Some(member.clone())) {
+            parts.push(reactors.start(|host, stop| dashboard.start(host, member, stop)).await?);
+        }
         if let Some(gateway) = Gateway::of(&settings, certificate.as_ref()) {
             for index in 0..reactors.count_max() {
                 let role = if index == 0 { Role::First } else { Role::Further };
@@ -104,7 +109,8 @@ impl Node {
             parts: parts.clone(),
         };
         let mut tasks = vec![scribe, collector, host.spawn(steward.run(arrivals, 1 + lanes))];
-        tasks.extend(certificate.map(|it| host.spawn(it.follow(host.clone()))));
+        let certificates = certificate.into_iter().chain(its_certificate);
+        tasks.extend(certificates.map(|it| host.spawn(it.follow(host.clone()))));
         Ok(Self { directory, parts, tasks, _reactors: reactors.clone() })
     }
 

@@ -44,6 +44,11 @@ pub struct Settings {
     /// Whether the NFS gateway registers with the host's rpcbind. It does, if none.
     pub nfs_rpcbind: Option<bool>,
     pub iscsi: Option<SocketAddr>,
+    /// Where it serves the dashboard, the admin API, metrics and probes.
+    pub dashboard: Option<SocketAddr>,
+    /// With it, that port speaks only HTTPS. Both are found as those of `https` are.
+    pub dashboard_certificate: Option<PathBuf>,
+    pub dashboard_key: Option<PathBuf>,
     /// The most reactors that it runs. One for each core, if none.
     pub cores: Option<NonZeroU16>,
 }
@@ -52,7 +57,9 @@ impl Settings {
     /// The TCP addresses that it listens on.
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
         let nbd = self.nbd.as_ref().and_then(NbdAddress::tcp);
-        [Some(self.address), self.s3, self.https, nbd, self.nfs, self.iscsi].into_iter().flatten()
+        [Some(self.address), self.s3, self.https, nbd, self.nfs, self.iscsi, self.dashboard]
+            .into_iter()
+            .flatten()
     }
 
     /// What its gateway calls its region.

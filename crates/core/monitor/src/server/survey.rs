@@ -128,6 +128,7 @@ fn osds(cluster: &Assessor) -> BTreeMap<OsdId, OsdStatus> {
             primary_pgs: 0,
             target_pgs: 0,
             standing: osd.standing,
+            traffic: report.and_then(|report| report.traffic.clone()),
         };
         (osd.id, status)
     });

@@ -1,7 +1,5 @@
 //! Creating, finding, listing and deleting buckets.
 
-use std::net::Ipv4Addr;
-
 use http::header::LOCATION;
 use http::{HeaderValue, StatusCode};
 use shoal_access::{Acl, Action, Ownership};
@@ -15,30 +13,14 @@ use crate::request::Headers;
 use crate::response::{self, Response, ascii};
 use crate::settings::{OWNERSHIPS, check_ownership};
 use crate::xml::{Document, Element};
-use crate::{DEFAULT_REGION, tags, time};
-
-/// AWS's rules, which keep a name usable in DNS.
-fn check_name(name: &str) -> Result<()> {
-    let is_label = |label: &str| {
-        let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
-        !label.is_empty() && label.trim_matches('-') == label && label.bytes().all(is_allowed)
-    };
-    if (3..=63).contains(&name.len())
-        && name.split('.').all(is_label)
-        && name.parse::<Ipv4Addr>().is_err()
-    {
-        return Ok(());
-    }
-    Err(Code::InvalidBucketName.because(
-        "a bucket's name has 3 to 63 lower-case letters, digits, hyphens and dots, with a letter \
-         or digit at each end and beside each dot, and is not an IP address",
-    ))
-}
+use crate::{BUCKET_NAME_RULE, DEFAULT_REGION, is_bucket_name, tags, time};
 
 impl Call<'_> {
     pub(super) async fn create_bucket(&self, payload: &mut Payload<'_>) -> Result<Response> {
         let (name, owner) = (self.target.bucket(), &self.signed_in()?.user.id);
-        check_name(name)?;
+        if !is_bucket_name(name) {
+            return Err(Code::InvalidBucketName.because(BUCKET_NAME_RULE));
+        }
         let (body, mut configuration) =
             (self.gather(payload, SETTING_BYTES_MAX).await?, self.configuration(owner).await?);
         if !body.is_empty() {

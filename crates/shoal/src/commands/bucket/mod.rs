@@ -6,10 +6,11 @@ mod report;
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use serde_json::json;
+use shoal_admin::forms::quota_data;
 use shoal_buckets::{Bucket, Buckets, Configuration, Error};
 
 pub use self::classes::check_no_class_uses;
-use super::quota::{Limits, describe_quota, describe_usage, quota_data};
+use super::quota::{Limits, describe_quota, describe_usage};
 use super::user;
 use crate::session::Session;
 use crate::terminal::{Consent, labelled};

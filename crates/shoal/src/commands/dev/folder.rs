@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join, join_all};
 use serde::{Deserialize, Serialize};
+use shoal_admin::{Account, PORT as DASHBOARD_PORT, Password};
 use shoal_client::Config;
 use shoal_io::{Address, Host, Volume};
 use shoal_iscsi::PORT as ISCSI_PORT;
@@ -21,6 +22,7 @@ use super::{Dev, authority};
 use crate::commands::node::{HTTPS_PORT, S3_PORT};
 use crate::failure::Usage;
 use crate::node::create::{Charter, Draft, Siting};
+use crate::node::dashboard::set_account;
 use crate::node::{
     DiskRequest, Domain, NbdAddress, NodeDirectory, Settings, port, random_uuid, usable_bytes,
 };
@@ -67,6 +69,7 @@ pub struct Access {
     pub nbd: Vec<SocketAddr>,
     pub nfs: Vec<SocketAddr>,
     pub iscsi: Vec<SocketAddr>,
+    pub dashboard: SocketAddr,
     /// The first gateway's.
     pub region: String,
 }
@@ -118,6 +121,17 @@ impl Folder {
         Ok(self.volume.replace(ENV, text).await?)
     }
 
+    /// Lets the cluster's user log in to the dashboard with its secret key.
+    pub fn admit_to_dashboard(&self, user: &str, secret: &str) {
+        let account = Account::new(&self.host, user, Password::Random(secret));
+        // A cluster on a full disk must still start.
+        if let Err(error) =
+            account.map_err(Into::into).and_then(|it| set_account(&self.node_path(0), it))
+        {
+            tracing::warn!("{user} may be unable to log in to the dashboard: {error:#}");
+        }
+    }
+
     /// Makes whatever is missing of a new cluster, and checks that every node can start.
     pub async fn ready_nodes(&self, flags: &Dev) -> Result<Cluster> {
         let mut ports = FreePorts::new(&self.host);
@@ -130,6 +144,7 @@ impl Folder {
         let (mut https, mut region) = (Vec::new(), None);
         let mut nfs = Vec::new();
         let mut iscsi = Vec::new();
+        let mut dashboard = None;
         for directory in &directories {
             let mut settings = directory.settings().await?;
             ports.reserve(settings.address);
@@ -151,6 +166,10 @@ impl Folder {
                 *address = self.gateway_address(*address, NBD_PORT, flags, &mut ports).await?;
                 nbd.push(*address);
             }
+            if directory.path() == self.node_path(0) {
+                let door = self.door(settings.dashboard, DASHBOARD_PORT, 0, flags, &mut ports);
+                dashboard = Some((*settings.dashboard.insert(door.await?), directory));
+            }
             if settings != kept {
                 directory.set_settings(&settings).await?;
             }
@@ -167,10 +186,12 @@ impl Folder {
             (Err(error), _) => return Err(error),
         };
         self.volume.replace(CLIENT, admin.to_toml()).await?;
+        let (dashboard, its_node) = dashboard.expect("every cluster has node-0");
+        its_node.set_admin(&admin).await?;
         let region = region.context("no node has a gateway: put `s3` back in node-0/node.toml")?;
         Ok(Cluster {
             directories,
-            access: Access { admin, gateways, https, nbd, nfs, iscsi, region },
+            access: Access { admin, gateways, https, nbd, nfs, iscsi, dashboard, region },
         })
     }
 
@@ -249,6 +270,7 @@ impl Folder {
                     self.gateway_address(loopback(usual + gateway), usual, flags, ports).await?;
                 }
             }
+            self.door(None, DASHBOARD_PORT, 0, flags, ports).await?;
         }
         toml_file::write(&self.volume, SHAPE, &self.shape).await?;
         let disk = [DiskRequest {
@@ -347,6 +369,9 @@ pub fn node_settings(host: &Host, number: u16, address: SocketAddr) -> Settings 
         nfs: None,
         nfs_rpcbind: None,
         iscsi: None,
+        dashboard: None,
+        dashboard_certificate: None,
+        dashboard_key: None,
         cores: CORES_MAX,
     }
 }

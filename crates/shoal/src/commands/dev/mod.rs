@@ -56,7 +56,7 @@ pub struct Dev {
     #[arg(long, value_name = "secure|crc")]
     wire: Option<Mode>,
     /// Take free ports, in place of 7480 for S3 and Swift, 7443 for HTTPS, 10809 for NBD,
-    /// 2049 for NFS and 3260 for iSCSI
+    /// 2049 for NFS, 3260 for iSCSI and 7000 for the dashboard
     #[arg(long)]
     any_port: bool,
     /// What lifecycle rules take for a day, so that tests can watch them
@@ -84,6 +84,7 @@ impl Dev {
         };
         let open = async {
             let key = readiness::wait(host, &folder, &cluster.access, self.data_layout).await?;
+            folder.admit_to_dashboard(readiness::USER, &key.secret);
             let welcome = welcome::Welcome::new(&folder, &cluster.access, key);
             folder.write_env(welcome.env()).await?;
             anyhow::Ok(welcome)

@@ -28,7 +28,11 @@ impl Welcome {
             ("SHOAL_S3_ENDPOINTS", urls.join(",")),
             ("ST_AUTH", format!("{}/auth/v1.0", urls[0])),
             ("ST_USER", USER.into()),
-            ("ST_KEY", key.secret),
+            ("ST_KEY", key.secret.clone()),
+            ("SHOAL_DASHBOARD", format!("http://{}", access.dashboard)),
+            ("SHOAL_DASHBOARD_USER", USER.into()),
+            ("SHOAL_DASHBOARD_PASSWORD", key.secret),
+            ("SHOAL_METRICS", format!("http://{}/metrics", access.dashboard)),
             ("SHOAL_HTTPS", format!("https://{}", access.https[0])),
             // Not AWS_CA_BUNDLE, under which clients would trust nothing else.
             ("SHOAL_CA", folder.path().join(AUTHORITY).display().to_string()),
@@ -44,12 +48,14 @@ impl Welcome {
              echo hello | aws s3 cp - s3://demo/hello.txt\n    \
              aws s3 ls s3://demo\n    \
              {} status\n\n\
+             The dashboard is at http://{}. Log in as {USER}, with $SHOAL_DASHBOARD_PASSWORD.\n\n\
              Ctrl-C stops the cluster, and the same command starts it again.\n",
             folder.osds(),
             folder.path().display(),
             urls.join(" and "),
             shell_word(folder.env_path().display()),
             program(),
+            access.dashboard,
         );
         Self { variables, text }
     }

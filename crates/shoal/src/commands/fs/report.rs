@@ -2,37 +2,32 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use shoal_admin::forms::{client_data, file_system_data, places};
 use shoal_fs::{Fs, ROOT};
-use shoal_mds::Entry;
-use shoal_monitor::PoolStatus;
 
 use super::{catalog, visit};
 use crate::session::Session;
 use crate::terminal::{Table, counted, labelled, printable, size};
 
-/// Its pool's name, and the address of the last node that served it.
-fn places(entry: &Entry, pools: &[PoolStatus]) -> [Option<String>; 2] {
-    let pool = pools.iter().find(|pool| pool.id.0 == entry.file_system.data_pool);
-    [pool.map(|it| it.name.clone()), entry.file_system.seat.as_ref().map(|it| it.socket.clone())]
-}
-
-fn data(entry: &Entry, pools: &[PoolStatus]) -> Value {
-    let ([pool, server], removing) = (places(entry, pools), entry.file_system.is_being_removed);
-    json!({ "name": entry.name, "pool": pool, "server": server, "removing": removing })
-}
-
 pub async fn list(session: &Session) -> Result<()> {
     let entries = catalog(session).await?.list().await?;
     let pools = session.monitors()?.status().await?.pools;
-    session.show(&Vec::from_iter(entries.iter().map(|entry| data(entry, &pools))), || {
-        let mut table = Table::new(["NAME", "POOL", "SERVER"]);
-        for entry in &entries {
-            let [pool, server] = places(entry, &pools).map(|it| it.unwrap_or("-".into()));
-            let is_going = entry.file_system.is_being_removed;
-            table.row([&entry.name, &pool, if is_going { &"(being removed)" } else { &server }]);
-        }
-        table.to_string()
-    })
+    session.show(
+        &Vec::from_iter(entries.iter().map(|entry| file_system_data(entry, &pools))),
+        || {
+            let mut table = Table::new(["NAME", "POOL", "SERVER"]);
+            for entry in &entries {
+                let [pool, server] = places(entry, &pools).map(|it| it.unwrap_or("-".into()));
+                let is_going = entry.file_system.is_being_removed;
+                table.row([
+                    &entry.name,
+                    &pool,
+                    if is_going { &"(being removed)" } else { &server },
+                ]);
+            }
+            table.to_string()
+        },
+    )
 }
 
 pub async fn status(session: &Session, name: &str) -> Result<()> {
@@ -41,11 +36,9 @@ pub async fn status(session: &Session, name: &str) -> Result<()> {
     let entry = catalog(session).await?.find(name).await?;
     let status = session.monitors()?.status().await?;
     let [pool, server] = places(&entry, &status.pools).map(Option::unwrap_or_default);
-    let mut data = data(&entry, &status.pools);
+    let mut data = file_system_data(&entry, &status.pools);
     (data["bytes"], data["inodes"]) = (usage.bytes.into(), usage.inodes.into());
-    data["clients"] = Value::from_iter(clients.iter().map(|client| {
-        json!({ "name": client.name, "leases": client.leases, "silent_ms": client.silent_ms })
-    }));
+    data["clients"] = Value::from_iter(clients.iter().map(client_data));
     session.show(&data, || {
         let mut table = Table::new(["CLIENT", ">LEASES", ">SILENT"]);
         for client in &clients {

@@ -85,19 +85,13 @@ impl Image {
 }
 
 impl Scope<'_> {
-    /// Closes the image however `work` ends, so that the next writer need not wait to fence us.
     async fn with<T>(
         &self,
         spec: &Spec,
         access: Access,
         work: impl AsyncFnOnce(&shoal_image::Image) -> Result<T>,
     ) -> Result<T> {
-        let image = self.images.open(spec, access).await?;
-        let outcome = work(&image).await;
-        if let (Err(error), Ok(_)) = (image.close().await, &outcome) {
-            tracing::warn!("{spec} is not closed, so its next writer may have to wait: {error}");
-        }
-        outcome
+        self.images.visit(spec, access, work).await
     }
 
     fn bytes_bar(&self, verb: &'static str, total: Option<u64>) -> ProgressBar {

@@ -5,6 +5,7 @@ mod convert;
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Subcommand};
 use serde_json::json;
+use shoal_admin::forms::risk;
 use shoal_monitor::{Monitors, PoolChange, PoolSpec, PoolStatus};
 use shoal_placement::{Compression, DeviceClass, FailureDomain, Layout, Shape, Subtree};
 
@@ -140,23 +141,6 @@ pub fn remark_on_risk(name: &str, layout: Layout, min_size: u8) {
     }
 }
 
-fn risk(layout: Layout, min_size: u8) -> Option<String> {
-    let safer = Layout { m: 2, ..layout };
-    let fragile = "survives the loss of one OSD only: a second loss, or one bad block, before the \
-                   rebuild ends loses data";
-    let unguarded = "takes writes with no redundancy left, which one more loss destroys";
-    Some(match (layout.m, min_size > layout.k) {
-        (0, _) => "has no redundancy: the loss of any OSD or block loses data".into(),
-        (1, true) => format!(
-            "{fragile}. While one OSD is down, writes to its groups wait until it is back or its \
-             data is rebuilt. {safer} gives up neither"
-        ),
-        (1, false) => format!("{fragile}. While one is down, it {unguarded}"),
-        (m, false) => format!("{unguarded}, while {m} OSDs are down"),
-        (_, true) => return None,
-    })
-}
-
 pub fn parse_stripe_unit(text: &str) -> Result<u32, String> {
     let (least, most) = Shape::STRIPE_UNITS_BYTES.into_inner();
     let bytes = u32::try_from(parse_size(text)?).ok().filter(|&bytes| Shape::is_stripe_unit(bytes));
@@ -208,25 +192,4 @@ fn describe(pools: &[PoolStatus]) -> String {
     }
     let conversions = pools.iter().filter_map(describe_progress);
     table.to_string() + &conversions.map(|line| format!("converting {line}\n")).collect::<String>()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_layout_with_one_spare_shard_or_none_says_what_it_gives_up() {
-        let said = |layout: &str, min_size| risk(layout.parse().unwrap(), min_size);
-        assert_eq!([said("3x", 2), said("4+2", 5)], [None, None]);
-        for (layout, min_size, words) in [
-            ("1x", 1, "no redundancy"),
-            ("2x", 2, "writes to its groups wait"),
-            ("2x", 2, "3x gives up neither"),
-            ("4+1", 5, "4+2 gives up neither"),
-            ("2x", 1, "writes with no redundancy left"),
-            ("4+2", 4, "while 2 OSDs are down"),
-        ] {
-            assert!(said(layout, min_size).unwrap().contains(words), "{layout}: {words}");
-        }
-    }
 }

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use serde_json::json;
+use shoal_admin::forms::key_data;
 use shoal_buckets::{AccessKey, Buckets, User};
 
 use super::change;
@@ -68,10 +69,6 @@ impl Verb {
             }
         }
     }
-}
-
-pub fn key_data(key: &AccessKey) -> Value {
-    json!({ "access_key": key.id, "secret_key": key.secret })
 }
 
 pub fn key_lines(key: &AccessKey) -> [(&'static str, String); 2] {

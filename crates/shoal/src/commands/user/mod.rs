@@ -5,12 +5,11 @@ mod keys;
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Subcommand};
 use serde_json::{Value, json};
+use shoal_admin::forms::{key_data, usage_data, user_data};
 use shoal_buckets::{Buckets, NewUser, User};
 
-use self::keys::{GivenKey, key_data, key_lines};
-use super::quota::{
-    Limit, Limits, describe_quota, describe_usage, parse_count, quota_data, usage_data,
-};
+use self::keys::{GivenKey, key_lines};
+use super::quota::{Limit, Limits, describe_quota, describe_usage, parse_count};
 use crate::session::Session;
 use crate::terminal::{Consent, Table, labelled};
 
@@ -76,7 +75,7 @@ impl Verb {
                 Ok(())
             };
             let user = change(&store, id, edit).await?;
-            session.show(&summary(&user), || labelled(lines(&user)))
+            session.show(&user_data(&user), || labelled(lines(&user)))
         };
         match self {
             Self::Create { id, display_name, email, key } => {
@@ -92,7 +91,7 @@ impl Verb {
             }
             Self::Ls => {
                 let users = store.users().await?;
-                session.show(&users.iter().map(summary).collect::<Vec<_>>(), || describe(&users))
+                session.show(&users.iter().map(user_data).collect::<Vec<_>>(), || describe(&users))
             }
             Self::Info { id } => info(session, &store, &find(&store, &id).await?).await,
             Self::Set { id, display_name, email } => {
@@ -151,20 +150,8 @@ async fn info(session: &Session, store: &Buckets, user: &User) -> Result<()> {
     })
 }
 
-fn summary(user: &User) -> Value {
-    let mut quota = quota_data(user.quota);
-    quota["buckets"] = user.buckets_max.into();
-    json!({
-        "id": user.id,
-        "display_name": user.display_name,
-        "email": user.email,
-        "suspended": user.is_suspended,
-        "quota": quota,
-    })
-}
-
 fn with_keys(user: &User) -> Value {
-    let mut data = summary(user);
+    let mut data = user_data(user);
     data["keys"] = user.keys.iter().map(key_data).collect();
     data
 }
