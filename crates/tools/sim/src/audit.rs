@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use shoal_erasure::Striping;
 use shoal_monitor::Health;
 use shoal_ops::{Answer, KeyRange, ObjectName, Query, limits};
@@ -169,6 +169,16 @@ async fn compare_group(
     for name in names {
         let held: Vec<_> = copies.iter().map(|(at, contents)| (*at, contents.get(name))).collect();
         let striping = Striping::new(shape.layout, shape.stripe_unit_bytes, name.name_hash());
+        if do_fit(&striping, &held) {
+            continue;
+        }
+        // A metadata server renews its seat for ever, so the members must be read at one time.
+        let read = async |(position, osd)| {
+            let answers = read_object(&stores[&osd], Shard { pg, position }, name).await;
+            (position, answers.ok())
+        };
+        let again = join_all(record.osds().map(read)).await;
+        let held = Vec::from_iter(again.iter().map(|(at, answers)| (*at, answers.as_ref())));
         if !do_fit(&striping, &held) {
             let show = |(at, answers): &(Position, Option<&Vec<Answer>>)| {
                 format!("{at}: {:?}", answers.map(|answers| Response::Read(answers.clone())))
@@ -210,21 +220,29 @@ fn do_fit(striping: &Striping, held: &[(Position, Option<&Vec<Answer>>)]) -> boo
     expected.iter().zip(rest).all(is_it)
 }
 
-async fn read_shard(store: &Store, shard: Shard) -> Result<Contents, String> {
-    if !store.shards().contains(&shard) {
-        return Err("the member has no copy".into());
-    }
+async fn read_object(
+    store: &Store,
+    shard: Shard,
+    object: &ObjectName,
+) -> Result<Vec<Answer>, String> {
     let queries = [
         Query::Stat,
         Query::Data { offset: 0, length: limits::DATA_BYTES_MAX as u64 },
         Query::Attributes,
         Query::Pairs { range: KeyRange::default(), limit: limits::PAGE_ITEMS_MAX },
     ];
+    let answers = store.read(shard, object, View::Committed, &queries).await;
+    answers.map_err(|error| format!("{object}: {error}"))
+}
+
+async fn read_shard(store: &Store, shard: Shard) -> Result<Contents, String> {
+    if !store.shards().contains(&shard) {
+        return Err("the member has no copy".into());
+    }
     let mut contents = Contents::new();
     let scan = store.scan(shard, shard.pg.hashes(), usize::MAX >> 32).await;
     for (object, _) in scan.map_err(|error| error.to_string())?.objects {
-        let answers = store.read(shard, &object, View::Committed, &queries).await;
-        let answers = answers.map_err(|error| format!("{object}: {error}"))?;
+        let answers = read_object(store, shard, &object).await?;
         contents.insert(object, answers);
     }
     let counted = store.shard_usage(shard).objects;

@@ -1,12 +1,13 @@
 //! Reads every copy of every object now and then, and has what is damaged or differs repaired.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use shoal_erasure::Striping;
-use shoal_ops::ObjectName;
+use shoal_ops::{ObjectName, SnapshotId};
 use shoal_pg::State;
 use shoal_placement::{ClusterMap, Epoch, NameHash, PgId, Position, Term};
 
@@ -96,26 +97,40 @@ async fn scrub(tenure: &Tenure, bookmark: &mut Bookmark) -> Result<(), Setback> 
     let (service, last) = (&tenure.service, *tenure.shard.pg.hashes().end());
     let members = Remote::members(tenure)?;
     while let Some(first) = bookmark.next {
-        let (range, began) = ([first..=last], service.host.now());
-        let surveys = try_join_all(members.iter().map(|member| member.survey(&range))).await?;
-        let through = surveys.iter().map(|survey| survey.through).fold(last, Ord::min);
-        let listed = surveys.into_iter().flat_map(|survey| survey.objects);
-        let objects: BTreeMap<_, _> =
-            listed.filter(|(object, _)| object.name_hash() <= through).collect();
-        let pending = objects.into_iter().map(|(object, stat)| {
-            (object, Place::default(), chunk::weight(&stat, chunk::DATA_BYTES))
-        });
-        let (mut pending, mut began): (VecDeque<_>, _) = (pending.collect(), began);
-        while !pending.is_empty() {
-            compare(tenure, &members, &mut pending).await?;
-            service.host.sleep_until(service.pace.after_step(began, service.host.now())).await;
-            began = service.host.now();
-        }
+        let (listed, through) = pass(tenure, &members, first..=last, |_| true).await?;
+        // A write meanwhile may have handed blocks that were yet to be read to a preserved state.
+        let is_new = |it: &ObjectName| it.snapshot != SnapshotId::NONE && !listed.contains(it);
+        let (_, through) = pass(tenure, &members, first..=through, is_new).await?;
         bookmark.next = (through < last).then(|| NameHash(through.0 + 1));
     }
     let (epoch, now_ms) = (bookmark.began.0, service.wall().as_millis() as u64);
     amend(tenure, |findings| (findings.scrubbed_epoch, findings.scrubbed_ms) = (epoch, now_ms))
         .await
+}
+
+/// Compares the chosen among the first objects of a range. Returns them, and how far they reach.
+async fn pass(
+    tenure: &Tenure,
+    members: &[Remote<'_>],
+    range: RangeInclusive<NameHash>,
+    is_chosen: impl Fn(&ObjectName) -> bool,
+) -> Result<(BTreeSet<ObjectName>, NameHash), Setback> {
+    let (service, last) = (&tenure.service, *range.end());
+    let (range, mut began) = ([range], service.host.now());
+    let surveys = try_join_all(members.iter().map(|member| member.survey(&range))).await?;
+    let through = surveys.iter().map(|survey| survey.through).fold(last, Ord::min);
+    let listed = surveys.into_iter().flat_map(|survey| survey.objects);
+    let objects: BTreeMap<_, _> =
+        listed.filter(|(it, _)| it.name_hash() <= through && is_chosen(it)).collect();
+    let mut pending = VecDeque::from_iter(objects.iter().map(|(object, stat)| {
+        (object.clone(), Place::default(), chunk::weight(stat, chunk::DATA_BYTES))
+    }));
+    while !pending.is_empty() {
+        compare(tenure, members, &mut pending).await?;
+        service.host.sleep_until(service.pace.after_step(began, service.host.now())).await;
+        began = service.host.now();
+    }
+    Ok((objects.into_keys().collect(), through))
 }
 
 /// Compares the first few chunks on all members, and puts those that follow them in their place.

@@ -86,6 +86,20 @@ fn images_keep_their_bytes_while_their_locks_pass_between_clients() {
 }
 
 #[test]
+fn a_scrub_repairs_a_state_that_was_preserved_while_it_ran() {
+    let mut campaign = campaign();
+    campaign.scope.workloads = vec![WorkloadKind::Files];
+    check(&campaign, 951..952);
+}
+
+#[test]
+fn members_agree_on_a_seat_that_is_renewed_while_they_are_read() {
+    let mut campaign = campaign();
+    campaign.scope.workloads = vec![WorkloadKind::Files];
+    check(&campaign, 799..800);
+}
+
+#[test]
 fn clients_share_one_file_system_while_its_server_is_deposed_and_they_are_frozen() {
     let mut campaign = campaign();
     campaign.scope.faults = Some(vec![FaultKind::Depose, FaultKind::Freeze]);
