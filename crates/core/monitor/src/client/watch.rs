@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 use prost::Message;
 use shoal_io::{Address, Task};
 use shoal_placement::{ClusterMap, DecodeError, Delta, Epoch, Uuid};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::seeker::{ANSWER_TIME_MAX, ANSWER_TIME_MIN, Miss, Seeker};
 use crate::protocol::{MAPS_HOLD, Maps, kind};
@@ -19,6 +19,8 @@ pub struct MapWatch(Rc<Subscription>);
 #[derive(Debug)]
 pub struct Subscription {
     map: watch::Receiver<Rc<ClusterMap>>,
+    /// The channel would wake its waiters in a random order, which no seed repeats.
+    arrived: Rc<Notify>,
     attempts: Rc<RefCell<Attempts>>,
     _follower: Task<()>,
 }
@@ -28,11 +30,15 @@ impl MapWatch {
     pub(super) fn shared(seeker: &Rc<Seeker>, slot: &mut Weak<Subscription>) -> Self {
         Self(slot.upgrade().unwrap_or_else(|| {
             let (sender, map) = watch::channel(Rc::new(ClusterMap::new(Uuid([0; 16]))));
-            let attempts = Rc::default();
-            let follower =
-                Follower { seeker: seeker.clone(), map: sender, attempts: Rc::clone(&attempts) };
+            let (attempts, arrived) = (Rc::default(), Rc::default());
+            let follower = Follower {
+                seeker: seeker.clone(),
+                map: sender,
+                arrived: Rc::clone(&arrived),
+                attempts: Rc::clone(&attempts),
+            };
             let _follower = seeker.host().spawn(follower.run());
-            let subscription = Rc::new(Subscription { map, attempts, _follower });
+            let subscription = Rc::new(Subscription { map, arrived, attempts, _follower });
             *slot = Rc::downgrade(&subscription);
             subscription
         }))
@@ -49,9 +55,8 @@ impl MapWatch {
 
     /// Waits for a map of `epoch` or later. Safe to cancel.
     pub async fn at_least(&self, epoch: Epoch) -> Rc<ClusterMap> {
-        if self.0.map.clone().wait_for(|map| map.epoch() >= epoch).await.is_err() {
-            // The follower ends only with its reactor.
-            std::future::pending::<()>().await;
+        while self.current().epoch() < epoch {
+            self.0.arrived.notified().await;
         }
         self.current()
     }
@@ -64,6 +69,7 @@ impl MapWatch {
 struct Follower {
     seeker: Rc<Seeker>,
     map: watch::Sender<Rc<ClusterMap>>,
+    arrived: Rc<Notify>,
     attempts: Rc<RefCell<Attempts>>,
 }
 
@@ -105,6 +111,7 @@ impl Follower {
         if let Some(next) = next.filter(|next| next.epoch() > current.epoch()) {
             self.seeker.follow(&next);
             self.map.send_replace(Rc::new(next));
+            self.arrived.notify_waiters();
         }
         Ok(())
     }
