@@ -22,7 +22,9 @@ SIZES_KIB = [4, 16, 64]
 AIMS = {"create": 5, "stat": 2, "read": 2, "rename": 2, "delete": 2}
 STREAM_AIM = 0.85
 # Of one core, for all the servers of both sides.
-RESTING_SHARE, REST_SAMPLE_S, REST_S_MAX = 0.25, 0.25, 3
+RESTING_SHARE, REST_S_MAX = 0.25, 10
+# Longer than our server waits before it frees deleted files.
+REST_SAMPLE_S = 1.25
 
 
 @dataclass

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use shoal_client::KeyRange;
 
 use super::Server;
@@ -13,7 +13,8 @@ use crate::{Error, Ino, Inode};
 
 /// Few, so that a mass deletion leaves the disks to the clients.
 const FILES_IN_FLIGHT: usize = 8;
-const PAUSE: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_millis(500);
+const PAUSES_MAX: u32 = 10;
 
 impl Server {
     pub(super) async fn purge(&self) -> Result<Infallible, Error> {
@@ -35,7 +36,17 @@ impl Server {
                 }
             }
             self.orphaned.notified().await;
+            self.until_deletions_pause().await;
+        }
+    }
+
+    /// Or for a few seconds, so that space comes back under deletions that never end.
+    async fn until_deletions_pause(&self) {
+        for _ in 0..PAUSES_MAX {
             self.host.sleep(PAUSE).await;
+            if self.orphaned.notified().now_or_never().is_none() {
+                return;
+            }
         }
     }
 
