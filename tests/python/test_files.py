@@ -8,6 +8,7 @@ import mmap
 import os
 import sqlite3
 import stat
+import struct
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -160,6 +161,48 @@ def test_appends_from_two_mounts_all_survive(both):
         list(threads.map(append, [0, 1]))
     expected = [f"{number} {line}" for number in (0, 1) for line in range(100)]
     assert sorted((both[0] / "log").read_text().splitlines()) == sorted(expected)
+
+
+def test_appends_stay_whole_while_each_host_has_the_file_open_for_reading(both):
+    def append(number):
+        log = both[number] / "log"
+        with log.open("rb"), log.open("ab", buffering=0) as file:
+            for _ in range(100):
+                file.write(b"%d" % number * 2999 + b"\n")
+
+    (both[0] / "log").touch()
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(append, [0, 1]))
+    assert (
+        sorted((both[0] / "log").read_bytes().split()) == [b"0" * 2999] * 100 + [b"1" * 2999] * 100
+    )
+
+
+@pytest.mark.parametrize("modes", [("rb", "ab"), ("ab", "rb")])
+def test_a_reader_that_follows_an_appender_sees_only_what_was_written(both, modes):
+    log = both[0] / "log"
+    log.touch()
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor() as threads:
+        opened = {mode: stack.enter_context(log.open(mode, buffering=0)) for mode in modes}
+        writing = threads.submit(lambda: [opened["ab"].write(b"x" * 37) for _ in range(3000)])
+        seen = bytearray()
+        while not writing.done():
+            seen += opened["rb"].read(4096)
+        writing.result()
+        seen += opened["rb"].read()
+    assert (len(seen), seen.count(b"x")) == (37 * 3000, 37 * 3000)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root sets capabilities")
+@pytest.mark.parametrize("mode", ["ab", "r+b"])
+def test_a_write_takes_away_a_files_capabilities(both, mode):
+    program = both[0] / "program"
+    program.touch()
+    os.setxattr(program, "security.capability", struct.pack("<5I", 0x2000000, 1, 0, 0, 0))
+    assert os.listxattr(both[1] / "program") == ["security.capability"]
+    with program.open(mode) as file:
+        file.write(b"changed")
+    assert os.listxattr(both[1] / "program") == []
 
 
 def test_the_pieces_of_a_long_direct_append_keep_their_order(both):

@@ -44,6 +44,8 @@ pub struct State {
     pub ahead: Ahead,
     /// Of the last request for a lease. A recall waits for it, so that each grant is used once.
     pub untaken: Option<tokio::sync::oneshot::Receiver<()>>,
+    /// Until when a recall waits for the rest of an append.
+    pub rest_due: Option<Instant>,
     pub handles: usize,
     /// How often writes or locks have been lost, and why last.
     pub losses: (u64, Fault),
@@ -126,6 +128,7 @@ impl Fs {
                 chunks: BTreeMap::new(),
                 ahead: Ahead::default(),
                 untaken: None,
+                rest_due: None,
                 handles: 0,
                 losses: (0, Fault::Io),
                 failures: 0,

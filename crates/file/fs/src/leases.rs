@@ -1,12 +1,15 @@
 //! Getting leases, and giving them back.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use shoal_mds::protocol::{Lease, Level, Op, Reply, Sighting};
 use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
 
 use crate::cache::Node;
 use crate::{Durability, Fault, Fs, Ino, Result};
+
+const REST_POLL: Duration = Duration::from_millis(1);
 
 impl Fs {
     pub(crate) fn holds(&self, node: &Node, level: Level) -> bool {
@@ -90,7 +93,14 @@ impl Fs {
         if let Some(taken) = untaken {
             let _ = taken.await;
         }
-        let _gate = node.gate.write().await;
+        let _gate = loop {
+            let gate = node.gate.write().await;
+            if node.state.borrow().rest_due.is_none_or(|due| due <= self.host.now()) {
+                break gate;
+            }
+            drop(gate);
+            self.host.sleep(REST_POLL).await;
+        };
         // The handles hear of a failure.
         let _ = self.sync(&node, Durability::All).await;
         if era != self.era.get() {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use shoal_mds::OBJECT_BYTES;
@@ -10,6 +11,9 @@ use shoal_mds::protocol::{Level, Op, Report};
 
 use crate::cache::{Edit, Node, State};
 use crate::{Fault, File, Fs, Ino, Result, Time};
+
+/// How long other clients wait for the rest of an append.
+const REST_PATIENCE: Duration = Duration::from_millis(500);
 
 impl File {
     /// With no offset it appends, atomically. Returns where the bytes went.
@@ -47,6 +51,12 @@ impl File {
             fs.buffer(node, at / OBJECT_BYTES, at % OBJECT_BYTES, piece);
         }
         Ok(start)
+    }
+
+    /// Keeps other clients from the file until the next write, or for a moment. Call it straight after
+    /// writing what may be only the first piece of an append.
+    pub fn expect_more(&self) {
+        self.node.state.borrow_mut().rest_due = Some(self.fs.host.now() + REST_PATIENCE);
     }
 
     /// Makes a range read as zeros, and frees its space. The size stays.
@@ -125,7 +135,7 @@ impl Fs {
         let size = if end > state.size() { Some(end) } else { old.and_then(|old| old.size) };
         let (since, writes) = old.map_or((self.host.now(), 0), |old| (old.since, old.writes + 1));
         state.edit = Some(Edit { size, modified, since, writes });
-        state.ahead = Default::default();
+        (state.ahead, state.rest_due) = Default::default();
         self.edited.borrow_mut().insert(node.ino);
     }
 
@@ -133,10 +143,6 @@ impl Fs {
     fn next_time(&self, state: &State) -> Time {
         let (now, old) =
             (self.host.wall(), state.edit.map_or(state.inode.modified, |edit| edit.modified));
-        if Time::from(now) == old {
-            (now + std::time::Duration::from_nanos(1)).into()
-        } else {
-            now.into()
-        }
+        if Time::from(now) == old { (now + Duration::from_nanos(1)).into() } else { now.into() }
     }
 }

@@ -57,6 +57,9 @@ impl Dispatcher {
 
 impl Filesystem for Dispatcher {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        if config.capabilities().contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP) {
+            self.run(async |it| it.handles.borrow_mut().paths.allow_direct());
+        }
         terms::negotiate(config)
     }
 

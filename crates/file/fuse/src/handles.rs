@@ -13,6 +13,7 @@ use shoal_fs::{
 };
 use tokio::sync::{Mutex, Notify};
 
+use crate::paths::{Path, Paths};
 use crate::serve::{Mounted, Result};
 use crate::translate::{self, errno};
 
@@ -20,12 +21,14 @@ use crate::translate::{self, errno};
 pub struct Handles {
     open: BTreeMap<u64, Rc<Handle>>,
     last: u64,
+    pub paths: Paths,
     /// By the kernel's numbers of the requests that wait for a lock.
     pub waits: BTreeMap<u64, Rc<Notify>>,
 }
 
 pub struct Handle {
     pub file: File,
+    pub path: Path,
     pub has_written: Cell<bool>,
     /// Held by each append, in their order of arrival.
     pub appending: Mutex<()>,
@@ -53,16 +56,15 @@ impl Mounted {
 
     fn hand_out(&self, file: File, flags: i32) -> (FileHandle, FopenFlags) {
         let (ino, (has_written, appending, lockers, page)) = (file.ino(), Default::default());
-        let handle = Handle { file, has_written, appending, lockers, page };
         let mut handles = self.handles.borrow_mut();
+        let path = handles.paths.open(ino, flags);
+        let handle = Handle { file, path, has_written, appending, lockers, page };
         let number = handles.last + 1;
         handles.last = number;
         handles.open.insert(number, Rc::new(handle));
-        // The kernel does not know where an append will land, so it must not cache it.
-        let direct = if flags & libc::O_APPEND != 0 {
-            FopenFlags::FOPEN_DIRECT_IO
-        } else {
-            FopenFlags::empty()
+        let direct = match path {
+            Path::Direct => FopenFlags::FOPEN_DIRECT_IO,
+            Path::Cached => FopenFlags::empty(),
         };
         let kept =
             if self.kernel.open(ino) { FopenFlags::FOPEN_KEEP_CACHE } else { FopenFlags::empty() };
@@ -98,6 +100,7 @@ impl Mounted {
 
     pub async fn release(&self, number: FileHandle) {
         let Some(handle) = self.handles.borrow_mut().open.remove(&number.0) else { return };
+        self.handles.borrow_mut().paths.close(handle.file.ino());
         // Nobody is left to hear of a failure, and a lock that fails so is gone.
         for (family, owner) in handle.lockers.take() {
             let _ = unlock(&handle.file, family, owner).await;

@@ -9,6 +9,7 @@ mod dispatch;
 mod handles;
 mod kernel;
 mod notices;
+mod paths;
 mod serve;
 mod terms;
 mod translate;

@@ -2,10 +2,13 @@
 
 use bytes::Bytes;
 use fuser::{FileHandle, OpenFlags, WriteFlags};
-use shoal_fs::{Change, Durability, Ino};
+use shoal_fs::{Change, Durability, Fault, Ino, Replacing};
 use shoal_io::Buffer;
 
+use crate::paths::Path;
 use crate::serve::{Mounted, Result};
+
+const CAPABILITIES: &str = "security.capability";
 
 pub struct Write {
     /// Of an append, where the kernel believes that the file ends.
@@ -37,8 +40,15 @@ impl Mounted {
         if manner.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) {
             self.drop_privileges(ino).await?;
         }
+        if handle.path == Path::Direct && !manner.contains(WriteFlags::FUSE_WRITE_CACHE) {
+            self.drop_capabilities(ino).await?;
+        }
         handle.has_written.set(true);
+        let may_be_cut = appends && handle.path == Path::Cached && fills_a_page(offset, &data);
         let landed = handle.file.write((!appends).then_some(offset), data).await?;
+        if may_be_cut {
+            handle.file.expect_more();
+        }
         drop(turn);
         if landed != offset {
             self.kernel.take_back(ino);
@@ -59,4 +69,21 @@ impl Mounted {
         }
         Ok(())
     }
+
+    /// And this, which binds root too.
+    async fn drop_capabilities(&self, ino: Ino) -> Result<()> {
+        if !self.fs.attributes(ino).await?.inode.xattrs.contains_key(CAPABILITIES) {
+            return Ok(());
+        }
+        match self.fs.set_xattr(ino, CAPABILITIES.into(), None, Replacing::Allowed).await {
+            Err(Fault::NoAttribute) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}
+
+/// The kernel sends the rest of a page that it has not read by itself, ahead of what follows.
+fn fills_a_page(offset: u64, data: &[u8]) -> bool {
+    let page = page_size::get() as u64;
+    !offset.is_multiple_of(page) && offset % page + data.len() as u64 == page
 }
