@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use shoal_io::BLOCK_BYTES;
 use shoal_ops::canvas::Canvas;
 use shoal_ops::{Answer, Change, Check, Edit, KeyRange, ObjectName, Page, Query, Refusal, Stat};
@@ -19,6 +19,8 @@ use crate::tenure::{Setback, Tenure};
 
 /// A transaction with more than this leaves them to each member, so that its entry stays small.
 const MARGINS_MAX: usize = 32;
+/// Pairs that one transaction looks up at once.
+const LOOKUPS_IN_FLIGHT: usize = 16;
 
 pub(crate) struct Evaluated {
     /// The object before.
@@ -53,11 +55,7 @@ pub(crate) async fn evaluate(
     let era = stat.unwrap_or_default().era;
     let stat = stat.filter(|_| era.role != Role::Tombstone);
     stored.exists = stat.is_some();
-    for (place, check) in transaction.checks.iter().enumerate() {
-        if !stored.holds(stat.as_ref(), check).await? {
-            return Err(Refusal::CheckFailed(place as u32).into());
-        }
-    }
+    stored.check(stat.as_ref(), &transaction.checks).await?;
 
     let deletes = transaction.deletes();
     let edits = Vec::with_capacity(transaction.changes.len());
@@ -139,6 +137,22 @@ impl Stored<'_> {
         Ok(if let Some(Answer::Data(data)) = answer { data } else { Bytes::new() })
     }
 
+    /// Fails with the first check that does not hold. Only those of pairs overlap.
+    async fn check(&self, stat: Option<&Stat>, checks: &[Check]) -> Result<(), Setback> {
+        let runs =
+            checks.chunk_by(|a, b| matches!((a, b), (Check::Pair { .. }, Check::Pair { .. })));
+        let mut place = 0;
+        for some in runs.flat_map(|run| run.chunks(LOOKUPS_IN_FLIGHT)) {
+            for holds in join_all(some.iter().map(|check| self.holds(stat, check))).await {
+                if !holds? {
+                    return Err(Refusal::CheckFailed(place).into());
+                }
+                place += 1;
+            }
+        }
+        Ok(())
+    }
+
     async fn holds(&self, stat: Option<&Stat>, check: &Check) -> Result<bool, Setback> {
         Ok(match check {
             Check::Exists => stat.is_some(),
@@ -216,9 +230,14 @@ impl Draft<'_> {
         if self.stat.pair_count == 0 {
             return Ok(());
         }
-        for change in changes {
-            if let Change::Edit(Edit::SetPair { key, .. } | Edit::RemovePair(key)) = change {
-                let value = self.stored.value(Query::Pair(key.clone())).await?;
+        let keys = Vec::from_iter(changes.iter().filter_map(|change| match change {
+            Change::Edit(Edit::SetPair { key, .. } | Edit::RemovePair(key)) => Some(key),
+            _ => None,
+        }));
+        for some in keys.chunks(LOOKUPS_IN_FLIGHT) {
+            let lookups = some.iter().map(|&key| self.stored.value(Query::Pair(key.clone())));
+            let values = try_join_all(lookups).await?;
+            for (&key, value) in some.iter().zip(values) {
                 self.pairs.insert(key.clone(), value.map(|value| value.len()));
             }
         }
