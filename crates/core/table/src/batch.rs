@@ -20,7 +20,7 @@ const POLL_MAX: Duration = Duration::from_millis(100);
 /// Checks and changes to the rows of one group, applied all or not at all.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    keys: Vec<Bytes>,
+    pub(crate) keys: Vec<Bytes>,
     checks: Vec<Check>,
     changes: Vec<Change>,
     grows: bool,
@@ -77,6 +77,19 @@ impl Batch {
         self
     }
 
+    /// Adds the checks and changes of another batch. See [`Table::apply_to_neighbours`].
+    pub fn and(mut self, other: Self) -> Self {
+        let Self { keys, checks, changes, grows, shrinks, marks, frees_space } = other;
+        self.keys.extend(keys);
+        self.checks.extend(checks);
+        self.changes.extend(changes);
+        self.grows |= grows;
+        self.shrinks |= shrinks;
+        self.marks |= marks;
+        self.frees_space |= frees_space;
+        self
+    }
+
     /// See [`Transaction::freeing`].
     pub fn freeing(mut self) -> Self {
         self.frees_space = true;
@@ -130,7 +143,7 @@ impl Table {
     }
 
     /// The shard of a group, once it would take the batch for all that is known here.
-    async fn writable(&self, group: &Bytes, batch: &Batch) -> Result<Rc<Shard>, Error> {
+    pub(crate) async fn writable(&self, group: &Bytes, batch: &Batch) -> Result<Rc<Shard>, Error> {
         let started = self.shared.host.now();
         loop {
             let shard = self.locate(group).await?;
@@ -154,7 +167,7 @@ impl Table {
     }
 
     /// False if the header has changed.
-    async fn try_apply(
+    pub(crate) async fn try_apply(
         &self,
         shard: &Rc<Shard>,
         batch: &Batch,

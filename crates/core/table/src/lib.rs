@@ -19,6 +19,7 @@ mod header;
 mod marks;
 mod merge;
 mod names;
+mod neighbours;
 mod route;
 mod row;
 mod scan;

@@ -103,12 +103,7 @@ impl Table {
     /// The same, for any number of rows.
     pub async fn get_all(&self, rows: &[(Column, &Bytes)]) -> Result<Vec<Option<Bytes>>, Error> {
         let group = self.common_group(rows.iter().map(|(_, key)| *key))?;
-        let queries = Vec::from_iter(rows.iter().map(|(it, key)| Query::Pair(it.pair_key(key))));
-        let value = |answer| match answer {
-            Answer::Value(value) => value,
-            _ => unreachable!("the client checks the kind of each answer"),
-        };
-        Ok(self.read(&group, &queries).await?.1.into_iter().map(value).collect())
+        Ok(values(self.read(&group, &pair_queries(rows)).await?.1))
     }
 
     /// The keys from `key` to the end of its shard, and a summary that differs after any write to
@@ -138,4 +133,17 @@ impl Table {
     pub(crate) fn object(&self, id: ShardId) -> String {
         names::shard(&self.name, id)
     }
+}
+
+pub(crate) fn pair_queries(rows: &[(Column, &Bytes)]) -> Vec<Query> {
+    rows.iter().map(|(column, key)| Query::Pair(column.pair_key(key))).collect()
+}
+
+/// For the answers to [`pair_queries`].
+pub(crate) fn values(answers: Vec<Answer>) -> Vec<Option<Bytes>> {
+    let value = |answer| match answer {
+        Answer::Value(value) => value,
+        _ => unreachable!("the client checks the kind of each answer"),
+    };
+    answers.into_iter().map(value).collect()
 }
