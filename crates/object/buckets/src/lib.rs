@@ -8,6 +8,7 @@
 mod amend;
 mod blob;
 mod bucket;
+mod bulk;
 mod catalog;
 mod cipher;
 mod collector;

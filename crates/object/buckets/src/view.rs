@@ -57,6 +57,19 @@ impl View {
         }
     }
 
+    /// The null version in a bucket that has never had versioning, from rows of one instant.
+    pub fn of_unversioned_key(
+        group: &Bytes,
+        entry: Option<Bytes>,
+        layout: Option<Bytes>,
+    ) -> Result<Self, Error> {
+        let current: Option<Entry> = entry.as_ref().map(decode).transpose()?;
+        let null = current.clone().filter(|entry| entry.version.is_none());
+        let found =
+            null.map(|entry| Found { entry, place: None, body: None, layout, origin: None });
+        Ok(Self { group: group.clone(), current, history: None, stored: [entry, None], found })
+    }
+
     /// One read, or two if the first must tell where the version is.
     pub async fn read(
         table: &Table,

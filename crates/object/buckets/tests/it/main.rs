@@ -1,5 +1,6 @@
 //! Buckets over the model of a cluster, in the simulator.
 
+mod bulk;
 mod collector;
 mod composite;
 mod configuration;

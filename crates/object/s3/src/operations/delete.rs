@@ -1,5 +1,7 @@
 //! Deleting one key or version, or many.
 
+use std::collections::BTreeMap;
+
 use futures_util::{StreamExt, stream};
 use shoal_access::{Action, Verdict};
 use shoal_buckets::{Condition, VersionId};
@@ -16,6 +18,9 @@ use crate::xml::{Document, Element, malformed};
 
 /// Enough to share the cluster's commits, and too few to crowd out other requests.
 const DELETES_IN_FLIGHT: usize = 32;
+
+/// The outcomes of keys that have been dealt with.
+type Settled<'a> = BTreeMap<&'a str, std::result::Result<Option<VersionId>, shoal_buckets::Error>>;
 
 struct Victim<'a> {
     key: &'a str,
@@ -41,6 +46,41 @@ impl Visit<'_> {
             .delete_version(key.as_bytes(), version, condition, self.governance(subject))
             .await?;
         Ok(removed.filter(|info| info.is_marker).map(|_| version))
+    }
+
+    /// Deletes together the keys that are named once, with no version or condition, and that the
+    /// caller may delete. Returns their outcomes.
+    async fn delete_plain<'v>(&self, victims: &[Victim<'v>]) -> Settled<'v> {
+        let mut mentions = BTreeMap::<&str, usize>::new();
+        for victim in victims {
+            *mentions.entry(victim.key).or_default() += 1;
+        }
+        let mut keys = Vec::new();
+        for Victim { key, version, etag, condition } in victims {
+            let facts = &[("s3:if-match", *etag)];
+            let subject = Subject { key, facts, ..Subject::default() };
+            if mentions[key] == 1
+                && version.is_none()
+                && *condition == Condition::Always
+                && self.permit_on(Action::DeleteObject, subject).is_ok()
+            {
+                keys.push(*key);
+            }
+        }
+        let raw = Vec::from_iter(keys.iter().copied().map(str::as_bytes));
+        let outcomes = self.bucket.delete_each(&raw).await;
+        keys.into_iter().zip(outcomes).collect()
+    }
+
+    async fn delete_unless(
+        &self,
+        settled: &Settled<'_>,
+        victim: &Victim<'_>,
+    ) -> Result<Option<VersionId>> {
+        match settled.get(victim.key) {
+            Some(outcome) => Ok(outcome.clone()?),
+            None => self.delete(victim).await,
+        }
     }
 
     pub(super) async fn delete_object(&self) -> Result<Response> {
@@ -88,10 +128,11 @@ impl Visit<'_> {
             return Err(malformed(format_args!("it must name 1 to {PAGE_ITEMS_MAX} objects")));
         }
 
+        let settled = self.delete_plain(&victims).await;
         // The versions of one key go in turn, since they would only undo each other's attempts.
         let runs = victims.chunk_by(|a, b| a.key == b.key).map(async |run| {
             stream::iter(run)
-                .then(async |victim| (victim, self.delete(victim).await))
+                .then(async |victim| (victim, self.delete_unless(&settled, victim).await))
                 .collect::<Vec<_>>()
                 .await
         });
