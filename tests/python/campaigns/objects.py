@@ -27,7 +27,7 @@ ABSENTEE, MONITOR = "node-6", "node-1"
 # An OSD traces one of these whenever it begins to fill a learner.
 TRACING = "warn,rare=trace"
 FROM_HISTORY = "a learner catches up from the history"
-SCANS = ["a learner is scanned", "a scan resumes at its cursor"]
+SCANNED = "a learner is scanned"
 GROUPINGS = {"keys": "keys", "folders": "with a delimiter"}
 
 Figures = dict[str, Any]
@@ -119,7 +119,7 @@ class Trial:
         report.figure("groups of the pool meta", meta["pgs"]["total"])
         report.figure("groups that it held, of all pools", osd_of(before, ABSENTEE)["pgs"])
         report.at_least("caught up from the history", traced.count(FROM_HISTORY), 1)
-        report.at_most("scanned", sum(map(traced.count, SCANS)), 0)
+        report.at_most("scanned", traced.count(SCANNED), 0)
         written = self._processes[ABSENTEE].io_counters().write_bytes
         report.figure("written to its disk meanwhile", written / MIB, "MiB")
         report.figure("all that it held", osd_of(before, ABSENTEE)["used_bytes"] / MIB, "MiB")

@@ -74,12 +74,17 @@ impl Backlog {
         }
     }
 
+    /// Whether some of the group must be compared whole, and not only where it was written.
+    pub fn needs_scan(&self) -> bool {
+        self.cursor <= u64::from(self.pg.hashes().end().0)
+    }
+
     /// What to survey next. Empty when no hash is unknown.
     pub fn unknown(&self) -> Vec<RangeInclusive<NameHash>> {
         let last = *self.pg.hashes().end();
         match self.dirty.is_empty() {
             false => self.dirty.iter().take(ITEMS_MAX).map(|hash| *hash..=*hash).collect(),
-            true if self.cursor <= last.0.into() => vec![NameHash(self.cursor as u32)..=last],
+            true if self.needs_scan() => vec![NameHash(self.cursor as u32)..=last],
             true => Vec::new(),
         }
     }
@@ -295,6 +300,23 @@ mod tests {
 
     fn wanted(backlog: &Backlog) -> Vec<u64> {
         backlog.wanted().iter().map(|(object, _)| object.snapshot.0).collect()
+    }
+
+    #[test]
+    fn a_scan_is_needed_unless_the_history_reaches_and_the_cursor_has_passed_the_group() {
+        let start = NameHash(1 << 30);
+        let pg = PgId { pool: PoolId(1), generation: Generation(0), start, depth: 2 };
+        let needs_scan = |cursor: u64, touched: Option<NameHash>| {
+            Backlog::new(pg, cursor, touched.map(std::iter::once), 1 << 20).needs_scan()
+        };
+        for cursor in [0, 1 << 30, (1 << 31) - 1] {
+            assert!(needs_scan(cursor, Some(start)), "{cursor}");
+        }
+        // What a learner notes once it has been level, and what a returning member says.
+        for cursor in [1 << 31, 1 << 32] {
+            assert!(!needs_scan(cursor, Some(start)), "{cursor}");
+            assert!(needs_scan(cursor, None), "{cursor}");
+        }
     }
 
     #[test]

@@ -114,13 +114,6 @@ fn open_backlog(replica: &Replica, learners: &[Progress], chunk_bytes: u64) -> (
     let touched = replica.history.after(Index(base)).filter(|_| is_in_log);
     let cursor = learners.iter().map(|learner| learner.cursor).min();
     let cursor = cursor.filter(|_| touched.is_some()).unwrap_or(0);
-    match (&touched, cursor) {
-        (None, _) => tracing::trace!(target: "rare", "a learner is scanned"),
-        (Some(_), 1..0x1_0000_0000) => {
-            tracing::trace!(target: "rare", "a scan resumes at its cursor")
-        }
-        (Some(_), _) => tracing::trace!(target: "rare", "a learner catches up from the history"),
-    }
     let undecided = tail.filter_map(|entry| Some(entry.update.as_ref()?.object.name_hash()));
     let backlog = Backlog::new(
         replica.shard.pg,
@@ -128,6 +121,10 @@ fn open_backlog(replica: &Replica, learners: &[Progress], chunk_bytes: u64) -> (
         touched.map(|touched| touched.chain(undecided)),
         chunk_bytes,
     );
+    match backlog.needs_scan() {
+        true => tracing::trace!(target: "rare", "a learner is scanned"),
+        false => tracing::trace!(target: "rare", "a learner catches up from the history"),
+    }
     (backlog, Progress { cursor, base })
 }
 
