@@ -320,6 +320,22 @@ mod tests {
     }
 
     #[test]
+    fn a_step_takes_few_objects_that_have_many_small_pairs() {
+        let pg = PgId { pool: PoolId(1), generation: Generation(0), start: NameHash(0), depth: 0 };
+        let step = |pair_count: u64| {
+            let stat = Stat { pair_count, pair_bytes: 32_000, ..stat(1) };
+            let survey = |count: u64| Survey {
+                objects: (0..count).map(|it| (state(it), stat)).collect(),
+                through: NameHash(u32::MAX),
+            };
+            let mut backlog = Backlog::new(pg, 0, None::<std::iter::Empty<_>>, 1 << 20);
+            backlog.compare(survey(100), vec![survey(0)], Vec::new());
+            backlog.wanted().len()
+        };
+        assert_eq!((step(1), step(4000)), (100, 4));
+    }
+
+    #[test]
     fn a_learner_preserves_only_an_object_that_it_had_before_the_write() {
         let mut backlog = lacking(1);
         backlog.forward(write(Edit::Truncate(0), Some(2)));

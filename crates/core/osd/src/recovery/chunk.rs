@@ -18,6 +18,8 @@ pub(super) const DATA_BYTES: u64 = 1 << 20;
 /// A disk may fail a read and then manage it.
 pub(crate) const READ_ATTEMPTS: u32 = 3;
 const BLOCK: u64 = BLOCK_BYTES as u64;
+/// What a pair takes on its way beyond its key and value: as an answer, an edit and an operation.
+const PAIR_OVERHEAD_BYTES: u64 = 256;
 
 /// Some of one shard's data and a page of its pairs, all of one version.
 pub(super) struct Chunk {
@@ -36,9 +38,11 @@ pub(super) struct Chunk {
 /// The blocks of a chunk that could be read, by offset.
 pub(super) type Blocks = BTreeMap<u64, Bytes>;
 
-/// About how much a chunk of such an object holds.
+/// About how much memory a chunk of such an object takes.
 pub(super) fn weight(stat: &Stat, chunk_bytes: u64) -> u64 {
-    stat.size.min(chunk_bytes) + stat.pair_bytes.min(limits::PAGE_BYTES_MAX as u64)
+    stat.size.min(chunk_bytes)
+        + stat.pair_bytes.min(limits::PAGE_BYTES_MAX as u64)
+        + stat.pair_count.min(limits::OPERATIONS_MAX as u64) * PAIR_OVERHEAD_BYTES
 }
 
 impl Chunk {
