@@ -18,7 +18,7 @@ use crate::logbook;
 use crate::note::LaterFormat;
 use crate::odometer::Odometer;
 use crate::peers::Space;
-use crate::recovery::{self, Ledger, Suspects};
+use crate::recovery::{self, Intake, Ledger, Suspects};
 use crate::replica::Replica;
 use crate::service::{Disk, Error, Service};
 use crate::shards::{self, Rebuilds, Workspace};
@@ -44,6 +44,7 @@ pub(crate) struct Osd {
     pub early_fences: RefCell<BTreeMap<PgId, (Sender, Envelope)>>,
     pub board: RefCell<Board>,
     pub ledger: Ledger,
+    pub intake: Intake,
     pub suspects: Suspects,
     pub rebuilds: Rebuilds,
     pub workspace: Workspace,
@@ -88,6 +89,7 @@ impl Osd {
             early_fences: RefCell::default(),
             board: RefCell::default(),
             ledger: Ledger::default(),
+            intake: Intake::default(),
             suspects: Suspects::default(),
             rebuilds: Rebuilds::default(),
             workspace: Workspace::default(),

@@ -1,5 +1,6 @@
 //! An OSD's side of being filled: it stores what it is sent, and keeps a note of how far that goes.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use shoal_ops::codec::Malformed;
 use shoal_pg::{Entry, EntryId, Index, Receipts, Seat};
 use shoal_wire::Body;
 
+use super::intake;
 use super::message::{Apply, Begin, Finish};
 use super::tap::weight;
 use crate::note::{Note, Progress};
@@ -18,7 +20,7 @@ use crate::tenure::{Setback, Tenure};
 /// How many groups fill one OSD at once. Those that only move leave room for the urgent.
 const SESSIONS_MAX: usize = 4;
 const MOVES_MAX: usize = 2;
-/// A session that has been silent for this long no longer counts against those limits.
+/// A session that has had no call in progress for this long no longer counts against those limits.
 const SILENCE: Duration = Duration::from_secs(3);
 
 /// One attempt to fill this copy. It ends with the term at the latest.
@@ -37,16 +39,24 @@ pub(super) async fn begin(tenure: &Tenure, number: u64, begin: Begin) -> Result<
         let session = replica.session.as_ref().filter(|_| replica.shard != *shard)?;
         (session.last.is_none() && now < session.heard + SILENCE).then_some(())
     };
-    let limit = if begin.is_urgent { SESSIONS_MAX } else { MOVES_MAX };
     // The monitors bound the heirs. Groups that each got some of theirs would wait for one another.
     let is_heir = service.map().record(shard.pg).is_none();
-    if !is_heir && osd.survey(is_other).len() >= limit {
+    let limit = match (is_heir, begin.is_urgent) {
+        (true, _) => usize::MAX,
+        (false, true) => SESSIONS_MAX,
+        (false, false) => MOVES_MAX,
+    };
+    // Calls that wait for space must not bar the deletions that would make it. No data is taken then.
+    let callers = if osd.store.is_exhausted() { BTreeSet::new() } else { osd.intake.callers() };
+    let heard = osd.survey(is_other).into_iter().map(|(pg, ())| pg);
+    if !intake::admits(shard.pg, callers, heard, limit) {
         tracing::trace!(target: "rare", "a learner is too busy to begin");
         return Err(Setback::Crowded);
     }
     if !begin.is_urgent && osd.store.usage().full {
         return Err(full(tenure));
     }
+    let _visit = osd.intake.enter(shard.pg);
     tenure.update(|replica| {
         let earlier = replica.session.as_ref();
         if number == 0
@@ -149,6 +159,11 @@ pub(super) async fn finish(
     })?;
     taken.ok_or(Setback::Ended)?;
     tenure.until(Replica::is_durable).await
+}
+
+/// A session's silence starts with the answer, however long the store took.
+pub(super) fn note_answer(tenure: &Tenure, number: u64) {
+    let _ = in_session(tenure, number, |_| ());
 }
 
 fn in_session<T>(

@@ -4,11 +4,12 @@
 //! `backlog`, reading `chunk`s from its `source` and passing on the commits that the `tap` collects,
 //! and the `learner` stores them. `scrub` compares the members, and gives `mend` what differs, as
 //! `suspects` does with what reads found. They reach other OSDs through `remote`, and `server`
-//! answers. `pace` makes all of them yield to clients.
+//! answers. `pace` makes all of them yield to clients, and `intake` bounds what fills one OSD.
 
 mod backlog;
 mod chunk;
 mod feed;
+mod intake;
 mod learner;
 mod mend;
 mod message;
@@ -26,6 +27,7 @@ use std::rc::Rc;
 use shoal_io::Task;
 
 pub(crate) use chunk::{READ_ATTEMPTS, overwrite};
+pub(crate) use intake::Intake;
 pub(crate) use learner::Session;
 pub(crate) use pace::Pace;
 pub(crate) use remote::Remote;

@@ -94,6 +94,9 @@ pub(super) async fn answer(
     if session == 0 && !matches!(ask, Ask::Suspect(_) | Ask::Read(Read { through: Some(_), .. })) {
         tenure.until(|replica| replica.group.committed() >= Index(call.committed)).await?;
     }
+    // A call to begin enters once it is admitted.
+    let is_in_session = session != 0 && !matches!(ask, Ask::Begin(_));
+    let _visit = is_in_session.then(|| tenure.osd.intake.enter(tenure.shard.pg));
     match ask {
         Ask::Begin(begin) => {
             response.progress = Some(learner::begin(tenure, session, begin).await?)
@@ -126,6 +129,9 @@ pub(super) async fn answer(
             limits::check_name(&object)?;
             tenure.osd.suspects.add(tenure.shard.pg.pool, &object);
         }
+    }
+    if session != 0 {
+        learner::note_answer(tenure, session);
     }
     // The shard may have been split or removed under a read.
     tenure.inspect(|_| (response, pieces))
