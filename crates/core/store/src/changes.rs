@@ -15,6 +15,9 @@ use crate::{Shard, ShardUsage};
 /// What a changed object, and each item of it, costs beyond its bytes: map nodes and allocations.
 const OBJECT_OVERHEAD_BYTES: usize = 1024;
 const ITEM_OVERHEAD_BYTES: usize = 160;
+/// What a checkpoint adds for a pair, beyond a copy of its key: its place in the batch, and in the
+/// list that the tree sorts. The value is shared.
+const BATCHED_PAIR_BYTES: usize = 224;
 
 /// A block that rode in the log, and is not yet in place.
 #[derive(Clone, Debug)]
@@ -78,9 +81,10 @@ impl Changes {
         self.blocks.extend(newer.blocks);
     }
 
+    /// Includes what a checkpoint will take for the pairs, so that there is room when it begins.
     fn memory_bytes(&self) -> usize {
         let pair = |(key, value): (&Bytes, &Option<Bytes>)| {
-            key.len() + value.as_ref().map_or(0, Bytes::len)
+            2 * key.len() + BATCHED_PAIR_BYTES + value.as_ref().map_or(0, Bytes::len)
         };
         let items = self.chunks.len() + self.pairs.len() + self.blocks.len();
         OBJECT_OVERHEAD_BYTES

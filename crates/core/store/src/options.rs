@@ -75,8 +75,8 @@ pub(crate) fn check_capacity(bytes: u64) -> Result<(), OpenError> {
     at_least("the room for data", bytes, CAPACITY_BYTES_MIN)
 }
 
-/// How the memory is shared out. The last eighth is left for receipts, the allocator, and the
-/// batch of a checkpoint.
+/// How the memory is shared out. The last eighth is left for receipts, the allocator, and what
+/// the batch of a checkpoint holds besides pairs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
     pub cache_bytes: u64,

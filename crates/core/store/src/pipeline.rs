@@ -24,14 +24,15 @@ use crate::{BLOCK, Fatal, Shard, Ticket};
 /// What an entry costs beyond its data, keys and values.
 const ENTRY_OVERHEAD_BYTES: usize = 2048;
 
-/// An estimate of what an undecided entry holds: itself, its record and its effect.
+/// An estimate of what an undecided entry holds: itself, its record, its effect, and for keys and
+/// values the copy of the record that a checkpoint saves.
 fn charge(entry: &Entry) -> usize {
     let edit_bytes = |edit: &Edit| match edit {
         Edit::Write { data, .. } => data.len() + data.len().min(64 << 10) + BLOCK_BYTES,
         Edit::SetAttribute { name: key, value } | Edit::SetPair { key, value } => {
-            3 * (key.len() + value.len()) + 256
+            4 * (key.len() + value.len()) + 256
         }
-        Edit::RemoveAttribute(key) | Edit::RemovePair(key) => 3 * key.len() + 256,
+        Edit::RemoveAttribute(key) | Edit::RemovePair(key) => 4 * key.len() + 256,
         Edit::Zero { .. }
         | Edit::Lose { .. }
         | Edit::Truncate(_)

@@ -144,6 +144,23 @@ fn memory_stays_in_budget_when_the_disk_stalls() {
 }
 
 #[test]
+fn pairs_are_charged_with_the_copies_that_a_checkpoint_makes() {
+    simulate(Options { memory_bytes: 256 << 20, ..small() }, async |_, mut rig| {
+        let pair = |number: u8| Edit::SetPair {
+            key: vec![number; 4000].into(),
+            value: Vec::<u8>::new().into(),
+        };
+        let pairs = || (0..10).map(pair).collect::<Vec<_>>();
+        rig.apply(&name("a"), pairs()).await;
+        let committed = rig.store.memory_bytes();
+        assert!(committed > 2 * 40_000, "{committed} bytes");
+        rig.submit(shard(1), &name("b"), pairs());
+        let undecided = rig.store.memory_bytes() - committed;
+        assert!(undecided > 4 * 40_000, "{undecided} bytes");
+    });
+}
+
+#[test]
 fn undecided_entries_outlast_many_laps_of_the_log_and_stop_no_other_shard() {
     let options = Options { memory_bytes: 1 << 20, log_bytes: 256 << 10, ..small() };
     simulate(options, async |world, mut rig| {
