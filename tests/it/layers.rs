@@ -35,6 +35,7 @@ const ORDER: &[&str] = &[
     "ops",
     "placement",
     "toml",
+    "fuzz",
 ];
 const PURE: &[&str] = &["access", "erasure", "pg", "ops", "placement"];
 

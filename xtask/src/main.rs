@@ -2,6 +2,7 @@
 
 mod campaign;
 mod compat;
+mod fuzz;
 mod javascript;
 mod lint;
 mod package;
@@ -19,6 +20,7 @@ Usage: cargo xtask CHORE
 
   test [WORD]           build, then run the Rust and Python tests, or those with WORD in their name
   lint                  rustfmt, clippy, ruff, mypy, biome and tsc
+  fuzz [...] [WORD...]  the fuzz targets under libFuzzer; `fuzz --help` has the options
   compat-libs [--debug] librados.so.2 and librbd.so.1, in target/compat
   package [...]         a tarball and a .deb; --from DIR takes built binaries, --into DIR the result
   sim [...]             simulated clusters under faults; `sim --help` has the options
@@ -31,9 +33,11 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let outcome = match arguments[..] {
+        _ if std::env::var_os(fuzz::wrapper::VARIABLE).is_some() => fuzz::wrapper::run(&arguments),
         ["test"] => test::run(None),
         ["test", word] if !word.starts_with('-') => test::run(Some(word)),
         ["lint"] => lint::run(),
+        ["fuzz", ref rest @ ..] => fuzz::run(rest),
         ["compat-libs"] => compat::run(compat::Profile::Library),
         ["compat-libs", "--debug"] => compat::run(compat::Profile::Debug),
         ["package", ref rest @ ..] if !rest.contains(&"--help") => package::run(rest),
