@@ -6,10 +6,13 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use shoal_ops::codec::{EncodedStat, Malformed, Operation, decode_all, encode_all};
-use shoal_ops::{Edit, ObjectName, SnapshotId, Stat};
+use shoal_ops::{Edit, ObjectName, Refusal, SnapshotId, Stat, limits};
 use shoal_placement::{OsdId, PgId, Term};
 
 use crate::receipts::{EncodedReceipt, Receipt};
+
+/// No object has more pairs, or bytes of them, and sums of such figures do not overflow.
+const PAIR_FIGURE_MAX: u64 = 1 << 48;
 
 /// A place in a group's log. The first entry is at 1; 0 stands before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,6 +70,36 @@ pub struct Update {
     pub stat: Option<Stat>,
     /// Offsets are within the shard. For copies, the shard is the object.
     pub edits: Vec<Edit>,
+}
+
+impl Update {
+    /// Refuses what no primary makes. A store stops at such an update, with all its groups.
+    pub fn check(&self) -> Result<(), Refusal> {
+        limits::check_name(&self.object)?;
+        let misfit = |what: &str| Err(Refusal::Invalid(format!("the update {what}")));
+        let is_other = |id: SnapshotId| id != SnapshotId::NONE && id != self.object.snapshot;
+        if self.sibling.is_some_and(|sibling| !is_other(sibling.snapshot)) {
+            return misfit("has a sibling that is not a preserved state");
+        }
+        self.edits.iter().try_for_each(|edit| match edit {
+            Edit::Write { offset, data } => limits::check_extent(*offset, data.len() as u64),
+            Edit::Zero { offset, length } | Edit::Lose { offset, length } => {
+                limits::check_extent(*offset, *length)
+            }
+            Edit::Truncate(size) => limits::check_extent(0, *size),
+            Edit::SetPair { key, .. } | Edit::RemovePair(key) => {
+                limits::at_most("a key's length", key.len(), limits::KEY_BYTES_MAX)
+            }
+            Edit::SetAttribute { .. } | Edit::RemoveAttribute(_) | Edit::Delete => Ok(()),
+            Edit::Share(source) => {
+                let is_sound = self.edits.len() == 1
+                    && self.stat.is_some()
+                    && is_other(*source)
+                    && self.sibling.is_none_or(|sibling| sibling.snapshot != *source);
+                if is_sound { Ok(()) } else { misfit("shares from what it may not") }
+            }
+        })
+    }
 }
 
 /// A preserved state that an update makes from its object as it was before, or deletes.
@@ -151,6 +184,22 @@ impl Entry {
         }
     }
 
+    /// Refuses a peer's entry whose object is not of `pg`, or is larger than any can be.
+    pub fn check_for(&self, pg: PgId) -> Result<(), Malformed> {
+        let Some(Update { object, stat, sibling, .. }) = &self.update else { return Ok(()) };
+        if !pg.hashes().contains(&object.name_hash()) {
+            return Err(Malformed(format!("{object} is not of group {pg}")));
+        }
+        let is_too_large = |stat: Stat| {
+            stat.size > limits::OBJECT_BYTES_MAX
+                || stat.pair_count.max(stat.pair_bytes) > PAIR_FIGURE_MAX
+        };
+        if [*stat, sibling.and_then(|it| it.stat)].into_iter().flatten().any(is_too_large) {
+            return Err(Malformed(format!("{object} is larger than an object can be")));
+        }
+        Ok(())
+    }
+
     /// Adds the data of each [`Edit::Write`] to `pieces`, in order.
     pub fn encode(&self, pieces: &mut impl Extend<Bytes>) -> EncodedEntry {
         let (learner, findings) = match &self.remark {
@@ -177,6 +226,7 @@ impl Entry {
         }
     }
 
+    /// Its update has passed [`Update::check`].
     pub fn decode(
         entry: EncodedEntry,
         pieces: &mut impl Iterator<Item = Bytes>,
@@ -198,6 +248,9 @@ impl Entry {
                 edits: decode_all(update.edits, pieces)?,
             }),
         };
+        if let Some(update) = &update {
+            update.check().map_err(|refusal| Malformed(refusal.to_string()))?;
+        }
         let id = EntryId { term: Term(entry.term), index: Index(entry.index) };
         let learner = entry.learner.map(|osd| Remark::Learner(OsdId(osd)));
         let remark = learner.or(entry.findings.map(Remark::Findings));
@@ -212,7 +265,8 @@ mod tests {
     #[test]
     fn an_encoded_update_tells_whether_its_object_existed() {
         for existed in [false, true] {
-            let update = Some(Update { existed, ..Update::default() });
+            let update =
+                Some(Update { object: ObjectName::new("", "a"), existed, ..Update::default() });
             let entry = Entry { update, ..Entry::default() };
             let encoded = entry.encode(&mut Vec::<Bytes>::new());
             assert_eq!(Entry::decode(encoded, &mut std::iter::empty()).ok(), Some(entry));

@@ -127,10 +127,11 @@ impl Envelope {
 
     pub fn decode(head: Bytes, pieces: impl IntoIterator<Item = Bytes>) -> Result<Self, Malformed> {
         let head = Head::decode(head)?;
-        let index = Index(head.index);
+        let (index, pg) = (Index(head.index), PgId::try_from(head.pg)?);
         let entry = || {
             let entry = head.entry.ok_or_else(|| Malformed::missing("the entry"))?;
-            Entry::decode(entry, &mut pieces.into_iter()).map(Rc::new)
+            let entry = Entry::decode(entry, &mut pieces.into_iter())?;
+            entry.check_for(pg).map(|()| Rc::new(entry))
         };
         let message = match head.kind {
             1 => Message::Fence,
@@ -156,11 +157,53 @@ impl Envelope {
             kind => return Err(Malformed::unknown("a group's message", kind)),
         };
         Ok(Self {
-            pg: head.pg.try_into()?,
+            pg,
             term: Term(head.term),
             from: Seat { osd: OsdId(head.from_osd), position: position(head.from_position)? },
             to: Seat { osd: OsdId(head.to_osd), position: position(head.to_position)? },
             message,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use shoal_ops::{Edit, ObjectName, SnapshotId, Stat};
+    use shoal_placement::Position;
+
+    use super::*;
+    use crate::{Sibling, Update};
+
+    fn is_taken(pg: PgId, update: &Update) -> bool {
+        let entry = Rc::new(Entry { update: Some(update.clone()), ..Entry::default() });
+        let seat = Seat { osd: OsdId(1), position: Position(0) };
+        let message = Message::Prepare { entry, committed: Index(0) };
+        let envelope = Envelope { pg, term: Term(1), from: seat, to: seat, message };
+        let mut pieces = Vec::<Bytes>::new();
+        let head = envelope.encode(&mut pieces);
+        Envelope::decode(head, pieces).is_ok()
+    }
+
+    #[test]
+    fn an_entry_that_would_stop_the_store_is_malformed() {
+        let pg: PgId = "1.0.00000000/0".parse().unwrap();
+        let (object, stat) = (ObjectName::new("", "a"), Stat::default());
+        let good = Update { object, stat: Some(stat), ..Update::default() };
+        assert!(is_taken(pg, &good));
+        assert_eq!(pg.halves().into_iter().filter(|half| is_taken(*half, &good)).count(), 1);
+
+        let edited = |edits| Update { edits, ..good.clone() };
+        let sibling = Some(Sibling { snapshot: SnapshotId::NONE, stat: None });
+        for bad in [
+            Update { object: ObjectName::default(), ..good.clone() },
+            Update { sibling, ..good.clone() },
+            Update { stat: Some(Stat { size: u64::MAX, ..stat }), ..good.clone() },
+            Update { stat: Some(Stat { pair_bytes: u64::MAX, ..stat }), ..good.clone() },
+            edited(vec![Edit::Write { offset: u64::MAX, data: "a".into() }]),
+            edited(vec![Edit::RemovePair(vec![0; 5000].into())]),
+            edited(vec![Edit::Share(SnapshotId(1)), Edit::Truncate(0)]),
+        ] {
+            assert!(!is_taken(pg, &bad), "{bad:?}");
+        }
     }
 }
