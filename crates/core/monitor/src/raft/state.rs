@@ -167,7 +167,7 @@ impl State {
             let delta = Delta::decode(delta).map_err(damaged)?;
             self.map = Rc::new(self.map.apply(&delta).map_err(damaged)?);
         }
-        self.sequence += 1;
+        self.sequence = self.sequence.wrapping_add(1);
         self.counters = update.counters;
         self.audit.extend(update.audit.map(|entry| *entry));
         if self.audit.len() > AUDIT_ENTRIES_MAX {
