@@ -8,6 +8,8 @@ mod audit;
 mod client;
 mod error;
 mod failure;
+#[cfg(test)]
+mod fuzz;
 mod inquiry;
 mod operation;
 mod protocol;

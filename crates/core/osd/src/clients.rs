@@ -239,7 +239,9 @@ async fn locate<'a>(
 }
 
 /// These refusals depend on the request alone, so every repeat of it gets the same one.
-fn validate(Request { pg, snapshot, object, action, .. }: &Request) -> Result<(), Refusal> {
+pub(crate) fn validate(
+    Request { pg, snapshot, object, action, .. }: &Request,
+) -> Result<(), Refusal> {
     match action {
         Action::List { .. } if object.name.is_empty() => {
             return limits::check_namespace(&object.namespace);

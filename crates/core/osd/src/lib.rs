@@ -16,6 +16,8 @@ mod allowance;
 mod clients;
 mod evaluate;
 mod findings;
+#[cfg(test)]
+mod fuzz;
 mod heartbeat;
 mod history;
 mod leases;

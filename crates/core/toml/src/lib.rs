@@ -1,5 +1,8 @@
 //! TOML as people save it, with errors that name the line and the nearest known key.
 
+#[cfg(test)]
+mod fuzz;
+
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue, Deserializer};
 

@@ -10,6 +10,8 @@ mod network;
 mod pledge;
 mod runtime;
 mod seat;
+#[cfg(test)]
+pub mod specimens;
 mod state;
 mod store;
 pub mod succession;

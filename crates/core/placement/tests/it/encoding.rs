@@ -5,7 +5,7 @@ use shoal_placement::*;
 use crate::fleet::{THREE_COPIES, apply, boot, fleet, pool, record};
 
 /// With `converting`, it uses every field of the format.
-fn sample() -> (ClusterMap, Delta) {
+pub fn sample() -> (ClusterMap, Delta) {
     let short = PgRecord {
         primary: Position(2),
         members: [Some(OsdId(3)), None, Some(OsdId(0))].into(),
@@ -74,7 +74,7 @@ fn sample() -> (ClusterMap, Delta) {
 }
 
 /// A pool with a group of each shape and one between them, and the delta that made it so.
-fn converting() -> (ClusterMap, Delta) {
+pub fn converting() -> (ClusterMap, Delta) {
     let groups = Groups::new([1, 2, 2].map(|depth| (depth, record([0, 1, 2])))).unwrap();
     let map = apply(&fleet(4, &[1]), (0..4).map(boot).chain([Change::CreatePool(pool(groups))]));
     let under = Some(Subtree::Rack("r0".into()));

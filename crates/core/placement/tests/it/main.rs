@@ -5,6 +5,7 @@ mod conversion;
 mod crush;
 mod encoding;
 mod fleet;
+mod fuzz;
 mod level;
 mod map;
 mod media;

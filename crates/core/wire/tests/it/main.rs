@@ -4,6 +4,7 @@ mod admission;
 mod calls;
 mod credentials;
 mod damage;
+mod fuzz;
 mod rig;
 mod stock;
 mod tap;
