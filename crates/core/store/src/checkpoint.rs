@@ -12,7 +12,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use shoal_io::{Batch, Durability};
 
 use crate::changes::{Block, Layer};
-use crate::codec::{Put, Reader};
+use crate::codec::{ADDRESSES_END, Put, Reader};
 use crate::engine::Engine;
 use crate::journal::Position;
 use crate::label::StoreId;
@@ -52,13 +52,13 @@ impl Summary {
         Ok(Self {
             store: StoreId(reader.array()?),
             replay_from: Position {
-                generation: reader.number()?,
-                sequence: reader.number()?,
-                offset: reader.number()?,
-                record: reader.number()?,
+                generation: reader.counter()?,
+                sequence: reader.counter()?,
+                offset: reader.counter()?,
+                record: reader.counter()?,
             },
-            next_id: reader.number()?,
-            data_blocks: reader.number()?,
+            next_id: reader.counter()?,
+            data_blocks: reader.within(..ADDRESSES_END)?,
         })
     }
 }

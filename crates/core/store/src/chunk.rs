@@ -6,7 +6,7 @@ use std::io;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::codec::{Put, Reader, damaged};
+use crate::codec::{ADDRESSES_END, Put, Reader, damaged};
 use crate::pack::{Pack, UNIT_BLOCKS, unit_start};
 use crate::tally::Tally;
 
@@ -17,6 +17,8 @@ const LOST: u64 = u64::MAX;
 const PACKED: u64 = u64::MAX - 1;
 /// In an encoded chunk, it stands before the bits of the shared blocks.
 const SHARED: u8 = 0xff;
+/// An entry takes, frees or shares the blocks of one object.
+const EFFECT_BLOCKS_MAX: u64 = crate::head::SIZE_MAX / crate::BLOCK;
 
 /// Consecutive blocks of the data disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +76,12 @@ impl Runs {
     pub fn decode(reader: &mut Reader) -> io::Result<Self> {
         let mut runs = Self::default();
         for _ in 0..reader.number::<usize>()? {
-            runs.push(Run { start: reader.number()?, len: reader.number()? });
+            let start = reader.address()?;
+            let room = (EFFECT_BLOCKS_MAX - runs.blocks).min(ADDRESSES_END - start);
+            match reader.within(..=room)? {
+                0 => {}
+                len => runs.push(Run { start, len }),
+            }
         }
         Ok(runs)
     }
@@ -256,12 +263,14 @@ impl Chunk {
                 if !is_unit || chunk.pack(slot).is_some() {
                     return Err(damaged("a compressed unit lies outside its chunk, or on another"));
                 }
-                chunk.set_pack(slot, Pack::decode(&mut reader)?);
+                let pack = Pack::decode(&mut reader)?;
+                pack.live.blocks(slot).try_for_each(|block| chunk.check_vacant(block))?;
+                chunk.set_pack(slot, pack);
                 continue;
             }
             let [len] = reader.array()?.map(u32::from);
             let start: u64 = reader.number()?;
-            if first + len > CHUNK_BLOCKS || start >= 1 << 52 {
+            if first + len > CHUNK_BLOCKS || start >= ADDRESSES_END {
                 return Err(damaged("an extent lies outside its chunk or any disk"));
             }
             for (block, address) in (first..first + len).zip(start..) {
@@ -269,9 +278,17 @@ impl Chunk {
                     0 => Place::LOST,
                     _ => Place { address, checksum: reader.word()? },
                 };
+                chunk.check_vacant(block)?;
                 chunk.set(block, place);
             }
         }
         Ok(chunk)
+    }
+
+    fn check_vacant(&self, block: u32) -> io::Result<()> {
+        match self.get(block) {
+            Some(_) => Err(damaged("a chunk has two places for one block")),
+            None => Ok(()),
+        }
     }
 }

@@ -1,8 +1,14 @@
 //! The few shapes of which every stored value is made.
 
 use std::io;
+use std::ops::RangeBounds;
 
 use bytes::Bytes;
+
+/// No disk has so many blocks. The offset of one below it, and of its end, fits a `u64`.
+pub(crate) const ADDRESSES_END: u64 = 1 << 51;
+/// Nothing is ever counted so far, so a counter that is read can be raised without a check.
+const COUNTERS_END: u64 = 1 << 62;
 
 /// Stored bytes that no correct store wrote.
 pub(crate) fn damaged(found: impl Into<String>) -> io::Error {
@@ -70,6 +76,20 @@ impl<'a> Reader<'a> {
             }
         }
         Err(out_of_range())
+    }
+
+    pub fn within(&mut self, allowed: impl RangeBounds<u64>) -> io::Result<u64> {
+        let number = Some(self.number::<u64>()?).filter(|number| allowed.contains(number));
+        number.ok_or_else(|| damaged("a stored number is out of range"))
+    }
+
+    pub fn counter(&mut self) -> io::Result<u64> {
+        self.within(..COUNTERS_END)
+    }
+
+    /// Of a block of data. The disk's first block is its label.
+    pub fn address(&mut self) -> io::Result<u64> {
+        self.within(1..ADDRESSES_END)
     }
 
     pub fn word(&mut self) -> io::Result<u32> {

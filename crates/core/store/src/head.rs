@@ -22,6 +22,9 @@ const HAS_HOLES: u64 = 64;
 const IS_LOST: u64 = 128;
 const KNOWN_FLAGS: u64 = 2 * IS_LOST - 1;
 
+/// Above the length of any object, even with an erasure code's padding.
+pub(crate) const SIZE_MAX: u64 = 2 * shoal_ops::limits::OBJECT_BYTES_MAX;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Head {
     pub id: ObjectId,
@@ -125,7 +128,7 @@ impl Head {
                 flags & !KNOWN_FLAGS
             )));
         }
-        let (id, size) = (ObjectId(reader.number()?), reader.number::<u64>()?);
+        let (id, size) = (ObjectId(reader.counter()?), reader.within(..=SIZE_MAX)?);
         Ok(Self {
             id,
             size,

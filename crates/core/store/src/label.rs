@@ -9,6 +9,7 @@ use shoal_io::{BLOCK_BYTES, Buffer, Disk, Open, Volume, crc32c};
 use crate::OpenError;
 use crate::annex::Site;
 use crate::codec::{Put, Reader, damaged};
+use crate::options::LOG_BYTES_MIN;
 
 /// Covers every format of the store, the tree's keys and values included.
 pub(crate) const VERSION: u8 = 1;
@@ -75,18 +76,23 @@ impl Superblock {
         let mut reader = Reader(checked.ok_or_else(|| damaged("it fails its checksum"))?.0);
         reader.take(1 + SUPERBLOCK_MAGIC.len())?;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Ok(Self {
+        let found = Self {
             stage: if reader.array()? == [0] { Stage::Formatting } else { Stage::Ready },
             id: StoreId(reader.array()?),
             capacity_bytes: reader.number()?,
-            log_bytes: reader.number()?,
+            log_bytes: reader.within(LOG_BYTES_MIN..)?,
             data_name: text(reader.blob()?),
             log_name: text(reader.blob()?),
             identity: reader.owned()?,
             data_slice: Some(reader.number()?..reader.number()?).filter(|slice| !slice.is_empty()),
             site: decode_site(&mut reader)?,
             spare: reader.list::<_, Vec<_>>(decode_site)?.pop(),
-        })
+        };
+        // Opening would remove it.
+        if found.spare.as_ref() == Some(&found.site) {
+            return Err(damaged("it names the metadata as its own spare"));
+        }
+        Ok(found)
     }
 
     pub fn has_log_beside_tree(&self) -> bool {

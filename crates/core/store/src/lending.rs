@@ -45,14 +45,14 @@ impl Effect {
 impl Changes {
     /// Takes the blocks that its chunks name, but for those that it has. It holds all its chunks.
     fn take_blocks(&mut self, older: &Self) {
-        let (head, hole) = (self.head.as_ref().expect("a copy exists"), Bytes::new());
+        let (Some(head), hole) = (&self.head, Bytes::new()) else { return };
         for (number, block) in &older.blocks {
             let unit = unit_of_stored(*number);
             let encoded = match unit.unwrap_or(*number) / CHUNK_BLOCKS {
                 0 => &head.first_chunk,
                 at => self.chunks.get(&at).unwrap_or(&hole),
             };
-            let chunk = Chunk::decode(encoded).expect("the chunk was encoded here");
+            let chunk = Chunk::decode(encoded).expect("the chunk was encoded or checked here");
             let place = match unit {
                 Some(first) => chunk
                     .pack(first)

@@ -38,7 +38,7 @@ impl Default for Options {
     }
 }
 
-const LOG_BYTES_MIN: u64 = 256 << 10;
+pub(crate) const LOG_BYTES_MIN: u64 = 256 << 10;
 const CAPACITY_BYTES_MIN: u64 = 1 << 20;
 const MEMORY_BYTES_MIN: u64 = 256 << 10;
 

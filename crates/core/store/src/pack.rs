@@ -13,7 +13,7 @@ use zstd::bulk::{Compressor, Decompressor};
 
 use crate::BLOCK;
 use crate::chunk::Place;
-use crate::codec::{Put, Reader, damaged};
+use crate::codec::{ADDRESSES_END, Put, Reader, damaged};
 use crate::tally::Tally;
 
 pub(crate) const UNIT_BLOCKS: u32 = 16;
@@ -130,7 +130,7 @@ impl Pack {
         }
         while stored.len() < count {
             let ([len], start) = (reader.array()?, reader.number::<u64>()?);
-            if stored.len() + usize::from(len) > count || !(1..1 << 52).contains(&start) {
+            if stored.len() + usize::from(len) > count || !(1..ADDRESSES_END).contains(&start) {
                 return Err(malformed());
             }
             for address in start..start + u64::from(len) {

@@ -184,7 +184,7 @@ impl Engine {
             *data = match sources.next().ok_or_else(missing)? {
                 Source::Record(data) => data,
                 Source::Object(len) => {
-                    let wants = [Want::Blocks(blocks_of(*offset..*offset + len))];
+                    let wants = [Want::Blocks(blocks_of(*offset..offset.saturating_add(len)))];
                     let snapshot = self.snapshot(shard, &key, entry.id.index, &wants).await?;
                     snapshot.ok_or_else(missing)?.data(*offset, len).await?
                 }

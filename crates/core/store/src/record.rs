@@ -14,7 +14,7 @@ use shoal_placement::Term;
 use smallvec::SmallVec;
 
 use crate::changes::{Block, Changes, Effect};
-use crate::chunk::{Freed, Runs};
+use crate::chunk::{Chunk, Freed, Runs};
 use crate::codec::{Put, Reader, damaged};
 use crate::head::Head;
 use crate::keys::{Lineage, ObjectId, ObjectKey};
@@ -29,6 +29,9 @@ const NOTE: u8 = 6;
 const RESET: u8 = 7;
 const SPLIT: u8 = 8;
 const ERASE: u8 = 9;
+
+/// Well above what any entry writes.
+const WRITE_BYTES_MAX: u64 = 16 * shoal_ops::limits::DATA_BYTES_MAX as u64;
 
 /// A record about a shard as a whole.
 #[derive(Clone, Debug)]
@@ -172,17 +175,17 @@ pub(crate) fn decode(encoded: &[u8]) -> io::Result<(Shard, Record<'_>)> {
     let mut reader = Reader(encoded);
     let ([kind], shard) = (reader.array()?, Shard::decode(&mut reader)?);
     let control = match kind {
-        CREATE => Control::Create(Lineage(reader.number()?)),
+        CREATE => Control::Create(Lineage(reader.counter()?)),
         PROMISE => Control::Promise(Term(reader.number()?)),
         TRUNCATE => Control::Truncate(Index(reader.number()?)),
         REMOVE => Control::Remove,
         NOTE => reader.number::<u64>().and_then(|_| reader.owned()).map(Control::Note)?,
         RESET => Control::Reset {
-            committed: EntryId { index: Index(reader.number()?), term: Term(reader.number()?) },
+            committed: EntryId { index: Index(reader.counter()?), term: Term(reader.number()?) },
             receipts: Receipts::decode(reader.blob()?).map_err(|error| damaged(error.0))?,
             note: reader.owned()?,
         },
-        ERASE => Control::Erase(Lineage(reader.number()?), reader.owned()?),
+        ERASE => Control::Erase(Lineage(reader.counter()?), reader.owned()?),
         SPLIT if shard.pg.depth < 32 => Control::Split,
         PREPARE => return Ok((shard, Record::Prepare(Box::new(Prepare::decode(reader)?)))),
         kind => return Err(damaged(format!("a log record is of the unknown kind {kind}"))),
@@ -198,7 +201,7 @@ impl<'a> Prepare<'a> {
             .map_err(|error| damaged(error.0))?;
         let sources = reader.list(|reader| match reader.optional()? {
             Some(data) => Ok(Source::Record(Bytes::copy_from_slice(data))),
-            None => reader.number().map(Source::Object),
+            None => reader.within(..=WRITE_BYTES_MAX).map(Source::Object),
         })?;
         Ok(Self { entry, sources, effect: reader })
     }
@@ -233,12 +236,15 @@ fn decode_effect(
         attributes: reader.optional()?.map(Bytes::copy_from_slice),
         chunks: reader.list(|reader| Ok((reader.number()?, reader.owned()?)))?,
         blocks: reader.list(|reader| {
-            let (number, address) = (reader.number()?, reader.number()?);
+            let (number, address) = (reader.number()?, reader.address()?);
             let bytes = Buffer::copy_from(blocks.take(shoal_io::BLOCK_BYTES)?).freeze();
             Ok((number, Block::new(address, crc32c(&bytes), bytes)))
         })?,
         pairs: Default::default(),
     });
+    for chunk in changes.head.iter().map(|head| &head.first_chunk).chain(changes.chunks.values()) {
+        Chunk::decode(chunk)?;
+    }
     changes.set_pairs(edits);
     if source.is_some() {
         changes.pairs = reader

@@ -14,6 +14,8 @@ use crate::keys;
 
 /// One key counts for this many blocks.
 pub(crate) const SPAN_BLOCKS: u64 = 512;
+/// Far more than an object has siblings, and far from what a count holds.
+const REFERENCES_MAX: u64 = 1 << 30;
 
 /// For each block of a span, its references beyond the first.
 pub(crate) struct Counts(pub [u32; SPAN_BLOCKS as usize]);
@@ -24,7 +26,8 @@ impl Counts {
         let mut rest = &mut counts.0[..];
         while !reader.0.is_empty() {
             let run = rest.split_off_mut(..reader.number::<usize>()?);
-            run.ok_or_else(|| damaged("references lie outside their span"))?.fill(reader.number()?);
+            let run = run.ok_or_else(|| damaged("references lie outside their span"))?;
+            run.fill(reader.within(..=REFERENCES_MAX)? as u32);
         }
         Ok(counts)
     }

@@ -33,6 +33,9 @@ impl Shard {
     pub(crate) fn decode(reader: &mut Reader) -> io::Result<Self> {
         let (pool, generation) = (PoolId(reader.number()?), Generation(reader.number()?));
         let (start, [depth, position]) = (NameHash(reader.word()?), reader.array()?);
+        if depth > 32 || start.0.trailing_zeros() < u32::from(32 - depth) {
+            return Err(damaged("a group is no range of hashes"));
+        }
         Ok(Self { pg: PgId { pool, generation, start, depth }, position: Position(position) })
     }
 }
@@ -228,10 +231,10 @@ impl ShardLog {
 
     pub fn decode(encoded: &[u8]) -> io::Result<Self> {
         let mut reader = Reader(encoded);
-        let lineage = Lineage(reader.number()?);
+        let lineage = Lineage(reader.counter()?);
         Ok(Self {
             promised: Term(reader.number()?),
-            committed: EntryId { term: Term(reader.number()?), index: Index(reader.number()?) },
+            committed: EntryId { term: Term(reader.number()?), index: Index(reader.counter()?) },
             usage: ShardUsage::decode(&mut reader)?,
             receipts: Receipts::decode(reader.blob()?).map_err(|error| damaged(error.0))?,
             note: reader.owned()?,
