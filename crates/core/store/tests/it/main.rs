@@ -5,6 +5,7 @@ mod compression;
 mod crash;
 mod damage;
 mod files;
+mod fuzz;
 mod healing;
 mod model;
 mod objects;
