@@ -53,6 +53,9 @@ impl Table {
             Ok(_) | Err(Error::Gone) => {}
             Err(error) => return Err(error),
         }
+        if self.is_in_chain(&child).await? {
+            return Ok(());
+        }
         // If the parent has let go because the split is done, the child was activated before that.
         let delete = Transaction::new().check(child.unchanged()).delete();
         match self.shared.objects().transact(self.object(id), delete).await {

@@ -10,6 +10,7 @@ use crate::names::ShardId;
 /// The attribute that holds the header.
 pub(crate) const HEADER: Bytes = Bytes::from_static(b"header");
 const FORMAT: u8 = 1;
+const REVISIONS_END: u64 = 1 << 62;
 
 /// The version of whatever configuration a table's owner keeps elsewhere. A shard refuses handles of
 /// an earlier generation than the latest that it has seen.
@@ -89,8 +90,29 @@ impl Header {
             [] | [0, ..] => return Err(damaged(&"is missing")),
             [format, ..] => return Err(Error::NewerFormat(*format)),
         };
+        match header.flaw() {
+            Some(flaw) => Err(damaged(&flaw)),
+            None => Ok(header),
+        }
+    }
+
+    /// What no step of a split or a merge could have written.
+    fn flaw(&self) -> Option<&'static str> {
+        let range = self.range();
+        let divides = |at: &Bytes| *at > self.start && range.contains(at);
+        let cut = self.undecided_split().and_then(|split| split.at.as_ref());
         // Walks end because the chain ascends.
-        if header.range().is_empty() { Err(damaged(&"has an empty range")) } else { Ok(header) }
+        if range.is_empty() {
+            Some("has an empty range")
+        } else if self.revision >= REVISIONS_END {
+            Some("has a revision out of range")
+        } else if !cut.into_iter().chain(self.absorbed.as_ref().map(|it| &it.start)).all(divides) {
+            Some("is split or merged outside its range")
+        } else if self.is_merging() && (self.split.is_some() || self.parent.is_some()) {
+            Some("is in both a split and a merge")
+        } else {
+            None
+        }
     }
 
     pub fn range(&self) -> KeyRange {

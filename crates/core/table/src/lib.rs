@@ -27,6 +27,7 @@ mod snapshots;
 mod sparse;
 mod split;
 mod table;
+mod witness;
 
 pub use batch::Batch;
 pub use error::Error;

@@ -81,7 +81,7 @@ impl Table {
             if heir.header.revision != offer.revision {
                 break;
             }
-            if self.shared.shape.is_sparse(&stat) {
+            if self.shared.shape.is_sparse(&stat) && heir.may_absorb(&shard) {
                 match self.absorb(&heir, &shard).await {
                     Ok(Some(heir)) => return self.release(heir).await,
                     Ok(None) => {}
@@ -130,6 +130,7 @@ impl Table {
     async fn release(&self, heir: Rc<Shard>) -> Result<Outcome, Error> {
         let absorbed = heir.header.absorbed.clone().expect("the shard is merging");
         let id = ShardId(absorbed.shard);
+        self.confirm_absorbed(&heir, &absorbed).await?;
         tracing::trace!(target: "rare", "an absorbed table shard is deleted");
         self.shared.objects().transact(self.object(id), Transaction::new().delete()).await?;
         self.forget(&absorbed.start, id);

@@ -60,7 +60,7 @@ impl Table {
                 continue;
             };
             let header = &shard.header;
-            if header.start > *key {
+            if header.start != place.start || header.start > *key {
                 return Err(Error::Damaged(format!("{} is out of order", self.object(id))));
             }
             if matches!(lead, Lead::Unlisted(_)) && header.offer.is_none() && !header.sealed {

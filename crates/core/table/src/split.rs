@@ -72,7 +72,11 @@ impl Table {
     async fn split(&self, shard: Rc<Shard>, inserted: Option<Bytes>) -> Result<(), Error> {
         let child = ShardId(self.shared.host.random_u64().max(1));
         let split = match shard.header.undecided_split() {
-            Some(old) => Split { child: child.0, at: old.at.clone(), takeovers: old.takeovers + 1 },
+            Some(old) => Split {
+                child: child.0,
+                at: old.at.clone(),
+                takeovers: old.takeovers.saturating_add(1),
+            },
             None if shard.header.split.is_some() => return self.tidy(shard).await,
             None => Split { child: child.0, at: None, takeovers: 0 },
         };
@@ -172,7 +176,11 @@ impl Table {
         let next = parent.header.next.clone().expect("a shard that has ceded has a successor");
         let child = ShardId(next.shard);
         parent.notes.child.set(Some(child));
-        self.activate(self.load(child).await?).await?;
+        let successor = self.load(child).await?;
+        if successor.header.start != next.start {
+            return Err(Error::Damaged(format!("{} is out of order", self.object(child))));
+        }
+        self.activate(successor).await?;
         self.add_hint(&next).await?;
         if parent.header.marked {
             self.list_mark(child).await?;
