@@ -14,6 +14,8 @@ mod cut;
 mod destroy;
 mod directory;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod generation;
 mod header;
 mod marks;
