@@ -38,7 +38,7 @@ impl Bucket {
                     self.expect_expiries().await?;
                 }
                 body.metadata = entry.adopt(new);
-                entry.revision += 1;
+                entry.revision = entry.revision.wrapping_add(1);
                 let (mut batch, body) =
                     (view.rewrite(found.place, &entry, &gateway.host), encode(&body));
                 // A hold may have to be lifted before a full cluster can be emptied.

@@ -10,6 +10,8 @@ use crate::gateway::NAMESPACE;
 
 /// The size of every blob of a run but the last. It is part of the stored format.
 pub(crate) const BLOB_BYTES: u64 = 4 << 20;
+/// Well above the largest object, encrypted, and what its writer reserves ahead.
+const RUN_BYTES_MAX: u64 = 4 * crate::limits::OBJECT_BYTES_MAX;
 const DELETIONS_IN_FLIGHT: usize = 8;
 
 pub(crate) struct Blobs {
@@ -51,6 +53,9 @@ impl Blobs {
 
     /// Deletes every blob of these runs. It goes on past a failure, and then reports it.
     pub async fn free(&self, runs: &[Run]) -> Result<(), Error> {
+        if let Some(run) = runs.iter().find(|run| run.size > RUN_BYTES_MAX) {
+            return Err(Error::Damaged(format!("the run {} claims {} bytes", run.id, run.size)));
+        }
         let blobs = |&run: &Run| (0..run.size.div_ceil(BLOB_BYTES)).map(move |index| (run, index));
         let delete = async |(run, index): (Run, u64)| {
             match self.pool(run).transact(name(run.id, index), Transaction::new().delete()).await {

@@ -103,7 +103,10 @@ impl Bucket {
                 .await?;
             return buckets.advance(id, generation).await;
         }
-        let record = BucketRecord { generation: generation + 1, ..profile.record.clone() };
+        let record = BucketRecord {
+            generation: profile.record.next_generation()?,
+            ..profile.record.clone()
+        };
         // Also on a full cluster, where access may have to be shut, or a rule set that frees space.
         let mut change = Transaction::new()
             .check(is(catalog::bucket(name), profile.stored.clone()))

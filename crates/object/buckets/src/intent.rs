@@ -80,7 +80,8 @@ impl Intent {
                 for _ in 0..ATTEMPTS_MAX {
                     let old = self.held()?;
                     let reserved_bytes = reserved_bytes.max(old.reserved_bytes);
-                    let record = IntentRecord { reserved_bytes, pulse: old.pulse + 1, ..old };
+                    let record =
+                        IntentRecord { reserved_bytes, pulse: old.pulse.wrapping_add(1), ..old };
                     let renew = Batch::new().check(INTENTS, &row, Some(encode(&old)));
                     if try_apply(table, &renew.put(INTENTS, &row, encode(&record))).await? {
                         self.state = State::Held { record, renewed };

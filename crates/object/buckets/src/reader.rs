@@ -84,7 +84,8 @@ impl Bucket {
         let parts = origin.map(|origin| decode::<Origin>(&origin)?.parts(&info)).transpose()?;
         let (metadata, parts) = (entry.metadata(metadata)?, parts.unwrap_or_default());
         let listed_size = metadata.manifest.as_ref().and_then(|it| it.listed_size().ok()?);
-        if entry.is_composite && listed_size != Some(entry.size) {
+        let lists_segments = metadata.manifest.as_ref().is_some_and(|it| it.prefix.is_none());
+        if (entry.is_composite || lists_segments) && listed_size != Some(entry.size) {
             let why = format!("the segments of an object do not come to its {} bytes", entry.size);
             return Err(Error::Damaged(why));
         }

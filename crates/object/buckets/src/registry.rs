@@ -163,7 +163,7 @@ impl Buckets {
                 return if decided { Ok(()) } else { Err(Error::missing_table(name)) };
             }
             Err(shoal_table::Error::NotEmpty) => {
-                let generation = record.generation + 1;
+                let generation = record.next_generation()?;
                 let kept = BucketRecord { generation, deleting: false, ..record };
                 // The deletion's chore may have displaced one of these.
                 decision
@@ -196,7 +196,7 @@ impl Bucket {
             }
             let profile = self.profile();
             let (name, record) = (&profile.rules.bucket, &profile.record);
-            let generation = record.generation + 1;
+            let generation = record.next_generation()?;
             let deleting = BucketRecord { generation, deleting: true, ..record.clone() };
             let begin = Transaction::new()
                 .check(is(catalog::bucket(name), profile.stored.clone()))

@@ -48,17 +48,17 @@ impl Usage {
     }
 
     pub fn total_bytes(&self) -> u64 {
-        self.bytes + self.noncurrent_bytes + self.upload_bytes
+        self.bytes.saturating_add(self.noncurrent_bytes).saturating_add(self.upload_bytes)
     }
 }
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.objects += other.objects;
-        self.bytes += other.bytes;
+        self.bytes = self.bytes.saturating_add(other.bytes);
         self.noncurrent_objects += other.noncurrent_objects;
-        self.noncurrent_bytes += other.noncurrent_bytes;
-        self.upload_bytes += other.upload_bytes;
+        self.noncurrent_bytes = self.noncurrent_bytes.saturating_add(other.noncurrent_bytes);
+        self.upload_bytes = self.upload_bytes.saturating_add(other.upload_bytes);
     }
 }
 
@@ -205,7 +205,7 @@ async fn count_range(table: &Table, range: &KeyRange) -> Result<Usage, Error> {
     while let Some((_, stored)) = scan.next().await? {
         let entry: Entry = decode(&stored)?;
         usage.noncurrent_objects += u64::from(!entry.is_marker);
-        usage.noncurrent_bytes += entry.own_size();
+        usage += Usage { noncurrent_bytes: entry.own_size(), ..Usage::default() };
     }
     usage.noncurrent_objects = usage.noncurrent_objects.saturating_sub(repeated.objects);
     usage.noncurrent_bytes = usage.noncurrent_bytes.saturating_sub(repeated.bytes);
@@ -220,7 +220,8 @@ async fn count_range(table: &Table, range: &KeyRange) -> Result<Usage, Error> {
     while let Some((row, stored)) = scan.next().await? {
         // The part rows of a large upload outlive it.
         if uploads.contains(&rows::upload_of_part(&row)?) {
-            usage.upload_bytes += decode::<PartRecord>(&stored)?.size;
+            usage +=
+                Usage { upload_bytes: decode::<PartRecord>(&stored)?.size, ..Usage::default() };
         }
     }
     Ok(usage)

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::Id;
+use crate::Error;
 
 /// Its configuration is apart, so that this stays small enough for a full OSD to take.
 #[derive(Clone, PartialEq, Message)]
@@ -19,6 +20,13 @@ pub(crate) struct BucketRecord {
     /// The table is being sealed at this generation.
     #[prost(bool, tag = "5")]
     pub deleting: bool,
+}
+
+impl BucketRecord {
+    pub fn next_generation(&self) -> Result<u64, Error> {
+        let next = self.generation.checked_add(1);
+        next.ok_or_else(|| Error::Damaged("a bucket's generation is out of range".into()))
+    }
 }
 
 /// A name: of the user that has an access key, or of the bucket that has an id.

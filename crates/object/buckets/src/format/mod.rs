@@ -86,7 +86,7 @@ impl Id {
 
     /// The same, but above `earlier` whatever the clock says.
     pub fn after(earlier: Self, host: &Host, wall_ms: u64) -> Self {
-        Self { high: (wall_ms << 16).max(earlier.high + 1), low: host.random_u64() }
+        Self { high: (wall_ms << 16).max(earlier.high.saturating_add(1)), low: host.random_u64() }
     }
 
     /// Sorts the other way.

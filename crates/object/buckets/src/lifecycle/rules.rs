@@ -67,7 +67,8 @@ impl Deadline {
         let day_ms = (day.as_millis() as u64).max(1);
         match self {
             Self::Days(days) => {
-                (milliseconds(since) + u64::from(days) * day_ms).next_multiple_of(day_ms)
+                let end_ms = milliseconds(since).saturating_add(u64::from(days) * day_ms);
+                end_ms.checked_next_multiple_of(day_ms).unwrap_or(u64::MAX)
             }
             Self::Date(ms) => ms,
         }

@@ -43,7 +43,7 @@ impl Bucket {
             let (entry, old_id) = (&mut found.entry, grounds.stamp.0);
             // The old blobs are queued and pinned under the old id.
             (entry.id, entry.class) = (run.map_or(old_id, |run| run.id), class.into());
-            entry.revision += 1;
+            entry.revision = entry.revision.wrapping_add(1);
             let batch = view.rewrite(found.place, entry, &self.gateway().host);
             let Some((run, old)) = run.zip(found.layout) else { return Ok(batch) };
             let layout = encode(&Runs::from(vec![run]));
