@@ -8,6 +8,7 @@ mod costs;
 mod encryption;
 mod fleet;
 mod full;
+mod fuzz;
 mod later;
 mod lifecycle;
 mod listing;
