@@ -59,6 +59,15 @@ fn decode(stored: &[u8]) -> Result<u64, Error> {
     number.ok_or_else(|| Error::Damaged("the catalog of images has a malformed entry".into()))
 }
 
+/// With another id it would stand for another's objects, and with another revision no commit would hold.
+fn parse_header(id: u64, stored: &[u8], revision: Option<&[u8]>) -> Result<Header, Error> {
+    let header = Header::parse(stored)?;
+    if header.id != id || revision != Some(&header.revision.to_be_bytes()[..]) {
+        return Err(Error::Damaged(format!("the header of image {id:016x} belies the catalog")));
+    }
+    Ok(header)
+}
+
 impl Commit {
     fn check(mut self, check: Check, conflict: Conflict) -> Self {
         self.transaction.checks.push(check);
@@ -144,7 +153,13 @@ impl Catalog {
     }
 
     pub async fn header(&self, id: u64) -> Result<Option<Header>, Error> {
-        self.get(key(HEADER, &[id])).await?.map(|stored| Header::parse(&stored)).transpose()
+        let queries = [HEADER, REVISION].map(|kind| Query::Pair(key(kind, &[id])));
+        match found(self.0.query(OBJECT, queries.into()).await)?.as_deref() {
+            Some([Answer::Value(Some(stored)), Answer::Value(revision)]) => {
+                parse_header(id, stored, revision.as_deref()).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Far smaller than the header, and so what open images poll.
@@ -156,10 +171,20 @@ impl Catalog {
         let name_key = name_key(pool, name);
         while let Some(id) = self.get(name_key.clone()).await? {
             // Read together with the name, which may have passed to another image meanwhile.
-            let queries = [name_key.clone(), key(HEADER, &[decode(&id)?])].map(Query::Pair);
+            let number = decode(&id)?;
+            let keys = [name_key.clone(), key(HEADER, &[number]), key(REVISION, &[number])];
+            let queries = keys.map(Query::Pair);
             match &self.0.query(OBJECT, queries.into()).await?[..] {
-                [Answer::Value(now), _] if now.as_ref() != Some(&id) => {}
-                [_, Answer::Value(Some(stored))] => return Header::parse(stored).map(Some),
+                [Answer::Value(now), ..] if now.as_ref() != Some(&id) => {}
+                [_, Answer::Value(Some(stored)), Answer::Value(revision)] => {
+                    let header = parse_header(number, stored, revision.as_deref())?;
+                    if header.pool() != pool || header.name != name {
+                        return Err(Error::Damaged(format!(
+                            "the name {name} leads to another image"
+                        )));
+                    }
+                    return Ok(Some(header));
+                }
                 _ => return Err(Error::Damaged(format!("the image {name} has no header"))),
             }
         }

@@ -5,9 +5,11 @@ use prost::Message;
 use shoal_client::{ClientId, PoolId, SnapshotId};
 
 use crate::grid::Grid;
-use crate::{Error, Spec};
+use crate::{Error, SIZE_MAX, Spec};
 
 const FORMAT: u8 = 1;
+/// Nothing is ever counted so far, so a counter that is read can be raised without a check.
+const COUNTERS_END: u64 = 1 << 62;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Header {
@@ -185,7 +187,30 @@ impl Header {
             [format, ..] => return Err(Error::NewerFormat(*format)),
         };
         Grid::new(header.object_bytes).map_err(|error| damaged(&format!("is wrong: {error}")))?;
-        Ok(header)
+        match header.flaw() {
+            Some(flaw) => Err(damaged(&flaw)),
+            None => Ok(header),
+        }
+    }
+
+    /// What no change could have written.
+    fn flaw(&self) -> Option<&'static str> {
+        let former_size = if let Some(Chore::Trim(size)) = self.chore { size } else { 0 };
+        let of_snapshots = self.snapshots.iter().flat_map(|it| [it.size, it.overlap]);
+        let mut sizes = of_snapshots.chain([self.size, self.overlap, former_size]);
+        let counters = [self.revision, self.last_snapshot, self.rollbacks, self.lock.pulse];
+        let ids = [0].into_iter().chain(self.snapshots.iter().map(|it| it.id));
+        if sizes.any(|size| size > SIZE_MAX) {
+            Some("has a size above that of the largest image")
+        } else if counters.iter().any(|counter| *counter >= COUNTERS_END) {
+            Some("has a counter out of range")
+        } else if !ids.is_sorted_by(|a, b| a < b) || self.newest_snapshot().0 > self.last_snapshot {
+            Some("has snapshots out of order")
+        } else if matches!(self.chore, Some(Chore::RollBack(id)) if self.snapshot(id).is_none()) {
+            Some("rolls back to a snapshot that it lacks")
+        } else {
+            None
+        }
     }
 
     pub fn pool(&self) -> PoolId {
