@@ -4,7 +4,7 @@ use std::io;
 
 use shoal_image::diff::{Preamble, Reader, Record, Writer};
 
-const FIRST: &[u8] = b"rbd diff v1\n\
+pub const FIRST: &[u8] = b"rbd diff v1\n\
     f\x01\0\0\0a\
     t\x02\0\0\0bc\
     s\0\x01\0\0\0\0\0\0\
@@ -12,7 +12,7 @@ const FIRST: &[u8] = b"rbd diff v1\n\
     z\x10\0\0\0\0\0\0\0\xf0\0\0\0\0\0\0\0\
     e";
 /// With a record of a kind that we do not know.
-const SECOND: &[u8] = b"rbd diff v2\n\
+pub const SECOND: &[u8] = b"rbd diff v2\n\
     f\x05\0\0\0\0\0\0\0\x01\0\0\0a\
     t\x06\0\0\0\0\0\0\0\x02\0\0\0bc\
     p\x01\0\0\0\0\0\0\0\x01\
@@ -26,7 +26,7 @@ fn example() -> (Preamble, Vec<Record>) {
     (preamble, vec![Record::Data { offset: 5, data: "xyz".into() }, Record::Zeros(16..256)])
 }
 
-fn read(bytes: &[u8]) -> io::Result<(Preamble, Vec<Record>)> {
+pub fn read(bytes: &[u8]) -> io::Result<(Preamble, Vec<Record>)> {
     let mut reader = Reader::new(bytes)?;
     let records =
         std::iter::from_fn(|| reader.next_record().transpose()).collect::<io::Result<_>>()?;
