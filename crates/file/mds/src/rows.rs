@@ -4,8 +4,9 @@ use bytes::Bytes;
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::limits::FILE_BYTES_MAX;
 use crate::protocol::{Listed, Name};
-use crate::{Error, Ino, Inode, Kind};
+use crate::{Error, Ino, Inode, Kind, OBJECT_BYTES, Span};
 
 const FORMAT: u8 = 1;
 
@@ -75,7 +76,17 @@ fn check_kind(kind: i32) -> Result<(), Error> {
 
 pub fn inode(stored: &Bytes) -> Result<Inode, Error> {
     let inode: Inode = decode(stored)?;
-    check_kind(inode.kind).map(|()| inode)
+    check_kind(inode.kind)?;
+    check_bounds(inode)
+}
+
+pub fn check_bounds(inode: Inode) -> Result<Inode, Error> {
+    let fits = |span: &Span| span.start < span.end && span.end <= FILE_BYTES_MAX / OBJECT_BYTES;
+    let are_apart = inode.spans.is_sorted_by(|a, b| a.end < b.start);
+    if inode.size > FILE_BYTES_MAX || !are_apart || !inode.spans.iter().all(fits) {
+        return Err(Error::Damaged("an inode has a size or spans that no file can have".into()));
+    }
+    Ok(inode)
 }
 
 pub fn listed(key: &Bytes, stored: &Bytes) -> Result<Listed, Error> {

@@ -38,7 +38,12 @@ impl Attempt<'_> {
 
     fn written(&self, ino: Ino) -> Result<Inode> {
         let is_writer = self.leases.level(ino, self.session) == Level::Exclusive;
-        if is_writer { self.inode(ino) } else { Err(Fault::Io.into()) }
+        if !is_writer {
+            return Err(Fault::Io.into());
+        }
+        // A hello may claim a lease on anything.
+        let inode = self.inode(ino)?;
+        if inode.kind() == Kind::File { Ok(inode) } else { Err(Fault::Invalid.into()) }
     }
 
     pub(super) fn report(&mut self, &Report { ino, size, modified }: &Report) -> Result<()> {

@@ -27,6 +27,10 @@ pub enum Stop {
 
 type Result<T> = std::result::Result<T, Stop>;
 
+fn damaged(why: String) -> Stop {
+    Stop::Failed(Error::Damaged(why))
+}
+
 impl From<Fault> for Stop {
     fn from(fault: Fault) -> Self {
         Self::Refused(fault)
@@ -88,7 +92,7 @@ impl Attempt<'_> {
     /// Answers a change that was made before, with its inodes as they are now.
     pub fn repeat(mut self, touched: &[Ino]) -> Result<Plan> {
         for ino in touched {
-            let inode = self.row(rows::key(INODES, *ino))?;
+            let inode = self.stored_inode(*ino)?;
             self.plan.needs.push((*ino, Level::Shared));
             self.plan.shown.push((*ino, inode.unwrap_or_default(), Level::Nothing));
         }
@@ -107,9 +111,14 @@ impl Attempt<'_> {
         self.plan.rows.insert(key, Some(encode(record)));
     }
 
+    fn stored_inode(&self, ino: Ino) -> Result<Option<Inode>> {
+        let inode = self.row::<Inode>(rows::key(INODES, ino))?;
+        inode.map(rows::check_bounds).transpose().map_err(Stop::Failed)
+    }
+
     /// An inode without a name is there only for those who have kept it.
     fn inode(&self, ino: Ino) -> Result<Inode> {
-        let inode: Inode = self.row(rows::key(INODES, ino))?.ok_or(Fault::Stale)?;
+        let inode = self.stored_inode(ino)?.ok_or(Fault::Stale)?;
         Kind::try_from(inode.kind).map_err(|_| Fault::Unsupported)?;
         let is_kept = inode.links > 0 || self.leases.level(ino, self.session) > Level::Nothing;
         if is_kept { Ok(inode) } else { Err(Fault::Stale.into()) }

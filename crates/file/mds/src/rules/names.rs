@@ -1,14 +1,20 @@
 //! Requests about the entries of directories.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 
-use super::{Attempt, Result};
+use super::{Attempt, Result, damaged};
 use crate::limits::{LINKS_MAX, NAME_BYTES_MAX, TARGET_BYTES_MAX};
 use crate::protocol::{Binding, Create, Level, Name, Rename, Replacing};
 use crate::rows::{self, EntryRecord, NEXT_INO, ORPHANS, REALMS};
 use crate::{Fault, Ino, Inode, Kind, ROOT, Span};
 
 const SET_GROUP_ID: u32 = 0o2000;
+
+fn one_less(names: u64) -> Result<u64> {
+    names.checked_sub(1).ok_or_else(|| damaged("an inode counts too few names".into()))
+}
 
 impl Attempt<'_> {
     pub(super) fn directory(&self, ino: Ino) -> Result<Inode> {
@@ -62,7 +68,7 @@ impl Attempt<'_> {
 
     fn detach(&mut self, name: &Name, inode: &Inode) -> Result<()> {
         let mut directory = self.directory(name.directory)?;
-        (directory.size, directory.modified) = (directory.size - 1, self.now);
+        (directory.size, directory.modified) = (one_less(directory.size)?, self.now);
         directory.links -= u32::from(inode.is_directory());
         self.save(name.directory, directory);
         self.plan.rows.insert(rows::entry(name, self.seed), None);
@@ -77,7 +83,7 @@ impl Attempt<'_> {
         self.check_room()?;
         let (directory, now) = (self.directory(name.directory)?, self.now);
         let ino = self.row::<u64>(NEXT_INO)?.ok_or(Fault::Io)?;
-        self.put(NEXT_INO, &(ino + 1));
+        self.put(NEXT_INO, &ino.checked_add(1).ok_or(Fault::NoSpace)?);
         let mut inode = Inode {
             kind: asked.kind,
             permissions: asked.permissions & 0o7777,
@@ -140,7 +146,7 @@ impl Attempt<'_> {
             (false, true) => return Err(Fault::IsDirectory.into()),
             (true, true) if inode.size > 0 => return Err(Fault::NotEmpty.into()),
             (true, true) => 0,
-            (false, false) => inode.links - 1,
+            (false, false) => one_less(inode.links.into())? as u32,
         };
         if inode.links == 0 {
             let outer = self.directory(name.directory)?.realm;
@@ -197,7 +203,11 @@ impl Attempt<'_> {
 
     /// A directory cannot move into itself.
     fn check_outside(&self, mut place: Ino, moved: Ino) -> Result<()> {
+        let mut passed = BTreeSet::new();
         while place != ROOT {
+            if !passed.insert(place) {
+                return Err(damaged(format!("directory {place} lies within itself")));
+            }
             if place == moved {
                 return Err(Fault::Invalid.into());
             }

@@ -1,22 +1,21 @@
 //! What each directory with a quota holds.
 
-use super::{Attempt, Result, Stop};
+use super::{Attempt, Result, damaged};
 use crate::limits::REALM_DEPTH_MAX;
 use crate::protocol::SetQuota;
 use crate::rows::{self, REALMS};
-use crate::{Error, Fault, Ino, Realm};
+use crate::{Fault, Ino, Realm};
 
 impl Attempt<'_> {
     /// That realm and those around it, from the inside out.
     fn realms(&self, mut ino: Ino) -> Result<Vec<(Ino, Realm)>> {
         let mut realms = Vec::new();
-        while ino != 0 {
+        while ino != 0 || realms.is_empty() {
             let realm = self
                 .row::<Realm>(rows::key(REALMS, ino))?
                 .filter(|_| realms.len() <= REALM_DEPTH_MAX);
-            let realm = realm.ok_or_else(|| {
-                Stop::Failed(Error::Damaged(format!("the quota of inode {ino} is lost")))
-            })?;
+            let realm =
+                realm.ok_or_else(|| damaged(format!("the quota of inode {ino} is lost")))?;
             realms.push((ino, realm));
             ino = realm.outer;
         }

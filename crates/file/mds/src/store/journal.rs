@@ -11,7 +11,7 @@ use bytes::Bytes;
 use shoal_client::{KeyRange, Namespace, Transaction, limits};
 use tokio::sync::Notify;
 
-use super::{Changes, weight};
+use super::{COUNTERS_END, Changes, weight};
 use crate::Error;
 use crate::rows::{Page, Row, decode, encode};
 
@@ -73,7 +73,7 @@ impl Journal {
             };
             for (number, stored) in &pages.pairs {
                 let number = page_number(number);
-                if number <= last {
+                if number <= last || number >= COUNTERS_END {
                     return Err(Error::Damaged(format!(
                         "page {number} of the journal is out of order"
                     )));

@@ -29,6 +29,8 @@ pub use view::{Source, View};
 const TABLE: &str = "rows";
 const COLUMN: Column = Column::new(0);
 const PAGE_ROWS: usize = 512;
+/// Nothing is ever counted so far, so a counter that is read can be raised without a check.
+const COUNTERS_END: u64 = 1 << 62;
 /// What a changed row costs in memory beyond its bytes.
 const ROW_OVERHEAD_BYTES: usize = 96;
 /// Each snapshot that is being read has so small a share of the cache's budget, on top of it.
@@ -178,7 +180,12 @@ impl Store {
     }
 
     pub async fn snapshots(&self) -> Result<Snapshots, Error> {
-        Ok(self.load(&rows::SNAPSHOTS).await?.as_ref().map(decode).transpose()?.unwrap_or_default())
+        let stored = self.load(&rows::SNAPSHOTS).await?;
+        let list: Snapshots = stored.as_ref().map(decode).transpose()?.unwrap_or_default();
+        if list.last_id >= COUNTERS_END || list.newest().0 > list.last_id {
+            return Err(Error::Damaged("the list of snapshots has an id out of range".into()));
+        }
+        Ok(list)
     }
 
     pub fn view(&self, id: SnapshotId) -> View {
