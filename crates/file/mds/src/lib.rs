@@ -9,6 +9,8 @@ mod catalog;
 mod check;
 mod contents;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod inode;
 mod leases;
 pub mod limits;
