@@ -60,7 +60,7 @@ pub enum Verdict {
     Allowed,
     /// Nothing allows it. A protocol with grants of its own may yet.
     Unmentioned,
-    /// The policy forbids it.
+    /// The policy forbids it, or takes too long to say.
     Denied,
 }
 

@@ -9,9 +9,10 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
+use super::Malformed;
+use super::inquiry::Inquiry;
 use super::parse::malformed;
 use super::pattern::{Dialect, Pattern};
-use super::{Facts, Malformed};
 
 /// The keys that say who asks, or from where. Clients choose the others freely.
 const CONFINING_KEYS: [&str; 12] = [
@@ -91,8 +92,8 @@ impl Condition {
         Ok(Self { key, tests, is_negated, quantifier, passes_if_absent })
     }
 
-    pub fn holds(&self, facts: Facts<'_>) -> bool {
-        let values = facts(&self.key);
+    pub fn holds(&self, inquiry: &Inquiry<'_>) -> bool {
+        let values = inquiry.values(&self.key);
         if let [Test::IsAbsent(_), ..] = self.tests[..] {
             let fits = |test: &Test| matches!(test, Test::IsAbsent(it) if *it == values.is_empty());
             return self.tests.iter().any(fits);
@@ -101,7 +102,7 @@ impl Condition {
             return true;
         }
         let passes = |value: &String| {
-            self.tests.iter().any(|test| test.takes(value, facts)) != self.is_negated
+            self.tests.iter().any(|test| test.takes(value, inquiry)) != self.is_negated
         };
         let implied = if self.is_negated { Quantifier::All } else { Quantifier::Any };
         match self.quantifier.unwrap_or(implied) {
@@ -114,7 +115,8 @@ impl Condition {
     pub fn confines(&self) -> bool {
         let is_narrow = |test: &Test| match test {
             Test::Text(pattern) | Test::TextInAnyCase(pattern) => {
-                pattern.is_fixed() && !pattern.matches_in_any_case("anonymous", &|_| Vec::new())
+                pattern.is_fixed()
+                    && !pattern.matches_in_any_case("anonymous", &Inquiry::new(&|_| Vec::new()))
             }
             Test::Network(IpNet::V4(network)) => network.prefix_len() >= 8,
             Test::Network(IpNet::V6(network)) => network.prefix_len() >= 32,
@@ -153,10 +155,11 @@ impl Test {
         test.map_or_else(|| malformed(format!("{operator} cannot take {value:?}")), Ok)
     }
 
-    fn takes(&self, value: &str, facts: Facts<'_>) -> bool {
+    fn takes(&self, value: &str, inquiry: &Inquiry<'_>) -> bool {
         match self {
-            Self::Text(pattern) => pattern.matches(value, facts),
-            Self::TextInAnyCase(pattern) => pattern.matches_in_any_case(value, facts),
+            Self::Text(pattern) => pattern.matches(value, inquiry),
+            Self::TextInAnyCase(pattern) => pattern.matches_in_any_case(value, inquiry),
+            _ if !inquiry.spend(value.len()) => false,
             Self::Bytes(bytes) => bytes == value.as_bytes(),
             Self::Number(order, bound) => number(value)
                 .and_then(|it| it.partial_cmp(bound))

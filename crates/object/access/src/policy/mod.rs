@@ -1,12 +1,14 @@
 //! Bucket policies, in AWS's policy language.
 
 mod condition;
+mod inquiry;
 mod json;
 mod parse;
 mod pattern;
 
 use crate::{Request, Verdict};
 use condition::Condition;
+use inquiry::Inquiry;
 use pattern::Pattern;
 
 const POLICY_BYTES_MAX: usize = 20 << 10;
@@ -74,6 +76,7 @@ impl Policy {
             ("aws:principalisawsservice" | "aws:viaawsservice", Some(_)) => vec!["false".into()],
             _ => (request.facts)(key),
         };
+        let inquiry = Inquiry::new(&facts);
         let action = format!("s3:{}", request.action.name().to_ascii_lowercase());
         let slash = if request.key.is_empty() { "" } else { "/" };
         let resource = format!("arn:aws:s3:::{bucket}{slash}{}", request.key);
@@ -82,9 +85,9 @@ impl Policy {
                 Principal::Anyone => true,
                 Principal::User(id) => request.user == Some(id),
                 Principal::Service => false,
-            }) && statement.actions.takes(|pattern| pattern.matches(&action, &facts))
-                && statement.resources.takes(|pattern| pattern.matches(&resource, &facts))
-                && statement.conditions.iter().all(|condition| condition.holds(&facts))
+            }) && statement.actions.takes(|pattern| pattern.matches(&action, &inquiry))
+                && statement.resources.takes(|pattern| pattern.matches(&resource, &inquiry))
+                && statement.conditions.iter().all(|condition| condition.holds(&inquiry))
         };
         let mut verdict = Verdict::Unmentioned;
         for statement in self.statements.iter().filter(applies) {
@@ -93,7 +96,8 @@ impl Policy {
             }
             verdict = Verdict::Allowed;
         }
-        verdict
+        // A `Deny` may have been missed, or a negation met.
+        if inquiry.is_exhausted() { Verdict::Denied } else { verdict }
     }
 }
 

@@ -1,7 +1,8 @@
 //! Text with wildcards and `${variables}`. What a variable brings in is never a wildcard.
 
+use super::Malformed;
+use super::inquiry::Inquiry;
 use super::parse::malformed;
-use super::{Facts, Malformed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -67,19 +68,19 @@ impl Pattern {
         self.0.iter().all(|piece| matches!(piece, Piece::Symbol(Symbol::Just(_))))
     }
 
-    pub fn matches(&self, text: &str, facts: Facts<'_>) -> bool {
-        self.matches_by(text, facts, |a, b| a == b)
+    pub fn matches(&self, text: &str, inquiry: &Inquiry<'_>) -> bool {
+        self.matches_by(text, inquiry, |a, b| a == b)
     }
 
-    pub fn matches_in_any_case(&self, text: &str, facts: Facts<'_>) -> bool {
-        self.matches_by(text, facts, |a, b| a.to_lowercase().eq(b.to_lowercase()))
+    pub fn matches_in_any_case(&self, text: &str, inquiry: &Inquiry<'_>) -> bool {
+        self.matches_by(text, inquiry, |a, b| a.to_lowercase().eq(b.to_lowercase()))
     }
 
     /// It steps back only to the last `*`, so the time is at worst the product of the lengths.
-    fn matches_by(&self, text: &str, facts: Facts<'_>, same: fn(char, char) -> bool) -> bool {
-        let Some(symbols) = self.resolve(facts) else { return false };
+    fn matches_by(&self, text: &str, inquiry: &Inquiry<'_>, same: fn(char, char) -> bool) -> bool {
+        let Some(symbols) = self.resolve(inquiry) else { return false };
         let (mut place, mut rest, mut last_run) = (0, text.chars(), None);
-        loop {
+        while inquiry.spend(1) {
             if symbols.get(place) == Some(&Symbol::AnyRun) {
                 place += 1;
                 last_run = Some((place, rest.clone()));
@@ -96,17 +97,18 @@ impl Pattern {
                 (_, Some(_), None) => return false,
             }
         }
+        false
     }
 
     /// `None` if a variable has no value, or if the values are too long to match anything.
-    fn resolve(&self, facts: Facts<'_>) -> Option<Vec<Symbol>> {
+    fn resolve(&self, inquiry: &Inquiry<'_>) -> Option<Vec<Symbol>> {
         const SYMBOLS_MAX: usize = 64 << 10;
         let mut symbols = Vec::with_capacity(self.0.len());
         for piece in &self.0 {
             match piece {
                 Piece::Symbol(symbol) => symbols.push(*symbol),
                 Piece::Variable { key, fallback } => {
-                    let value = facts(key).pop().or_else(|| fallback.clone())?;
+                    let value = inquiry.values(key).pop().or_else(|| fallback.clone())?;
                     symbols.extend(value.chars().map(Symbol::Just));
                 }
             }
@@ -114,6 +116,6 @@ impl Pattern {
                 return None;
             }
         }
-        Some(symbols)
+        inquiry.spend(symbols.len()).then_some(symbols)
     }
 }

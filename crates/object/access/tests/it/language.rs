@@ -126,6 +126,26 @@ fn what_is_not_understood_is_refused_by_name() {
 }
 
 #[test]
+fn a_request_that_takes_too_many_steps_is_denied() {
+    let (pattern, user) = (format!("*{}b", "a".repeat(1000)), Some("bob"));
+    let rules = rules(&statement("*", &format!(r#""StringNotLike": {{"s3:x": "{pattern}"}}"#)));
+    for (length, verdict) in [(1500, Verdict::Allowed), (60_000, Verdict::Denied)] {
+        let facts = &|_: &str| vec!["a".repeat(length)];
+        let request = Request { user, action: Action::GetObject, key: "k", object: None, facts };
+        assert_eq!(rules.decide(&request), verdict);
+    }
+}
+
+#[test]
+fn a_full_policy_of_ordinary_patterns_is_decided_for_the_longest_key() {
+    let resources = Vec::from_iter((0..700).map(|number| format!("*.{number}")));
+    let statement = statement(&resources.join(r#"","arn:aws:s3:::pail/"#), "")
+        .replace(r#""Resource": "#, r#""Resource": ["#)
+        .replace(r#", "Condition""#, r#"], "Condition""#);
+    assert!(allows(&statement, "bob", &format!("{}.699", "k".repeat(1020)), &[]));
+}
+
+#[test]
 fn a_mangled_policy_is_refused_or_decides_and_never_panics() {
     let rounds = std::env::var("SHOAL_FUZZ_ROUNDS").map_or(30_000, |text| text.parse().unwrap());
     let (mut random, mut accepted) = (fastrand::Rng::with_seed(rounds), 0);
