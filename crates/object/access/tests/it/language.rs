@@ -144,28 +144,3 @@ fn a_full_policy_of_ordinary_patterns_is_decided_for_the_longest_key() {
         .replace(r#", "Condition""#, r#"], "Condition""#);
     assert!(allows(&statement, "bob", &format!("{}.699", "k".repeat(1020)), &[]));
 }
-
-#[test]
-fn a_mangled_policy_is_refused_or_decides_and_never_panics() {
-    let rounds = std::env::var("SHOAL_FUZZ_ROUNDS").map_or(30_000, |text| text.parse().unwrap());
-    let (mut random, mut accepted) = (fastrand::Rng::with_seed(rounds), 0);
-    let scraps = ["${", "}", "*", "?", "é", "\"", "[", ",", ":", "Not", "IfExists", "/", "'", ""];
-    for _ in 0..rounds {
-        let mut text: Vec<char> = policy().chars().collect();
-        for _ in 0..random.usize(1..4) {
-            let start = random.usize(..text.len());
-            let end = text.len().min(start + random.usize(..3));
-            text.splice(start..end, scraps[random.usize(..scraps.len())].chars());
-        }
-        if let Ok(policy) = Policy::parse(&String::from_iter(text)) {
-            let mut rules = rules("");
-            rules.policy = Some(policy);
-            let (action, facts) = (Action::PutBucketAcl, &|_: &str| vec!["é*".to_owned()]);
-            rules.decide(&Request { user: None, action, key: "é", object: None, facts });
-            let request =
-                Request { user: None, action: Action::GetObject, key: "é", object: None, facts };
-            accepted += u64::from(rules.decide(&request) != Verdict::Denied);
-        }
-    }
-    assert!(accepted > rounds / 200, "only {accepted} were well formed");
-}
