@@ -47,11 +47,17 @@ fn decode<T: Message + Default>(stored: &[u8]) -> Result<T, Error> {
     }
 }
 
+fn decode_target(stored: &[u8]) -> Result<Target, Error> {
+    let target: Target = decode(stored)?;
+    if target.is_within_bounds() { Ok(target) } else { Err(Error::Damaged) }
+}
+
 /// A later type of reservation must not pass for one that admits more.
 fn decode_record(stored: &[u8]) -> Result<Record, Error> {
     let record: Record = decode(stored)?;
     match record.reservations.unknown_kind() {
-        None => Ok(record),
+        None if record.is_within_bounds() => Ok(record),
+        None => Err(Error::Damaged),
         Some(kind) => Err(Error::Invalid(format!(
             "a disk has a reservation of type {kind}, which this version of Shoal does not know"
         ))),
@@ -128,7 +134,7 @@ impl Catalog {
     }
 
     pub async fn find(&self, name: &str) -> Result<Target, Error> {
-        decode(&self.stored_target(name).await?.1)
+        decode_target(&self.stored_target(name).await?.1)
     }
 
     /// In the order of their names.
@@ -140,7 +146,7 @@ impl Catalog {
                 page => page?,
             };
             for (key, value) in &page.pairs {
-                targets.push(decode(value)?);
+                targets.push(decode_target(value)?);
                 range = range.after(key);
             }
             if !page.more {
@@ -154,7 +160,7 @@ impl Catalog {
         let admission = admission.normalized()?;
         loop {
             let (key, old) = self.stored_target(name).await?;
-            let target = Target { admission: admission.clone(), ..decode(&old)? };
+            let target = Target { admission: admission.clone(), ..decode_target(&old)? };
             let change = standing(key.clone(), Some(old)).set_pair(key, encode(&target));
             if self.commit(change).await?.is_ok() {
                 return Ok(target);
@@ -193,7 +199,7 @@ impl Catalog {
             if new == old {
                 return Ok((new, value));
             }
-            new.revision += 1;
+            new.revision = old.revision.checked_add(1).ok_or(Error::Damaged)?;
             // An initiator must be able to log in to a full cluster, and unmap.
             let change = standing(key.clone(), Some(stored)).set_pair(key, encode(&new)).freeing();
             if self.commit(change).await?.is_ok() {

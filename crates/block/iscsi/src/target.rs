@@ -1,5 +1,6 @@
 //! A target as it is stored: its disks, and who may log in.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -63,6 +64,20 @@ pub struct Credential {
     pub user: String,
     #[prost(bytes = "vec", tag = "2")]
     pub(crate) secret: Vec<u8>,
+}
+
+impl Target {
+    /// Of one that was stored. The fields of replies have room for no more.
+    pub(crate) fn is_within_bounds(&self) -> bool {
+        let Admission { initiators, networks, chap, mutual } = &self.admission;
+        let is_sound =
+            |it: &Credential| Credential::new(it.user.clone(), it.secret.clone()).is_ok();
+        self.name.len() <= NAME_BYTES_MAX
+            && (1..=DISKS_MAX).contains(&self.disks.len())
+            && BTreeSet::from_iter(&self.disks).len() == self.disks.len()
+            && initiators.len().max(networks.len()) <= RULES_MAX
+            && chap.iter().chain(mutual).all(is_sound)
+    }
 }
 
 impl Credential {

@@ -2,7 +2,13 @@
 
 use prost::Message;
 
-use super::reservations::Reservations;
+use super::reservations::{REGISTRATIONS_MAX, Reservations};
+use crate::target::NAME_BYTES_MAX;
+
+/// Of one disk. Each login clears away those of gateways that have died.
+pub(super) const SEATS_MAX: usize = 256;
+/// An initiator's name, and an ISID in hexadecimal.
+const PORT_BYTES_MAX: usize = NAME_BYTES_MAX + ",i,0x".len() + 12;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Record {
@@ -48,6 +54,17 @@ pub(crate) struct Claim {
 impl Record {
     pub fn new(target: u64) -> Self {
         Self { target, ..Self::default() }
+    }
+
+    /// Of one that was stored. Replies and notices have room for no more.
+    pub fn is_within_bounds(&self) -> bool {
+        let Reservations { registrations, reservation, .. } = &self.reservations;
+        let holder = reservation.as_ref().and_then(|it| it.holder.as_ref());
+        let mut ports =
+            registrations.iter().map(|it| &it.port).chain(holder).chain(&self.owed_aborts);
+        self.seats.len() <= SEATS_MAX
+            && registrations.len().max(self.owed_aborts.len()) <= REGISTRATIONS_MAX
+            && ports.all(|port| port.len() <= PORT_BYTES_MAX)
     }
 
     pub fn lists(&self, seat: u64) -> bool {

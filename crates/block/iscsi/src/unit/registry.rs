@@ -9,13 +9,10 @@ use shoal_image::Access;
 use shoal_io::Host;
 use tokio::sync::{Mutex, watch};
 
-use super::record::Seat;
+use super::record::{SEATS_MAX, Seat};
 use super::{Nexus, Path, Record, Unit};
 use crate::tasks::Tasks;
 use crate::{Catalog, Disk, Error, Target};
-
-/// Of one disk. Each login clears away those of gateways that have died.
-const SEATS_MAX: usize = 256;
 
 pub(crate) struct Units {
     host: Host,

@@ -4,7 +4,7 @@ use prost::Message;
 
 use crate::scsi::{Failure, Sense, attention};
 
-const REGISTRATIONS_MAX: usize = 128;
+pub(super) const REGISTRATIONS_MAX: usize = 128;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Reservations {
