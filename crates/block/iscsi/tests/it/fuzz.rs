@@ -1,151 +1,176 @@
-//! Good logins and requests, damaged at random. `SHOAL_FUZZ_ROUNDS` says how many.
+//! Any bytes as a login, as the requests of a session, as stored values, or as another gateway's order.
 
 use std::time::Duration;
 
-use fastrand::Rng;
-use shoal_iscsi::{Admission, Credential};
+use bytes::{Buf, Bytes};
+use shoal_client::Transaction;
+use shoal_fuzz::Inputs;
+use shoal_image::Spec;
+use shoal_iscsi::{Admission, Credential, Reach};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::peer::{Pdu, Peer, cdb, text};
-use crate::rig::{BLOCKS, Rig, TARGET, simulate_seed};
+use crate::formats::catalog;
+use crate::peer::{Peer, text};
+use crate::rig::{Gateway, Rig, TARGET, disk, simulate_seed};
+use crate::samples::{ORDER_FIELDS, RECORD_FIELDS, TARGET_FIELDS, guess, logins, requests};
 
-const ROUNDS: u64 = 4000;
-const ROUNDS_PER_SEED: u64 = 500;
-const WORDS: [u32; 9] = [0, 1, 511, 513, 1 << 18, 0xff_ffff, 1 << 31, u32::MAX, BLOCKS as u32];
+const ROUNDS: usize = 2000;
+const ROUNDS_PER_WORLD: usize = 500;
+const PATIENCE: Duration = Duration::from_secs(3600);
+/// One input can ask for 32 MiB a thousand times.
+const REPLY_BYTES_MAX: u64 = 8 << 20;
+
+/// The low three bits of an input's first byte. The next three choose the pause after each PDU.
+const CHAP: u8 = 0;
+const LOGIN: u8 = 1;
+const SESSION: u8 = 2;
+const SHORT_BURSTS: u8 = 3;
+const STORED_TARGET: u8 = 4;
+const STORED_RECORD: u8 = 5;
+const ORDER: u8 = 6;
+
+/// It demands CHAP.
 const GUARDED: &str = "iqn.test:guarded";
+/// It admits an address that no input comes from.
+const CALM: &str = "iqn.test:calm";
+/// Its values in the catalog are the ones that get damaged.
+const STORED: &str = "iqn.test:stored";
 
-fn logins(peer: &Peer, random: &mut Rng) -> Vec<Pdu> {
-    let names = |target| format!("InitiatorName=iqn.test:wild TargetName={target}");
-    let terms = "HeaderDigest=None,CRC32C MaxBurstLength=0x200 FirstBurstLength=512 \
-                 MaxRecvDataSegmentLength=512 ImmediateData=Yes DefaultTime2Wait=2";
-    let steps = match random.u8(..3) {
-        0 => vec![(0x81, names(TARGET) + " AuthMethod=None"), (0x87, terms.into())],
-        1 => vec![(0x44, "InitiatorName=iqn.a".into()), (0x87, "SessionType=Discovery".into())],
-        _ => vec![
-            (0x00, names(GUARDED) + " AuthMethod=CHAP"),
-            (0x00, "CHAP_A=7,5".into()),
-            (0x83, "CHAP_N=ann CHAP_R=0x123 CHAP_I=1 CHAP_C=0bAQID".into()),
-        ],
-    };
-    steps.into_iter().map(|(flags, keys)| peer.login_pdu(flags, &text(&keys))).collect()
-}
-
-fn requests(peer: &mut Peer, random: &mut Rng) -> Vec<Pdu> {
-    let ten = |code, second, third, length| vec![code, second, third, 0, 0, 0, 0, 0, length, 0];
-    let unmapping = [&[0, 22, 0, 16][..], &[0; 11], &[8, 0, 0, 0, 8], &[0; 4]].concat();
-    let modes = vec![0, 0, 0, 0, 0x0a, 10, 0x22, 0x10, 0, 0x40, 0, 0, 0xff, 0xff, 0, 0];
-    let keys = [7_u64, 7, 0].map(u64::to_be_bytes).concat();
-    let commands = [
-        (cdb(0x88, 0, 1, 4), vec![], 2048),
-        (cdb(0x8a, 0, 1, 2), vec![1; 1024], 0),
-        (cdb(0x8a, 0, 1, 1), vec![1; 512], 0),
-        (cdb(0x8b, 0, 1, 1), vec![1; 512], 0),
-        (cdb(0x8e, 2, 1, 1), vec![1; 512], 0),
-        (cdb(0x8f, 6, 1, 3), vec![0; 512], 0),
-        (cdb(0x89, 0, 1, 1), vec![0; 1024], 0),
-        (cdb(0x93, 8, 1, 9), vec![0; 512], 0),
-        (cdb(0x9e, 0x12, 1, 64), vec![], 64),
-        (vec![0x08, 0, 0, 1, 1, 0], vec![], 512),
-        (vec![0x12, 1, 0x83, 0, 255, 0], vec![], 255),
-        (vec![0x15, 0x10, 0, 0, 16, 0], modes, 0),
-        (vec![0x16, 0, 0, 0, 0, 0], vec![], 0),
-        (vec![0xa3, 0x0c, 0x82, 0x9e, 0, 0x10, 0, 0, 1, 0, 0, 0], vec![], 256),
-        (ten(0x42, 0, 0, 24), unmapping, 0),
-        (ten(0x5a, 0x10, 0x3f, 255), vec![], 255),
-        (ten(0x5e, 3, 0, 255), vec![], 255),
-        (ten(0x5f, random.u8(..7), 1, 24), keys, 0),
-        (ten(random.u8(..), random.u8(..), 0, 16), vec![], 16),
-    ];
-    let (cdb, out, room) = &commands[random.usize(..commands.len())];
-    let command = peer.command_pdu(cdb, out, *room);
-    if out.len() > command.data.len() {
-        let data = Pdu::new(0x05, 0x80, &out[512..]).with(16, &command.header[16..20]);
-        return vec![command, data.with_word(40, 512)];
+fn samples() -> Vec<Vec<u8>> {
+    let lead = |first: u8, rest: &[u8]| [&[first][..], rest].concat();
+    let mut all = Vec::from_iter(logins().map(|login| lead((7 << 3) | LOGIN, &login)));
+    for (place, request) in (0_u8..).zip(requests()) {
+        all.extend([SESSION, SHORT_BURSTS].map(|way| lead(((place % 8) << 3) | way, &request)));
     }
-    let other = match random.u8(..4) {
-        0 => Pdu::new(0x00, 0x80, b"ping"),
-        1 => Pdu::new(0x02, 0x80 | random.u8(1..7), &[]).with_word(20, command.word(16)),
-        2 => Pdu::new(0x04, 0x80, &text("SendTargets=All")).with_word(20, u32::MAX),
-        _ => Pdu::new(0x06, 0x80, &[]),
-    };
-    vec![command, peer.numbered(other)]
+    let stored =
+        [(STORED_TARGET, TARGET_FIELDS), (STORED_RECORD, RECORD_FIELDS), (ORDER, ORDER_FIELDS)];
+    all.extend(stored.map(|(way, fields)| lead(way, fields)));
+    all.push(lead(CHAP, &guess()));
+    all
 }
 
-fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {
-    for _ in 0..random.usize(1..4) {
-        // Half of it strikes the command block, or what follows it.
-        let end = if random.bool() { bytes.len() } else { bytes.len().min(72) };
-        let at = random.usize(if end == 72 { 32 } else { 0 }..end);
-        match random.u8(..12) {
-            0 => drop(bytes.splice(
-                at..at,
-                random.choice([&b"="[..], b"\0", b",", b"\xc3\xa9"]).unwrap().to_vec(),
-            )),
-            1 => bytes.truncate(at.max(1)),
-            2..=4 => {
-                let word = random.choice(WORDS).unwrap().to_be_bytes();
-                bytes[at & !1..].iter_mut().zip(word).for_each(|(byte, new)| *byte = new);
-            }
-            5..=7 => bytes[at] = random.u8(..),
-            _ => bytes[at] ^= 1 << random.u8(..8),
-        }
-    }
+fn names(target: &str) -> String {
+    format!("InitiatorName=iqn.test:wild TargetName={target}")
 }
 
-/// Returns what the gateway has sent, once it has hung up.
-async fn play(rig: &Rig, mut peer: Peer, pdus: &[Pdu], random: &mut Rng) -> Vec<u8> {
-    let victim = random.usize(..pdus.len()).min(random.usize(..=pdus.len()));
-    for (place, pdu) in pdus.iter().enumerate() {
-        let mut bytes = peer.encode(pdu);
-        if place == victim {
-            damage(&mut bytes, random);
+fn image(target: &str) -> Spec {
+    format!("data/{target}").parse().unwrap()
+}
+
+/// Takes the next PDU, or what there is of it.
+fn next_pdu<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let lengths = bytes.get(4..8).map_or(0, |mut word| word.get_u32()) as usize;
+    let length = 48 + 4 * (lengths >> 24) + (lengths & 0xff_ffff).next_multiple_of(4);
+    let length = length.min(bytes.len());
+    bytes.split_off(..length).filter(|pdu| !pdu.is_empty())
+}
+
+/// Command numbers count from the peer's. Returns what the gateway has sent, once it has hung up.
+async fn converse(rig: &Rig, mut peer: Peer, mut bytes: &[u8], pause: Duration) -> Vec<u8> {
+    while let Some(pdu) = next_pdu(&mut bytes) {
+        let (mut pdu, mut number) = (pdu.to_vec(), pdu.get(24..28).unwrap_or_default());
+        if let Ok(number) = number.try_get_u32() {
+            pdu[24..28].copy_from_slice(&number.wrapping_add(peer.number).to_be_bytes());
         }
-        drop(peer.socket.write_all(&bytes).await);
-        rig.world.sleep(Duration::from_millis(1 << random.u8(..8))).await;
+        drop(peer.socket.write_all(&pdu).await);
+        rig.world.sleep(pause).await;
     }
     drop(peer.socket.shutdown().await);
     let mut replies = Vec::new();
-    peer.socket.read_to_end(&mut replies).await.unwrap();
+    peer.socket.take(REPLY_BYTES_MAX).read_to_end(&mut replies).await.unwrap();
     replies
 }
 
-#[test]
-fn no_damaged_pdu_makes_the_gateway_fail_or_passes_chap_or_touches_another_target() {
-    let rounds = std::env::var("SHOAL_FUZZ_ROUNDS").map_or(ROUNDS, |text| text.parse().unwrap());
-    for seed in 0..rounds.div_ceil(ROUNDS_PER_SEED) {
-        simulate_seed(seed, async |rig| {
-            let (mut random, gateway) = (Rng::with_seed(seed), &rig.gateways[0]);
-            let chap = Some(Credential::new("ann".into(), "a long secret".into()).unwrap());
-            let guarded = Admission { chap, ..Admission::default() };
-            for (name, admission) in [(GUARDED, guarded), ("iqn.test:calm", Admission::default())] {
-                let spec = format!("data/{name}").parse().unwrap();
-                rig.images.create(&spec, 4096).await.unwrap();
-                rig.catalog.add(name, &[spec], admission).await.unwrap();
+/// Uses all that is stored of a target, as far as the gateway allows.
+async fn visit(mut peer: Peer) {
+    peer.send(&peer.login_pdu(0x87, &text(&names(STORED)))).await;
+    if peer.receive().await.is_none_or(|reply| reply.word(36) != 0) {
+        return;
+    }
+    peer.attentions().await;
+    let reports = (0..4).map(|action| vec![0x5e, action, 0, 0, 0, 0, 0, 0xff, 0, 0]);
+    let others = [vec![0xa0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0, 0, 0], vec![0x12, 1, 0x83, 0xff, 0, 0]];
+    for cdb in reports.chain(others) {
+        drop(peer.call(&cdb, &[], 0xff00).await);
+    }
+    let _outcomes = (
+        peer.reserve(6, 0, [0, 7]).await,
+        peer.reserve(5, 1, [7, u64::from_le_bytes(*b"key key ")]).await,
+        peer.write(1, 1).await,
+    );
+}
+
+/// `fields` go after a good value, whose own they override or add to, so that its ids stay good.
+async fn damage(rig: &Rig, key: String, fields: &[u8]) {
+    let (objects, _) = catalog(rig, &image(STORED)).await;
+    let old = objects.pair("catalog", key.clone()).await.unwrap().unwrap();
+    let change = Transaction::new().set_pair(key.clone(), [&old[..], fields].concat());
+    // It may be too long for a pair.
+    if objects.transact("catalog", change).await.is_err() {
+        return;
+    }
+    // A gateway of its own, so that none remembers the value.
+    let gateway = Gateway::new(rig.gateways[1].host.clone(), &rig.model, Reach::Loopback);
+    drop(rig.catalog.list().await);
+    visit(gateway.connect()).await;
+    gateway.server.stop().await;
+    objects.transact("catalog", Transaction::new().set_pair(key, old)).await.unwrap();
+}
+
+async fn play(rig: &Rig, first: u8, bytes: &[u8]) {
+    let (gateway, pause) = (&rig.gateways[0], Duration::from_millis(1 << ((first >> 3) & 7)));
+    match first & 7 {
+        LOGIN => drop(converse(rig, gateway.connect(), bytes, pause).await),
+        CHAP => {
+            let mut peer = gateway.connect();
+            peer.login_step(0x00, &text(&(names(GUARDED) + " AuthMethod=CHAP"))).await.unwrap();
+            let mut replies = &converse(rig, peer, bytes, pause).await[..];
+            while let Some(reply) = next_pdu(&mut replies) {
+                assert_eq!((reply[0], reply[1] & 0x80), (0x23, 0), "a login has got past CHAP");
             }
-            let mut calm = gateway.connect();
-            calm.log_in("InitiatorName=iqn.test:wild TargetName=iqn.test:calm").await.unwrap();
+        }
+        STORED_TARGET => damage(rig, format!("t{STORED}"), bytes).await,
+        STORED_RECORD => damage(rig, catalog(rig, &image(STORED)).await.1, bytes).await,
+        way => {
+            let terms = if way == SHORT_BURSTS { " FirstBurstLength=512" } else { "" };
+            let mut peer = gateway.connect();
+            peer.log_in(&(names(TARGET) + terms)).await.unwrap();
+            // The last round's reset may add one.
+            assert_eq!(peer.attentions().await[0], 0x2900);
+            if way == ORDER {
+                let (objects, key) = catalog(rig, &disk()).await;
+                let order = Bytes::copy_from_slice(bytes);
+                drop(objects.notify(key, order, Duration::from_secs(5)).await);
+                peer.attentions().await;
+            } else {
+                converse(rig, peer, bytes, pause).await;
+            }
+        }
+    }
+}
+
+#[test]
+fn no_bytes_make_the_gateway_fail_or_pass_chap_or_touch_another_target() {
+    let mut inputs = Inputs::new(samples(), ROUNDS);
+    while !inputs.is_over() {
+        simulate_seed(0, async |rig| {
+            let chap = Some(Credential::new("ann".into(), "a long secret".into()).unwrap());
+            for (name, admission) in [
+                (GUARDED, Admission { chap, ..Admission::default() }),
+                (CALM, Admission { networks: vec!["127.0.0.2".into()], ..Admission::default() }),
+                (STORED, Admission::default()),
+            ] {
+                rig.images.create(&image(name), 4096).await.unwrap();
+                rig.catalog.add(name, &[image(name)], admission).await.unwrap();
+            }
+            let gateway = &rig.gateways[0];
+            let mut calm = gateway.connect_from("127.0.0.2");
+            calm.log_in(&names(CALM)).await.unwrap();
             calm.attentions().await;
-            for round in 0..ROUNDS_PER_SEED {
-                if round % 4 == 0 {
-                    let peer = gateway.connect();
-                    let pdus = logins(&peer, &mut random);
-                    let mut replies = &play(&rig, peer, &pdus, &mut random).await[..];
-                    while let Some(header) = replies.split_off(..48).filter(|_| pdus.len() == 3) {
-                        assert_eq!(header[1] & 0x80, 0, "a login has left the stage of CHAP");
-                        let length = usize::from(header[6]) << 8 | usize::from(header[7]);
-                        replies = &replies[length.next_multiple_of(4)..];
-                    }
-                } else {
-                    let first_burst = if random.bool() { "FirstBurstLength=512" } else { "" };
-                    let keys =
-                        format!("InitiatorName=iqn.test:wild TargetName={TARGET} {first_burst}");
-                    let mut peer = gateway.connect();
-                    peer.log_in(&keys).await.unwrap();
-                    // The last round's reset may add one.
-                    assert_eq!(peer.attentions().await[0], 0x2900);
-                    let pdus = requests(&mut peer, &mut random);
-                    play(&rig, peer, &pdus, &mut random).await;
-                }
+            for input in inputs.by_ref().take(ROUNDS_PER_WORLD) {
+                let Some((&first, bytes)) = input.split_first() else { continue };
+                let played = gateway.host.timeout(PATIENCE, play(&rig, first, bytes)).await;
+                played.expect("the gateway hangs");
                 assert_eq!(calm.read(1).await, Ok(0));
             }
             gateway.server.stop().await;

@@ -6,4 +6,5 @@ mod login;
 mod peer;
 mod reservations;
 mod rig;
+mod samples;
 mod sessions;

@@ -33,7 +33,7 @@ pub fn simulate(test: impl AsyncFn(Rig)) {
     sim::seeds(3).for_each(|seed| simulate_seed(seed, &test));
 }
 
-pub fn simulate_seed(seed: u64, test: impl AsyncFn(Rig)) {
+pub fn simulate_seed(seed: u64, test: impl AsyncFnOnce(Rig)) {
     sim::run(seed, async |world| {
         let (model, host) = (Model::new(world.host("cluster")), world.host("operator"));
         let images = Images::new(host.clone(), model.client()).await.unwrap();
