@@ -1,4 +1,5 @@
 mod freezes;
+mod fuzz;
 mod handshake;
 mod rig;
 mod transmission;

@@ -31,16 +31,18 @@ pub fn simulate(test: impl AsyncFn(Rig)) {
 }
 
 pub fn simulate_with(tls: Option<Tls>, test: impl AsyncFn(Rig)) {
-    for seed in sim::seeds(3) {
-        sim::run(seed, async |world| {
-            let (model, host) = (Model::new(world.host("cluster")), world.host("gateway"));
-            let images = Images::new(host.clone(), model.client()).await.unwrap();
-            images.create(&disk(), SIZE).await.unwrap();
-            let pools = || vec!["data".into(), "meta".into()];
-            let server = Server::new(&host, model.client(), pools, tls.clone());
-            test(Rig { world, host, model, images, server }).await;
-        });
-    }
+    sim::seeds(3).for_each(|seed| simulate_seed(seed, tls.clone(), &test));
+}
+
+pub fn simulate_seed(seed: u64, tls: Option<Tls>, test: impl AsyncFnOnce(Rig)) {
+    sim::run(seed, async |world| {
+        let (model, host) = (Model::new(world.host("cluster")), world.host("gateway"));
+        let images = Images::new(host.clone(), model.client()).await.unwrap();
+        images.create(&disk(), SIZE).await.unwrap();
+        let pools = || vec!["data".into(), "meta".into()];
+        let server = Server::new(&host, model.client(), pools, tls);
+        test(Rig { world, host, model, images, server }).await;
+    });
 }
 
 impl Rig {
@@ -101,6 +103,23 @@ pub enum Command {
 /// A command, its flags, offset and length.
 pub type Request = (Command, u16, u64, u64);
 
+pub fn option_bytes(option: u32, data: &[u8]) -> Vec<u8> {
+    let header = [option, data.len() as u32].map(u32::to_be_bytes);
+    [b"IHAVEOPT", header.as_flattened(), data].concat()
+}
+
+pub fn request_bytes(cookie: u64, request: Request, payload: &[u8]) -> Vec<u8> {
+    let (command, flags, offset, length) = request;
+    let mut bytes = 0x25609513_u32.to_be_bytes().to_vec();
+    bytes.put_u16(flags);
+    bytes.put_u16(command as u16);
+    bytes.put_u64(cookie);
+    bytes.put_u64(offset);
+    bytes.put_u32(length as u32);
+    bytes.put_slice(payload);
+    bytes
+}
+
 pub struct Peer {
     pub socket: DuplexStream,
     is_structured: bool,
@@ -118,8 +137,7 @@ impl Peer {
     }
 
     pub async fn send_option(&mut self, option: u32, data: &[u8]) {
-        let header = [option, data.len() as u32].map(u32::to_be_bytes);
-        self.socket.write_all(&[b"IHAVEOPT", header.as_flattened(), data].concat()).await.unwrap();
+        self.socket.write_all(&option_bytes(option, data)).await.unwrap();
     }
 
     pub async fn option(&mut self, option: u32, data: &[u8]) -> Vec<(u32, Vec<u8>)> {
@@ -146,15 +164,7 @@ impl Peer {
     }
 
     pub async fn send(&mut self, cookie: u64, request: Request, payload: &[u8]) {
-        let (command, flags, offset, length) = request;
-        let mut bytes = 0x25609513_u32.to_be_bytes().to_vec();
-        bytes.put_u16(flags);
-        bytes.put_u16(command as u16);
-        bytes.put_u64(cookie);
-        bytes.put_u64(offset);
-        bytes.put_u32(length as u32);
-        bytes.put_slice(payload);
-        self.socket.write_all(&bytes).await.unwrap();
+        self.socket.write_all(&request_bytes(cookie, request, payload)).await.unwrap();
     }
 
     /// The cookie, and the payload or the error. A simple reply has `data_bytes` if it succeeds.
