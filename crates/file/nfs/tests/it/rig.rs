@@ -35,7 +35,7 @@ pub fn simulate(test: impl AsyncFn(&Rig, Peer, Handle)) {
 }
 
 /// The test gets a client of the gateway `first`, and the root, in which anybody may write.
-pub fn simulate_seed(seed: u64, test: &impl AsyncFn(&Rig, Peer, Handle)) {
+pub fn simulate_seed(seed: u64, test: impl AsyncFnOnce(&Rig, Peer, Handle)) {
     sim::run(seed, async |world| {
         let rig = Rig::new(world).await;
         let fs = rig.native().await;
