@@ -1,48 +1,25 @@
-//! Good requests, damaged at random. `SHOAL_FUZZ_ROUNDS` says how many.
+//! Any bytes as a request, with a token or without.
 
-use fastrand::Rng;
+use shoal_fuzz::Inputs;
+use tokio::io::AsyncReadExt;
 
-use crate::rig::{START, check_seed};
+use crate::rig::{Rig, START, check};
 use crate::temporary;
-use crate::wire::{Request, ask, exchange};
+use crate::wire::{Reply, Request, ask, begin};
 
-const ROUNDS: u64 = 3000;
+const ROUNDS: usize = 2400;
 /// A cluster lasts for so many, before the damage has left too little to work on.
-const ROUNDS_PER_SEED: u64 = 300;
-const SPLINTERS: [&str; 30] = [
-    "%",
-    "%00",
-    "%ff",
-    "%2F",
-    "%0D%0A",
-    "/",
-    "//",
-    "..",
-    "-",
-    ",",
-    ":",
-    "=",
-    "&",
-    "+",
-    "*",
-    "\"",
-    "\\",
-    "[",
-    "{",
-    "é",
-    "猫",
-    "0",
-    "-1",
-    "18446744073709551615",
-    "99999999999999999999999",
-    "9223372036854775807",
-    "1e999",
-    "null",
-    ".r:",
-    ";q=",
-];
+const ROUNDS_PER_WORLD: usize = 300;
+/// A manifest can describe far more than was stored.
+const READ_BYTES_MAX: u64 = 1 << 20;
+/// An input's first byte.
+const AS_ALICE: u8 = 0;
+const ANONYMOUS: u8 = 1;
+/// It goes on the wire as it is.
+const RAW: u8 = 2;
+const WITNESS: &str = "/v1/AUTH_bob/apart/witness";
 
-fn samples() -> Vec<Request> {
+fn requests() -> Vec<Request> {
     let url = temporary::query("k", "GET", "box/key");
     vec![
         ask("GET /auth/v1.0").with("x-auth-user: alice:swift").with("x-auth-key: alice's secret"),
@@ -69,65 +46,76 @@ fn samples() -> Vec<Request> {
     ]
 }
 
-fn damage(text: &str, random: &mut Rng) -> String {
-    let mut characters: Vec<char> = text.chars().collect();
-    for _ in 0..random.usize(1..4) {
-        let start = random.usize(..=characters.len());
-        let end = characters.len().min(start + random.usize(..6));
-        let new = match random.u8(..5) {
-            0 => String::new(),
-            1 => random.char('!'..='~').into(),
-            2 => String::from_iter(&characters[start..end]).repeat(random.usize(2..400)),
-            _ => SPLINTERS[random.usize(..SPLINTERS.len())].into(),
-        };
-        characters.splice(start..end, new.chars());
+/// The method and the target, a line for each header, a blank line, and the body.
+fn spell(way: u8, Request { method, target, headers, body }: Request) -> Vec<u8> {
+    let lines: String = headers.iter().map(|(name, it)| format!("{name}:{it}\n")).collect();
+    [vec![way], format!("{method} {target}\n{lines}\n").into(), body].concat()
+}
+
+fn read(input: &[u8]) -> Request {
+    let end = input.windows(2).position(|it| it == b"\n\n");
+    let (head, body) = input.split_at(end.map_or(input.len(), |end| end + 2));
+    let head = String::from_utf8_lossy(head);
+    let (line, headers) = head.split_once('\n').unwrap_or((&head, ""));
+    headers.lines().filter(|line| line.contains(':')).fold(ask(line), Request::with).body(body)
+}
+
+fn samples() -> Vec<Vec<u8>> {
+    let mut all = Vec::from_iter(requests().into_iter().map(|it| spell(AS_ALICE, it)));
+    let url = format!("GET box/key?{}", temporary::query("k", "GET", "box/key"));
+    all.extend([spell(ANONYMOUS, ask(&url)), [vec![RAW], ask("GET /info").wire()].concat()]);
+    all
+}
+
+/// Only raw bytes may go unanswered, since their head need not end.
+async fn play(rig: &Rig, input: &[u8]) -> Option<Reply> {
+    let (way, rest) = input.split_first()?;
+    let way = way % (RAW + 1);
+    let wire = match way {
+        AS_ALICE => read(rest).with(&rig.alice).wire(),
+        ANONYMOUS => read(rest).wire(),
+        _ => rest.to_vec(),
+    };
+    let Ok((mut reply, stream)) = begin(rig.connect().await, &wire).await else {
+        assert_eq!(way, RAW, "no answer to {}", wire.escape_ascii());
+        return None;
+    };
+    let length: u64 = reply.header("content-length").map_or(0, |it| it.parse().unwrap());
+    if !wire.trim_ascii_start().starts_with(b"HEAD") {
+        // It may break off, as when a segment has changed.
+        drop(stream.take(length.min(READ_BYTES_MAX)).read_to_end(&mut reply.body).await);
     }
-    characters.into_iter().collect()
+    assert!(reply.status < 500 || reply.status == 501, "{}\n{}", wire.escape_ascii(), reply.text());
+    // An object has an ETag, and whatever type it was given.
+    let is_json = reply.header("content-type").is_some_and(|it| it.starts_with("application/json"))
+        && reply.header("etag").is_none();
+    let is_whole = length > 0 && reply.body.len() as u64 == length;
+    if is_json && is_whole {
+        reply.json();
+    }
+    Some(reply)
 }
 
 #[test]
-fn no_damaged_request_makes_the_gateway_fail() {
-    let rounds = std::env::var("SHOAL_FUZZ_ROUNDS").map_or(ROUNDS, |text| text.parse().unwrap());
-    for seed in 0..rounds.div_ceil(ROUNDS_PER_SEED) {
-        check_seed(seed, async |rig| {
-            let (mut random, samples) = (Rng::with_seed(seed), samples());
+fn no_request_makes_the_gateway_fail_or_harms_another_account() {
+    let mut inputs = Inputs::new(samples(), ROUNDS);
+    while !inputs.is_over() {
+        check(async |rig| {
+            rig.as_bob(ask("PUT /v1/AUTH_bob/apart")).await.is(201);
+            rig.as_bob(ask(&format!("PUT {WITNESS}")).body("unharmed")).await.is(201);
             for path in ["old", "box/key", "box/s/1", "box/s/2"] {
                 rig.store(path, if path == "old" { "" } else { "0123456789" }).await;
             }
             rig.send(ask("POST").with("x-account-meta-temp-url-key: k")).await.is(204);
-            for sample in &samples {
-                let reply = rig.send(sample.clone()).await;
-                assert!(
-                    reply.status < 300 || sample.target.contains("sha1:"),
-                    "{sample:?}: {}",
-                    reply.text()
-                );
+            for request in requests() {
+                let reply = play(&rig, &spell(AS_ALICE, request.clone())).await.unwrap();
+                let is_forged = request.target.contains("sha1:");
+                assert!(reply.status < 300 || is_forged, "{request:?}: {}", reply.text());
             }
-            for _ in 0..ROUNDS_PER_SEED {
-                let mut request = samples[random.usize(..samples.len())].clone().with(&rig.alice);
-                match random.usize(..request.headers.len() + 2) {
-                    1 if !request.body.is_empty() => {
-                        request.body =
-                            damage(str::from_utf8(&request.body).unwrap(), &mut random).into();
-                    }
-                    0 | 1 => {
-                        request.target = format!("/{}", damage(&request.target[1..], &mut random))
-                    }
-                    place => {
-                        request.headers[place - 2].1 =
-                            damage(&request.headers[place - 2].1, &mut random)
-                    }
-                }
-                let reply = exchange(rig.connect().await, &request.wire()).await;
-                let reply =
-                    reply.unwrap_or_else(|error| panic!("seed {seed}: {request:?}: {error}"));
-                assert!(reply.status < 500, "seed {seed}: {request:?}: {}", reply.text());
-                if reply.header("content-type").is_some_and(|it| it.starts_with("application/json"))
-                    && request.method != "HEAD"
-                {
-                    reply.json();
-                }
+            for input in inputs.by_ref().take(ROUNDS_PER_WORLD) {
+                play(&rig, &input).await;
             }
+            assert_eq!(rig.as_bob(ask(&format!("GET {WITNESS}"))).await.is(200).text(), "unharmed");
         });
     }
 }

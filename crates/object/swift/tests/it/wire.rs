@@ -64,7 +64,8 @@ async fn line(stream: &mut BufReader<Stream>) -> io::Result<String> {
     Ok(String::from_utf8_lossy(line).into())
 }
 
-pub async fn exchange(mut stream: Stream, wire: &[u8]) -> io::Result<Reply> {
+/// Leaves the body unread.
+pub async fn begin(mut stream: Stream, wire: &[u8]) -> io::Result<(Reply, BufReader<Stream>)> {
     stream.write_all(wire).await?;
     let mut stream = BufReader::new(stream);
     let status = line(&mut stream).await?[9..12].parse().unwrap();
@@ -72,6 +73,11 @@ pub async fn exchange(mut stream: Stream, wire: &[u8]) -> io::Result<Reply> {
     while let Some((name, value)) = line(&mut stream).await?.split_once(':') {
         reply.headers.push((name.into(), value.trim().into()));
     }
+    Ok((reply, stream))
+}
+
+pub async fn exchange(stream: Stream, wire: &[u8]) -> io::Result<Reply> {
+    let (mut reply, mut stream) = begin(stream, wire).await?;
     if !wire.starts_with(b"HEAD") {
         reply.body = vec![0; reply.header("content-length").map_or(0, |it| it.parse().unwrap())];
         stream.read_exact(&mut reply.body).await?;
