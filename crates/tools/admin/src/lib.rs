@@ -10,10 +10,14 @@ mod assets;
 mod call;
 mod failure;
 pub mod forms;
+#[cfg(test)]
+mod fuzz;
 mod guards;
 mod metrics;
 mod observer;
 mod rates;
+#[cfg(test)]
+mod rig;
 mod routes;
 mod service;
 mod throttle;
