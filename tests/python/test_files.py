@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import fcntl
-import json
 import mmap
 import os
 import sqlite3
@@ -16,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Cluster, binary, mounts, ok, refusal, trees, wait_until
-from harness.mounts import mounted, new_file_system, server_node, temporary_file_system
+from harness.mounts import mounted, new_file_system, problems, server_node, temporary_file_system
 from harness.s3 import unique
 
 pytestmark = pytest.mark.skipif(bool(mounts.obstacle()), reason=str(mounts.obstacle()))
@@ -31,20 +30,6 @@ for _ in range(20):
 """
 # Makes the file $0, and runs its arguments once that is gone.
 RUN_ON_CUE = ': > "$0"; while [ -e "$0" ]; do sleep 0.02; done; exec "$@"'
-
-
-def problems(cluster, name):
-    """The server frees deleted files in its own time, which can mislead a check."""
-    found = {}
-
-    def is_conclusive():
-        done = cluster.shoal("fs", "check", name, "--json")
-        assert done.stdout, done.stderr
-        found.update(json.loads(done.stdout))
-        return not (found["problems"] and found["changed_meanwhile"])
-
-    wait_until(is_conclusive, "a check that no write disturbs")
-    return found["problems"]
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """File systems, mounted by `shoal fs mount`."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from psutil import Process
 
@@ -50,6 +52,20 @@ def temporary_file_system(site: Site, *flags: object) -> Iterator[str]:
     name = new_file_system(site, *flags)
     yield name
     ok(site.shoal("fs", "rm", name, "--force", "--yes", *PATIENT))
+
+
+def problems(site: Site, name: str) -> list[str]:
+    """By `fs check`, which the server can mislead as it frees deleted files in its own time."""
+    found: dict[str, Any] = {}
+
+    def is_conclusive() -> bool:
+        done = site.shoal("fs", "check", name, "--json")
+        assert done.stdout, done.stderr
+        found.update(json.loads(done.stdout))
+        return not (found["problems"] and found["changed_meanwhile"])
+
+    wait_until(is_conclusive, "a check that no write disturbs")
+    return list(found["problems"])
 
 
 def server_node(cluster: Cluster, name: str) -> Process:
