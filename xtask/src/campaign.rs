@@ -1,5 +1,5 @@
-//! `cargo xtask campaign`, `bench` and `gateways`: they build the release unless they are given a
-//! binary, and hand over to `campaigns`, `contest` and `gateways` in tests/python.
+//! `cargo xtask campaign`, `bench`, `gateways` and `keep`: they build the release unless they are
+//! given a binary, and hand over to `campaigns`, `contest`, `gateways` and `kept` in tests/python.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};

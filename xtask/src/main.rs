@@ -27,7 +27,8 @@ Usage: cargo xtask CHORE
   scale [...]           the monitors of 630 and 10,000 simulated OSDs; `scale --help` has the sizes
   campaign NAME [...]   a long run at full size; `campaign --help` lists them
   bench [PART...]       Shoal beside Ceph and MinIO; `bench --help` has the parts
-  gateways [PART...]    large transfers by each gateway, beside its yardstick";
+  gateways [PART...]    large transfers by each gateway, beside its yardstick
+  keep [--binary PATH]  a small cluster in tests/kept, which every later release must open";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         ["campaign", ref rest @ ..] => campaign::run("campaigns", rest),
         ["bench", ref rest @ ..] => campaign::run("contest", rest),
         ["gateways", ref rest @ ..] => campaign::run("gateways", rest),
+        ["keep", ref rest @ ..] => campaign::run("kept", rest),
         ["help" | "--help" | "-h"] | [_, "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(ExitCode::SUCCESS)
