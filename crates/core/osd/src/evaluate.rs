@@ -282,8 +282,9 @@ impl Draft<'_> {
 
     fn resize_pair(&mut self, key: &Bytes, length: Option<usize>) {
         if let Some(old) = self.pairs.insert(key.clone(), length).flatten() {
-            self.stat.pair_count -= 1;
-            self.stat.pair_bytes -= (key.len() + old) as u64;
+            // The figures may be a peer's.
+            self.stat.pair_count = self.stat.pair_count.saturating_sub(1);
+            self.stat.pair_bytes = self.stat.pair_bytes.saturating_sub((key.len() + old) as u64);
         }
         if let Some(new) = length {
             self.stat.pair_count += 1;

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use shoal_io::{BLOCK_BYTES, Durability};
-use shoal_ops::{Edit, Refusal, SnapshotId, limits};
+use shoal_ops::Edit;
 use shoal_pg::{Entry, Index, Remark, Update};
 
 use crate::chunk::Runs;
@@ -45,36 +45,6 @@ fn charge(entry: &Entry) -> usize {
         _ => 0,
     };
     ENTRY_OVERHEAD_BYTES + remark_bytes + edits.map(edit_bytes).sum::<usize>()
-}
-
-/// What the formats cannot hold must never reach the log, where it would fail every restart.
-fn check(update: &Update) -> Result<(), Refusal> {
-    limits::check_name(&update.object)?;
-    let misfit = |what| Refusal::Invalid(format!("the update {what}"));
-    if update
-        .sibling
-        .is_some_and(|it| [SnapshotId::NONE, update.object.snapshot].contains(&it.snapshot))
-    {
-        return Err(misfit("has a sibling that is not a preserved state"));
-    }
-    update.edits.iter().try_for_each(|edit| match edit {
-        Edit::Write { offset, data } => limits::check_extent(*offset, data.len() as u64),
-        Edit::Zero { offset, length } | Edit::Lose { offset, length } => {
-            limits::check_extent(*offset, *length)
-        }
-        Edit::Truncate(size) => limits::check_extent(0, *size),
-        Edit::SetPair { key, .. } | Edit::RemovePair(key) => {
-            limits::at_most("a key's length", key.len(), limits::KEY_BYTES_MAX)
-        }
-        Edit::SetAttribute { .. } | Edit::RemoveAttribute(_) | Edit::Delete => Ok(()),
-        Edit::Share(source) => {
-            let is_sound = update.edits.len() == 1
-                && update.stat.is_some()
-                && ![SnapshotId::NONE, update.object.snapshot].contains(source)
-                && update.sibling.is_none_or(|sibling| sibling.snapshot != *source);
-            is_sound.then_some(()).ok_or_else(|| misfit("shares from what it may not"))
-        }
-    })
 }
 
 impl Engine {
@@ -257,7 +227,8 @@ impl Planner {
             let fail = |cause: &dyn std::fmt::Display| {
                 Halt::Failed(Fatal(format!("cannot prepare a write to {}: {cause}", update.object)))
             };
-            check(update).map_err(|refusal| fail(&refusal))?;
+            // What the formats cannot hold must never reach the log, where it would fail every restart.
+            update.check().map_err(|refusal| fail(&refusal))?;
             // Its key would be that of an object in the other half of a split.
             if !shard.pg.hashes().contains(&key.hash) {
                 return Err(fail(&format_args!("it is not of group {}", shard.pg)));

@@ -97,10 +97,8 @@ pub(super) async fn apply(
     let (store, pieces) = (&tenure.osd.store, &mut body.into_iter());
     let entries = apply.entries.into_iter().map(|entry| Entry::decode(entry, pieces));
     let entries = entries.collect::<Result<Vec<_>, _>>()?;
+    entries.iter().try_for_each(|entry| entry.check_for(tenure.shard.pg))?;
     let updates = || entries.iter().filter_map(|entry| entry.update.as_ref());
-    if updates().any(|update| !tenure.shard.pg.hashes().contains(&update.object.name_hash())) {
-        return Err(Malformed("an object is not of the group".into()).into());
-    }
     if store.is_exhausted() && updates().any(|update| update.stat.is_some()) {
         tracing::trace!(target: "rare", "a learner has no room");
         return Err(full(tenure));
