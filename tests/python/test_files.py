@@ -8,6 +8,7 @@ import os
 import sqlite3
 import stat
 import struct
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,14 @@ for _ in range(20):
     lock(file, fcntl.LOCK_EX)
     os.pwrite(file, b"%4d" % (int(os.pread(file, 4, 0)) + 1), 0)
     lock(file, fcntl.LOCK_UN)
+"""
+# Asking for the size raises the kernel's, under the feet of a reader.
+APPEND_AND_WATCH = """
+import os, threading
+appending = threading.Thread(target=lambda: [os.write(1, b"x" * 37) for _ in range(15000)])
+appending.start()
+while appending.is_alive():
+    os.fstat(1)
 """
 # Makes the file $0, and runs its arguments once that is gone.
 RUN_ON_CUE = ': > "$0"; while [ -e "$0" ]; do sleep 0.02; done; exec "$@"'
@@ -167,15 +176,14 @@ def test_appends_stay_whole_while_each_host_has_the_file_open_for_reading(both):
 def test_a_reader_that_follows_an_appender_sees_only_what_was_written(both, modes):
     log = both[0] / "log"
     log.touch()
-    with contextlib.ExitStack() as stack, ThreadPoolExecutor() as threads:
+    with contextlib.ExitStack() as stack:
         opened = {mode: stack.enter_context(log.open(mode, buffering=0)) for mode in modes}
-        writing = threads.submit(lambda: [opened["ab"].write(b"x" * 37) for _ in range(3000)])
-        seen = bytearray()
-        while not writing.done():
-            seen += opened["rb"].read(4096)
-        writing.result()
+        command, seen = [sys.executable, "-c", APPEND_AND_WATCH], bytearray()
+        with subprocess.Popen(command, stdout=opened["ab"]) as writer:
+            while writer.poll() is None:
+                seen += opened["rb"].read(4096)
         seen += opened["rb"].read()
-    assert (len(seen), seen.count(b"x")) == (37 * 3000, 37 * 3000)
+    assert (len(seen), seen.count(b"x")) == (37 * 15000, 37 * 15000)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root sets capabilities")
