@@ -165,8 +165,9 @@ mod kept {
 
     #[test]
     fn a_chain_that_leads_back_is_damage() {
-        let next = Some(Next { start: key(20), shard: 1 });
-        let (failures, _) = try_out(1, Header { next, ..sound(1) }.to_bytes());
+        // The last shard has no hint, so only the chain leads there.
+        let next = Some(Next { start: key(30), shard: 2 });
+        let (failures, _) = try_out(2, Header { next, ..sound(2) }.to_bytes());
         assert!(failures.iter().any(|it| matches!(it, Error::Damaged(_))), "{failures:?}");
     }
 }
