@@ -3,6 +3,7 @@
 //! `commands` has a module for each noun. `node` creates and runs nodes, `session` reaches a
 //! cluster as a client, and `terminal` is how both talk to people and scripts.
 
+mod allocator;
 mod client_file;
 mod commands;
 mod failure;
@@ -14,10 +15,8 @@ mod toml_file;
 
 use std::process::ExitCode;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    allocator::return_memory_promptly();
     let cli = commands::Cli::read(commands::expand_alias(std::env::args_os()));
     process::raise_file_limit();
     match shoal_io::block_on(|host| cli.run(host)) {
