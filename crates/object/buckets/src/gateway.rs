@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use shoal_client::Client;
-use shoal_client::access::META_POOL;
+use shoal_client::access::{DATA_POOL, META_POOL};
 use shoal_io::Host;
 use shoal_table::{Shape, Tables};
 
@@ -19,7 +19,6 @@ use crate::usage::Tallies;
 use crate::{Error, SecretKey, User, format, rows};
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
-const DATA_POOL: &str = "data";
 pub(crate) const NAMESPACE: &str = "buckets";
 
 /// All gateways of a cluster should have the same.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
-use shoal_client::access::META_POOL;
+use shoal_client::access::{DATA_POOL, META_POOL};
 use shoal_mds::{Catalog, Entry};
 
 use super::plan::{Action, Changes, Plan, Setup};
@@ -28,7 +28,7 @@ pub async fn plan<'a>(setup: &'a Setup<'a>, plan: &mut Plan<'a>) -> Result<()> {
             );
             continue;
         }
-        let pool = pool.as_deref().unwrap_or("data");
+        let pool = pool.as_deref().unwrap_or(DATA_POOL);
         [META_POOL, pool]
             .iter()
             .try_for_each(|pool| setup.need_pool(pool, format!("fs {name}")))?;

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use shoal_buckets::{AccessKey, Buckets, NewUser, User as Stored};
-use shoal_client::access::META_POOL;
+use shoal_client::access::{DATA_POOL, META_POOL};
 
 use super::file::read_secret;
 use super::plan::{Action, Changes, Plan, Setup};
 use super::values::{OrNone, Size, Typed, given};
 
-const POOLS: [&str; 2] = [META_POOL, "data"];
+const POOLS: [&str; 2] = [META_POOL, DATA_POOL];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

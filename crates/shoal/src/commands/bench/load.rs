@@ -8,6 +8,7 @@ use shoal_bench::{
     Afterwards, Beforehand, Fleet, Job, Kind, Origin, Plan, Report, Run, S3Endpoint,
 };
 use shoal_client::Config;
+use shoal_client::access::DATA_POOL;
 
 use crate::failure::{Usage, one_line};
 use crate::process::StopSignals;
@@ -21,7 +22,7 @@ const OBJECTS_MAX: u64 = 100_000;
 #[command(next_help_heading = "Load")]
 pub struct Load {
     /// The pool for objects and images
-    #[arg(short, long, global = true, default_value = "data")]
+    #[arg(short, long, global = true, default_value = DATA_POOL)]
     pool: String,
     /// Only the jobs with one of these in their name
     #[arg(long, global = true, value_name = "TEXT", value_delimiter = ',')]

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use serde::Serialize;
 use serde_json::json;
 use shoal_buckets::{Buckets, STANDARD_CLASS};
-use shoal_client::access::META_POOL;
+use shoal_client::access::{DATA_POOL, META_POOL};
 use shoal_monitor::{Monitors, PoolStatus};
 
 use crate::session::Session;
@@ -85,7 +85,8 @@ pub async fn check_no_class_uses(
     pool: &PoolStatus,
 ) -> Result<()> {
     let map = monitors.latest_map().await?;
-    if pool.name == META_POOL || [META_POOL, "data"].iter().any(|it| map.pool_by_name(it).is_none())
+    if pool.name == META_POOL
+        || [META_POOL, DATA_POOL].iter().any(|it| map.pool_by_name(it).is_none())
     {
         return Ok(());
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use shoal_buckets::{AccessKey, Buckets, NewUser, User};
 use shoal_client::Client;
-use shoal_client::access::META_POOL;
+use shoal_client::access::{DATA_POOL, META_POOL};
 use shoal_io::Host;
 use shoal_monitor::{Health, Liveness, Monitors, OsdStatus, PoolSpec, Status};
 use shoal_placement::Layout;
@@ -37,7 +37,7 @@ pub async fn wait(
     let client = Client::attach(endpoint, monitors.clone(), Default::default());
     let map = monitors.latest_map().await?;
     // The flag says how the pool began, so it may be repeated after `shoal pool convert`.
-    let unconverted = map.pool_by_name("data").filter(|pool| pool.shape.generation.0 == 0);
+    let unconverted = map.pool_by_name(DATA_POOL).filter(|pool| pool.shape.generation.0 == 0);
     if let (Some(pool), Some(layout)) = (unconverted, data_layout) {
         ensure!(
             layout == pool.shape.layout,
@@ -45,7 +45,7 @@ pub async fn wait(
             pool.shape.layout
         );
     }
-    let pools = [("data", data_layout.unwrap_or(THREE_COPIES)), (META_POOL, THREE_COPIES)];
+    let pools = [(DATA_POOL, data_layout.unwrap_or(THREE_COPIES)), (META_POOL, THREE_COPIES)];
     for (name, layout) in pools.into_iter().filter(|(name, _)| map.pool_by_name(name).is_none()) {
         // A pool that is made while an OSD is down starts out degraded.
         let is_ready = |osd: &OsdStatus| osd.liveness == Liveness::Up || !osd.is_in;

@@ -13,7 +13,7 @@ use clap::Subcommand;
 use rustix::process::{getgid, getuid};
 use serde_json::json;
 use shoal_client::Client;
-use shoal_client::access::META_POOL;
+use shoal_client::access::{DATA_POOL, META_POOL};
 use shoal_fs::{Change, Fault, Fs, Options, ROOT, SessionStatus};
 use shoal_mds::{Catalog, Entry};
 use shoal_monitor::PoolStatus;
@@ -32,7 +32,7 @@ pub enum Verb {
     Create {
         name: String,
         /// For the contents of files
-        #[arg(short, long, default_value = "data")]
+        #[arg(short, long, default_value = DATA_POOL)]
         pool: String,
     },
     /// List the file systems

@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use shoal_client::access::DATA_POOL;
 use shoal_image::Spec;
 
 use crate::failure::Usage;
-
-const DEFAULT_POOL: &str = "data";
 
 #[derive(Args)]
 pub struct Names {
@@ -86,7 +85,7 @@ pub fn parse(pool: &str, text: &str) -> Result<Spec> {
 
 impl Names {
     pub fn pool(&self) -> &str {
-        self.pool.as_deref().unwrap_or(DEFAULT_POOL)
+        self.pool.as_deref().unwrap_or(DATA_POOL)
     }
 
     /// `None` if no image is named.
