@@ -75,7 +75,7 @@ pub(super) async fn fill(tenure: &Tenure, job: &Job) -> Result<(), Setback> {
         job.learners.iter().map(|seat| Remote { tenure, pg, seat: *seat, session }).collect();
     let known = tenure.inspect(|replica| replica.history.origin().into())?;
     let begin = || Ask::Begin(Begin { known, is_urgent: job.purpose == Purpose::Recover });
-    let begun = try_join_all(learners.iter().map(|learner| learner.ask(begin()))).await?;
+    let begun = hear_out(learners.iter().map(|learner| learner.ask(begin()))).await?;
     let begun: Vec<_> = begun.iter().map(|begun| begun.progress.unwrap_or_default()).collect();
     let chunk_bytes = source.chunk_bytes()?;
     let (backlog, progress) = tenure.update(|replica| {
@@ -103,6 +103,14 @@ pub(super) async fn fill(tenure: &Tenure, job: &Job) -> Result<(), Setback> {
     })?;
     feed.is_promised = false;
     Ok(())
+}
+
+/// Fails only once every call has ended. A learner refuses to begin while it works on an earlier
+/// call, so slow heirs that were left at work would take turns to refuse each new attempt.
+async fn hear_out<T>(
+    calls: impl IntoIterator<Item = impl Future<Output = Result<T, Setback>>>,
+) -> Result<Vec<T>, Setback> {
+    join_all(calls).await.into_iter().collect()
 }
 
 /// Also returns what the learners must note before any of their objects is changed.
@@ -310,4 +318,26 @@ async fn send(
         bytes += more;
     }
     learner.call(Ask::Apply(Apply { progress, ..apply }), body).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[test]
+    fn an_attempt_that_one_heir_refuses_lasts_until_the_others_have_answered() {
+        let (busy, first) = oneshot::channel::<Result<(), Setback>>();
+        let (slow, second) = oneshot::channel();
+        let calls = [first, second].map(|answer| async move { answer.await.unwrap() });
+        let mut attempt = pin!(hear_out(calls));
+        busy.send(Err(Setback::Crowded)).unwrap();
+        assert_eq!(attempt.as_mut().now_or_never(), None);
+        slow.send(Ok(())).unwrap();
+        assert_eq!(attempt.now_or_never(), Some(Err(Setback::Crowded)));
+    }
 }
