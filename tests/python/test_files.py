@@ -186,6 +186,24 @@ def test_a_reader_that_follows_an_appender_sees_only_what_was_written(both, mode
     assert (len(seen), seen.count(b"x")) == (37 * 15000, 37 * 15000)
 
 
+def test_an_append_is_never_shown_in_the_place_of_another_hosts(both):
+    log = both[0] / "log"
+    log.write_bytes(b"-")
+    with (
+        log.open("rb") as reader,
+        log.open("ab", buffering=0) as own,
+        (both[1] / "log").open("ab", buffering=0) as other,
+        open(os.memfd_create("seen"), "rb", buffering=0) as seen,
+    ):
+        for end in range(1, 21, 2):
+            assert len(os.pread(reader.fileno(), 100, 0)) == end
+            other.write(b"b")
+            own.write(b"a")
+            # It takes the kernel's page unasked, as a read does that meets a further append.
+            os.sendfile(seen.fileno(), reader.fileno(), end, 1)
+        assert os.pread(seen.fileno(), 100, 0) == b"b" * 10
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root sets capabilities")
 @pytest.mark.parametrize("mode", ["ab", "r+b"])
 def test_a_write_takes_away_a_files_capabilities(both, mode):

@@ -259,11 +259,9 @@ impl Filesystem for Dispatcher {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        self.run(async move |it| {
-            match async { it.handle(number)?.file.read(offset, length.into()).await }.await {
-                Ok(data) => reply.data(&data),
-                Err(fault) => reply.error(errno(fault)),
-            }
+        self.run(async move |it| match it.read(number, offset, length).await {
+            Ok(data) => reply.data(&data),
+            Err(fault) => reply.error(errno(fault)),
         });
     }
 

@@ -7,6 +7,7 @@ use std::future::pending;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use fuser::{FileHandle, FileType, FopenFlags, Generation, ReplyCreate, ReplyDirectory};
 use shoal_fs::{
     Durability, Fault, File, Ino, Inode, Listed, Lock, LockFamily, LockMode, Name, Patience,
@@ -87,6 +88,12 @@ impl Mounted {
             Err(Fault::Exists) if flags & libc::O_EXCL == 0 => reply.error(errno(Fault::Stale)),
             Err(fault) => reply.error(errno(fault)),
         }
+    }
+
+    pub async fn read(&self, number: FileHandle, offset: u64, length: u32) -> Result<Bytes> {
+        let handle = self.handle(number)?;
+        self.handles.borrow_mut().paths.note_read(handle.file.ino());
+        handle.file.read(offset, length.into()).await
     }
 
     /// For each `close`.

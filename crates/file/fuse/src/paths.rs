@@ -16,9 +16,16 @@ pub enum Path {
 
 #[derive(Default)]
 pub struct Paths {
-    /// With the count of handles.
-    chosen: BTreeMap<Ino, (Path, usize)>,
+    chosen: BTreeMap<Ino, Choice>,
     may_be_direct: bool,
+}
+
+struct Choice {
+    path: Path,
+    handles: usize,
+    has_had_reader: bool,
+    /// The kernel may have read its last page, and then copies each append into that.
+    was_read: bool,
 }
 
 impl Paths {
@@ -30,17 +37,36 @@ impl Paths {
     /// Pages only cost a program that does not read. And the kernel does not know where an append will
     /// land, and may cut one in two at the end of a page.
     pub fn open(&mut self, ino: Ino, flags: i32) -> Path {
-        let gains = flags & libc::O_ACCMODE == libc::O_WRONLY || flags & libc::O_APPEND != 0;
-        let wanted = if gains && self.may_be_direct { Path::Direct } else { Path::Cached };
-        let (path, handles) = self.chosen.entry(ino).or_insert((wanted, 0));
-        *handles += 1;
-        *path
+        let reads = flags & libc::O_ACCMODE != libc::O_WRONLY;
+        let gains = !reads || flags & libc::O_APPEND != 0;
+        let path = if gains && self.may_be_direct { Path::Direct } else { Path::Cached };
+        let first = Choice { path, handles: 0, has_had_reader: false, was_read: true };
+        let choice = self.chosen.entry(ino).or_insert(first);
+        choice.handles += 1;
+        choice.has_had_reader |= reads;
+        choice.path
+    }
+
+    pub fn note_read(&mut self, ino: Ino) {
+        if let Some(choice) = self.chosen.get_mut(&ino) {
+            choice.was_read = true;
+        }
+    }
+
+    /// For an append of so many bytes that did not land where the kernel has put it. True if a reader
+    /// could find it there, and the caller must then drop the file's pages.
+    pub fn note_misplaced(&mut self, ino: Ino, bytes: usize) -> bool {
+        self.chosen.get_mut(&ino).is_some_and(|choice| {
+            choice.path == Path::Cached
+                && choice.has_had_reader
+                && (std::mem::take(&mut choice.was_read) || bytes >= page_size::get())
+        })
     }
 
     pub fn close(&mut self, ino: Ino) {
-        let (_, handles) = self.chosen.get_mut(&ino).expect("it is open");
-        *handles -= 1;
-        if *handles == 0 {
+        let choice = self.chosen.get_mut(&ino).expect("it is open");
+        choice.handles -= 1;
+        if choice.handles == 0 {
             self.chosen.remove(&ino);
         }
     }
@@ -63,6 +89,19 @@ mod tests {
         paths.close(7);
         assert_eq!(paths.open(7, libc::O_RDONLY), Path::Cached);
         assert_eq!(paths.open(7, libc::O_RDWR | libc::O_APPEND), Path::Cached);
+    }
+
+    #[test]
+    fn a_misplaced_append_costs_the_pages_only_if_a_reader_could_find_it() {
+        let (mut paths, page) = (Paths::default(), page_size::get());
+        paths.open(7, libc::O_WRONLY | libc::O_APPEND);
+        assert!(!paths.note_misplaced(7, page));
+        paths.open(7, libc::O_RDONLY);
+        assert!(paths.note_misplaced(7, 1));
+        assert!(!paths.note_misplaced(7, page - 1));
+        assert!(paths.note_misplaced(7, page));
+        paths.note_read(7);
+        assert!(paths.note_misplaced(7, 1));
     }
 
     #[test]

@@ -45,6 +45,7 @@ impl Mounted {
         }
         handle.has_written.set(true);
         let may_be_cut = appends && handle.path == Path::Cached && fills_a_page(offset, &data);
+        let bytes = data.len();
         let landed = handle.file.write((!appends).then_some(offset), data).await?;
         if may_be_cut {
             handle.file.expect_more();
@@ -52,6 +53,11 @@ impl Mounted {
         drop(turn);
         if landed != offset {
             self.kernel.take_back(ino);
+            // This cannot be put off: while appends go on, the kernel ignores the size and time that
+            // would make it drop the pages itself.
+            if self.handles.borrow_mut().paths.note_misplaced(ino, bytes) {
+                self.kernel.drop_pages(ino);
+            }
             self.kernel.until_told(ino).await;
         }
         if flags & libc::O_DSYNC != 0 { handle.file.sync(Durability::Data).await } else { Ok(()) }

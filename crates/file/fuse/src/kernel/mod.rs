@@ -153,7 +153,7 @@ impl Kernel {
         self.known.borrow().get(&ino).is_some_and(|known| known.questions > 0)
     }
 
-    fn drop_pages(&self, ino: Ino) {
+    pub(crate) fn drop_pages(&self, ino: Ino) {
         self.suspects.borrow_mut().remove(&ino);
         if let Some(known) = self.known.borrow_mut().get_mut(&ino)
             && known.notice.as_ref().is_none_or(|notice| notice.has_begun())
