@@ -60,7 +60,10 @@ impl Mounted {
             }
             self.kernel.until_told(ino).await;
         }
-        if flags & libc::O_DSYNC != 0 { handle.file.sync(Durability::Data).await } else { Ok(()) }
+        match durability(flags) {
+            Some(durability) => handle.file.sync(durability).await,
+            None => Ok(()),
+        }
     }
 
     /// The kernel leaves this to us for a write that passes its cache.
@@ -88,8 +91,29 @@ impl Mounted {
     }
 }
 
+/// No `fsync` follows a write that passes the kernel's cache.
+fn durability(flags: i32) -> Option<Durability> {
+    match flags & libc::O_SYNC {
+        0 => None,
+        libc::O_DSYNC => Some(Durability::Data),
+        _ => Some(Durability::All),
+    }
+}
+
 /// The kernel sends the rest of a page that it has not read by itself, ahead of what follows.
 fn fills_a_page(offset: u64, data: &[u8]) -> bool {
     let page = page_size::get() as u64;
     !offset.is_multiple_of(page) && offset % page + data.len() as u64 == page
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_synchronous_write_makes_the_time_durable_too() {
+        assert!(durability(libc::O_WRONLY).is_none());
+        assert!(matches!(durability(libc::O_WRONLY | libc::O_DSYNC), Some(Durability::Data)));
+        assert!(matches!(durability(libc::O_WRONLY | libc::O_SYNC), Some(Durability::All)));
+    }
 }
