@@ -53,8 +53,8 @@ impl File {
         Ok(start)
     }
 
-    /// Keeps other clients from the file until the next write, or for a moment. Call it straight after
-    /// writing what may be only the first piece of an append.
+    /// Keeps other clients from the file until the next write or change of size, or for a moment. Call it
+    /// straight after writing what may be only the first piece of an append.
     pub fn expect_more(&self) {
         self.node.state.borrow_mut().rest_due = Some(self.fs.host.now() + REST_PATIENCE);
     }
@@ -84,6 +84,7 @@ impl Fs {
 
     async fn resize(&self, node: &Rc<Node>, choose: impl Fn(u64) -> Option<u64>) -> Result<()> {
         let _gate = self.hold_untrimmed(node).await?;
+        node.state.borrow_mut().rest_due = None;
         let (era, _turn) = (self.era.get(), node.syncing.lock().await);
         let (old, modified) = (node.state.borrow().size(), self.next_time(&node.state.borrow()));
         let Some(size) = choose(old) else { return Ok(()) };

@@ -1,11 +1,13 @@
 //! Clients that work at the same time, while their servers fail.
 
 use std::future::pending;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use shoal_fs::{Fault, Fs, Kind, Lock, LockFamily, LockMode, Patience, ROOT, Replacing};
 use shoal_io::sim;
 
+use crate::faults::simulate;
 use crate::rig::{Rig, inode, list, name, open};
 
 const CLIENTS: [&str; 3] = ["one", "two", "three"];
@@ -55,6 +57,30 @@ fn every_append_lands_whole_and_in_its_own_place() {
 }
 
 #[test]
+fn a_client_that_expects_more_of_each_append_and_truncates_instead_starves_nobody() {
+    simulate(async |rig| {
+        let (one, two) = (rig.mount("one").await, rig.mount("two").await);
+        let (own, other) = (open(&one, "log").await, open(&two, "log").await);
+        let pause = Duration::from_millis(50);
+        own.write(None, "a".into()).await.unwrap();
+        let churn = async {
+            for _ in 0..100 {
+                own.expect_more();
+                rig.world.sleep(pause).await;
+                one.truncate(own.ino(), 0).await.unwrap();
+                rig.world.sleep(pause).await;
+                own.write(None, "a".into()).await.unwrap();
+            }
+        };
+        tokio::select! {
+            biased;
+            () = churn => panic!("the other client never had its turn"),
+            landed = other.write(None, "b".into()) => assert_eq!(landed, Ok(0)),
+        }
+    });
+}
+
+#[test]
 fn a_counter_under_a_lock_loses_no_step() {
     let count = async |rig: &Rig, fs: Fs, _| {
         let file = open(&fs, "counter").await;
@@ -83,7 +109,7 @@ fn one_client_creates_each_name_and_one_takes_it_away() {
             rig.pause(400).await;
         }
         // Longer than any other racer takes to finish creating.
-        rig.world.sleep(std::time::Duration::from_secs(120)).await;
+        rig.world.sleep(Duration::from_secs(120)).await;
         let mut takes = 0;
         for round in 0..ROUNDS {
             let own = name(ROOT, format!("{round} of {number}"));
