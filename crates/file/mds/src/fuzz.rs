@@ -300,6 +300,16 @@ mod kept {
     }
 
     #[test]
+    fn a_next_number_that_is_too_low_fails_each_create_and_spares_the_inodes() {
+        for next in [0, DIRECTORY, FILE] {
+            let ops = [make_directory(name(ROOT, "new")), Op::Lookup(name(DIRECTORY, "file"))];
+            let page = page([(NEXT_INO, encode(&next))]);
+            let outcome = try_out(&Authority::generate().unwrap(), page, script(FILE, ops));
+            assert_eq!((outcome.answers[&1], outcome.answers[&2]), (Some(Fault::Io), None));
+        }
+    }
+
+    #[test]
     fn a_directory_that_is_its_own_parent_fails_a_move_into_it() {
         let ops =
             [make_directory(name(ROOT, "new")), rename(name(ROOT, "new"), name(DIRECTORY, "new"))];

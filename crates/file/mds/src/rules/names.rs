@@ -8,6 +8,7 @@ use super::{Attempt, Result, damaged};
 use crate::limits::{LINKS_MAX, NAME_BYTES_MAX, TARGET_BYTES_MAX};
 use crate::protocol::{Binding, Create, Level, Name, Rename, Replacing};
 use crate::rows::{self, EntryRecord, NEXT_INO, ORPHANS, REALMS};
+use crate::store::Source;
 use crate::{Fault, Ino, Inode, Kind, ROOT, Span};
 
 const SET_GROUP_ID: u32 = 0o2000;
@@ -82,6 +83,9 @@ impl Attempt<'_> {
         }
         self.check_room()?;
         let (directory, now) = (self.directory(name.directory)?, self.now);
+        if matches!(self.rows, Source::Present(store) if store.is_misnumbered.get()) {
+            return Err(damaged("the next inode number has been given out before".into()));
+        }
         let ino = self.row::<u64>(NEXT_INO)?.ok_or(Fault::Io)?;
         self.put(NEXT_INO, &ino.checked_add(1).ok_or(Fault::NoSpace)?);
         let mut inode = Inode {

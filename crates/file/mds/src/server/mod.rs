@@ -73,6 +73,7 @@ impl Server {
             }
             store.commit(first_rows(&host));
         }
+        store.check_numbering().await?;
         let session = |(id, record)| (id, Session::absent(record, host.now()));
         let sessions: BTreeMap<_, _> = store.sessions().await?.into_iter().map(session).collect();
         let snapshots = store.snapshots().await?;

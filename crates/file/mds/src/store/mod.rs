@@ -48,6 +48,8 @@ pub struct Store {
     tables: Tables,
     table: Table,
     pub journal: Journal,
+    /// An inode has the next number, or a later one. See [`check_numbering`](Self::check_numbering).
+    pub is_misnumbered: Cell<bool>,
     /// What has changed since the last checkpoint began, and what that one is writing.
     dirty: RefCell<Changes>,
     leaving: RefCell<Changes>,
@@ -88,6 +90,7 @@ impl Store {
             table,
             tables,
             journal,
+            is_misnumbered: Cell::new(false),
             dirty_bytes: Cell::new(dirty.iter().map(|(key, value)| weight(key, value)).sum()),
             dirty: RefCell::new(dirty),
             leaving: RefCell::default(),
@@ -186,6 +189,21 @@ impl Store {
             return Err(Error::Damaged("the list of snapshots has an id out of range".into()));
         }
         Ok(list)
+    }
+
+    /// Finds out whether a new inode could overwrite another.
+    pub async fn check_numbering(&self) -> Result<(), Error> {
+        let stored = self.load(&rows::NEXT_INO).await?;
+        // A row that cannot be read stops each create by itself.
+        let Some(Ok(next)) = stored.as_ref().map(decode::<u64>) else { return Ok(()) };
+        let start = rows::key(rows::INODES, next);
+        let mut rest = Some(KeyRange { start, ..KeyRange::prefix(rows::INODES) });
+        while let Some(range) = rest.filter(|_| !self.is_misnumbered.get()) {
+            let inodes;
+            (inodes, rest) = self.scan(&range).await?;
+            self.is_misnumbered.set(!inodes.is_empty());
+        }
+        Ok(())
     }
 
     pub fn view(&self, id: SnapshotId) -> View {
