@@ -132,8 +132,9 @@ def _store_versions(bucket: Bucket) -> None:
     """With every setting, so its versions are encrypted."""
     null = contents("version null", 100)
     bucket.call("put_object", Key="key", Body=null)
-    lifecycle = {"LifecycleConfiguration": {"Rules": [RULE]}}
-    settings = SETTINGS | {
+    lifecycle: dict[str, object] = {"LifecycleConfiguration": {"Rules": [RULE]}}
+    settings: dict[str, dict[str, object]] = {
+        **SETTINGS,
         "bucket_lifecycle_configuration": lifecycle,
         "bucket_policy": {"Policy": policy("versioned", "GetObjectTagging")},
     }
