@@ -165,9 +165,15 @@ mod kept {
 
     #[test]
     fn a_chain_that_leads_back_is_damage() {
-        // The last shard has no hint, so only the chain leads there.
-        let next = Some(Next { start: key(30), shard: 2 });
-        let (failures, _) = try_out(2, Header { next, ..sound(2) }.to_bytes());
-        assert!(failures.iter().any(|it| matches!(it, Error::Damaged(_))), "{failures:?}");
+        sim::run(0, async |world| {
+            let objects = Model::new(world.host("cluster")).client().namespace(POOL, "t");
+            let tables = Tables::new(world.host("user"), objects.clone(), Shape::default());
+            let table = tables.table(NAME, Generation(0));
+            let next = Some(Next { start: key(30), shard: 2 });
+            build(&objects, &table, 2, Header { next, ..sound(2) }.to_bytes()).await;
+            // The last shard has no hint and is not cached, so only the chain leads there.
+            let found = table.get([(ROWS, &key(31))]).await;
+            assert!(matches!(found, Err(Error::Damaged(_))), "{found:?}");
+        });
     }
 }
