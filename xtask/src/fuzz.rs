@@ -17,7 +17,7 @@ use crate::shell;
 const USAGE: &str = "\
 Usage: cargo xtask fuzz [--minutes 10] [--jobs N] [WORD...]
 
-Runs each fuzz target for that long, N at a time: by default one for each core.
+Gives each fuzz target that much processor time, N at a time: by default one for each core.
 A WORD is a crate, such as `wire`, or else a part of a target's name.
 With `--minutes 0` it only builds and lists them.";
 

@@ -5,17 +5,16 @@
 //! it is in, and names the file.
 
 #![allow(unsafe_code, reason = "libFuzzer's driver has only a C interface")]
-#![allow(clippy::disallowed_types, reason = "a run lasts for a real time")]
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_long, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, process, ptr, thread};
 
 /// libFuzzer's own timeout is a signal, which it heeds only on its own thread.
-const INPUT_TIME_MAX: Duration = Duration::from_secs(120);
+const INPUT_SECONDS_MAX: u64 = 120;
 
 /// An input, and what ends libFuzzer's call.
 type Call = (Vec<u8>, Sender<()>);
@@ -30,6 +29,8 @@ unsafe extern "C" {
     fn LLVMFuzzerTestOneInput(data: *const u8, size: usize) -> c_int;
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     safe fn _exit(status: c_int) -> !;
+    /// Counts microseconds, as POSIX fixes `CLOCKS_PER_SEC`.
+    safe fn clock() -> c_long;
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -41,8 +42,9 @@ pub(crate) struct Guided {
     calls: Receiver<Call>,
     /// Of the input that the test has now.
     release: Option<Sender<()>>,
-    /// libFuzzer is not told of it, since it would end the process before the test's last checks.
-    deadline: Instant,
+    /// In processor time, so that a busy machine fuzzes as much. libFuzzer is not told of it, since
+    /// it would end the process before the test's last checks.
+    deadline: Duration,
     executions: u64,
 }
 
@@ -57,11 +59,11 @@ impl Guided {
         }
         let (sender, calls) = mpsc::channel();
         CALLS.set(sender).expect("a process has one `Inputs`");
-        Self { folder, calls, release: None, deadline: Instant::now() + time, executions: 0 }
+        Self { folder, calls, release: None, deadline: processor_time() + time, executions: 0 }
     }
 
     pub(crate) fn is_over(&self) -> bool {
-        Instant::now() >= self.deadline
+        processor_time() >= self.deadline
     }
 }
 
@@ -106,14 +108,22 @@ fn hand_over(input: &[u8]) {
     let (release, released) = mpsc::channel();
     let calls = CALLS.get().expect("it is set before libFuzzer starts");
     calls.send((input.to_vec(), release)).expect("the test has asked for an input");
-    match released.recv_timeout(INPUT_TIME_MAX) {
-        Ok(()) => return,
-        // The test is at its last checks, for which this input still answers.
-        Err(RecvTimeoutError::Disconnected) => thread::sleep(INPUT_TIME_MAX),
-        Err(RecvTimeoutError::Timeout) => {}
+    // By the second, so that the time for which the process is stopped does not count.
+    let second = Duration::from_secs(1);
+    for _ in 0..INPUT_SECONDS_MAX {
+        match released.recv_timeout(second) {
+            Ok(()) => return,
+            // The test is at its last checks, for which this input still answers.
+            Err(RecvTimeoutError::Disconnected) => thread::sleep(second),
+            Err(RecvTimeoutError::Timeout) => {}
+        }
     }
-    eprintln!("the test hangs: one input has taken {INPUT_TIME_MAX:?}");
+    eprintln!("the test hangs: one input has taken {INPUT_SECONDS_MAX} s");
     process::abort();
+}
+
+fn processor_time() -> Duration {
+    Duration::from_micros(clock().try_into().expect("a process has a clock"))
 }
 
 fn drive(folder: &Path) {
