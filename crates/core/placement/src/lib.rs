@@ -35,7 +35,7 @@ pub use ids::{
 pub use level::{Floor, Level, Levels, Mismatch, Reader, Release};
 pub use map::ClusterMap;
 pub use policy::{Fence, Policy};
-pub use pool::{Compression, Pool, Shape};
+pub use pool::{Compression, DATA_POOL, META_POOL, Pool, Shape};
 pub use records::Assignment;
 pub use rule::{FailureDomain, Rule, Subtree};
 pub use spelling::ParseError;

@@ -4,6 +4,11 @@ use std::ops::RangeInclusive;
 
 use crate::{Generation, Groups, Layout, NameHash, PgId, PgRecord, PoolId, Rule};
 
+/// The pool of the catalogs and tables: small, busy, and always in copies. It is found by this name.
+pub const META_POOL: &str = "meta";
+/// Where contents go unless another pool is named.
+pub const DATA_POOL: &str = "data";
+
 /// How a pool's objects are cut into shards, and where those may lie.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape {

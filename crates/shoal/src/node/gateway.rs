@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
 use rustls::ServerConfig;
 use shoal_buckets::Buckets;
-use shoal_client::access::META_POOL;
+use shoal_client::access::{DATA_POOL, META_POOL};
 use shoal_client::{Client, Config, PoolId};
 use shoal_http::limits::BUFFERED_BYTES_MAX;
 use shoal_http::{Memory, Request, Response, Server};
@@ -24,7 +24,7 @@ use super::part::Stop;
 use super::{Domain, Settings};
 use crate::session::reach;
 
-const POOLS: [&str; 2] = [META_POOL, "data"];
+const POOLS: [&str; 2] = [META_POOL, DATA_POOL];
 /// How long a gateway waits before it says what for.
 const QUIET_WAIT: Duration = Duration::from_secs(10);
 const RETRY_DELAY: Duration = Duration::from_millis(250);

@@ -7,15 +7,11 @@ pub mod images;
 #[cfg(test)]
 mod tests;
 
+pub use shoal_placement::{DATA_POOL, META_POOL};
 use shoal_placement::{PoolId, Right, Rights, Scope};
 
 use crate::request::Action;
 use crate::{ObjectName, Refusal};
-
-/// The pool of the catalogs. It is found by this name.
-pub const META_POOL: &str = "meta";
-/// Where contents go unless another pool is named.
-pub const DATA_POOL: &str = "data";
 
 /// Refuses what `rights` do not allow. It may add checks to a transaction, after the client's own.
 /// `meta` is the id of [`META_POOL`].

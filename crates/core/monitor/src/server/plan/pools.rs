@@ -1,8 +1,8 @@
 //! Creating, changing, converting and removing pools.
 
 use shoal_placement::{
-    Change, Compression, Crush, FailureDomain, Generation, Layout, Pool, PoolId, Rule, Shape,
-    Shortfall, Subtree, Term, check_room, groups_max,
+    Change, Compression, Crush, FailureDomain, Generation, Layout, META_POOL, Pool, PoolId, Rule,
+    Shape, Shortfall, Subtree, Term, check_room, groups_max,
 };
 
 use super::{Plan, check_name, device_class, next_id, no_pool};
@@ -18,9 +18,6 @@ const NAME_BYTES_MAX: usize = 64;
 /// that the cluster cannot place is more likely a slip.
 const EARLY_COPIES_MAX: usize = 3;
 
-/// The pool of the tables: small, busy, and always in copies.
-const META: &str = "meta";
-
 impl<'a> Plan<'a> {
     pub(super) fn create_pool(&mut self, create: &CreatePool) -> Result<PoolId, Refusal> {
         let name = &create.name;
@@ -31,7 +28,7 @@ impl<'a> Plan<'a> {
         let usual = failure_domain(self.state.settings.failure_domain)?;
         let rule = Rule {
             failure_domain: domain_within(under.as_ref(), create.failure_domain, usual)?,
-            prefers_flash: name == META && class.is_none(),
+            prefers_flash: name == META_POOL && class.is_none(),
             class,
             under,
         };
@@ -202,7 +199,7 @@ impl<'a> Plan<'a> {
                 failure_domain: domain_within(under.as_ref(), convert.failure_domain, usual)?,
                 prefers_flash: match convert.class {
                     None => old.rule.prefers_flash,
-                    Some(_) => pool.name == META && class.is_none(),
+                    Some(_) => pool.name == META_POOL && class.is_none(),
                 },
                 class,
                 under,
@@ -269,9 +266,10 @@ fn layout(pool: &str, k: u32, m: u32) -> Result<Layout, Refusal> {
 }
 
 fn check_purpose(pool: &str, layout: Layout) -> Result<(), Refusal> {
-    if pool == META && layout.k > 1 {
+    if pool == META_POOL && layout.k > 1 {
         return Err(Invalid(format!(
-            "the pool {META} holds tables, which need copies: use a layout such as 3x, not {layout}"
+            "the pool {META_POOL} holds tables, which need copies: use a layout such as 3x, \
+             not {layout}"
         )));
     }
     Ok(())
