@@ -1,19 +1,16 @@
 //! The one object whose pairs describe all images, so that any change to them is atomic.
 
 use bytes::Bytes;
+use shoal_client::access::images::{CATALOG, name_key};
 use shoal_client::{Answer, Check, KeyRange, Namespace, PoolId, Query, Transaction, limits};
 
 use crate::Error;
 use crate::error::found;
 use crate::header::Header;
 
-pub(crate) const NAMESPACE: &str = "images";
-const OBJECT: &str = "catalog";
-
-/// The first byte of a key.
+/// The first byte of a key. That of a [`name_key`] is `n`.
 const HEADER: u8 = b'h';
 const REVISION: u8 = b'r';
-const NAME: u8 = b'n';
 const CHILD: u8 = b'c';
 const GARBAGE: u8 = b'g';
 
@@ -39,10 +36,6 @@ pub(crate) struct Commit {
 
 fn key(kind: u8, numbers: &[u64]) -> Bytes {
     [kind].into_iter().chain(numbers.iter().flat_map(|number| number.to_be_bytes())).collect()
-}
-
-fn name_key(pool: PoolId, name: &str) -> Bytes {
-    [&key(NAME, &[pool.0.into()]), name.as_bytes()].concat().into()
 }
 
 fn child_key(header: &Header) -> Option<Bytes> {
@@ -145,7 +138,7 @@ impl Commit {
 
 impl Catalog {
     pub async fn commit(&self, commit: Commit) -> Result<Result<(), Conflict>, Error> {
-        let Err(error) = self.0.transact(OBJECT, commit.transaction).await else {
+        let Err(error) = self.0.transact(CATALOG, commit.transaction).await else {
             return Ok(Ok(()));
         };
         let conflict = error.failed_check().and_then(|place| commit.conflicts.get(place));
@@ -154,7 +147,7 @@ impl Catalog {
 
     pub async fn header(&self, id: u64) -> Result<Option<Header>, Error> {
         let queries = [HEADER, REVISION].map(|kind| Query::Pair(key(kind, &[id])));
-        match found(self.0.query(OBJECT, queries.into()).await)?.as_deref() {
+        match found(self.0.query(CATALOG, queries.into()).await)?.as_deref() {
             Some([Answer::Value(Some(stored)), Answer::Value(revision)]) => {
                 parse_header(id, stored, revision.as_deref()).map(Some)
             }
@@ -174,7 +167,7 @@ impl Catalog {
             let number = decode(&id)?;
             let keys = [name_key.clone(), key(HEADER, &[number]), key(REVISION, &[number])];
             let queries = keys.map(Query::Pair);
-            match &self.0.query(OBJECT, queries.into()).await?[..] {
+            match &self.0.query(CATALOG, queries.into()).await?[..] {
                 [Answer::Value(now), ..] if now.as_ref() != Some(&id) => {}
                 [_, Answer::Value(Some(stored)), Answer::Value(revision)] => {
                     let header = parse_header(number, stored, revision.as_deref())?;
@@ -216,13 +209,13 @@ impl Catalog {
     }
 
     async fn get(&self, key: Bytes) -> Result<Option<Bytes>, Error> {
-        Ok(found(self.0.pair(OBJECT, key).await)?.flatten())
+        Ok(found(self.0.pair(CATALOG, key).await)?.flatten())
     }
 
     async fn scan(&self, prefix: &[u8]) -> Result<Vec<(Bytes, Bytes)>, Error> {
         let (mut range, mut pairs) = (KeyRange::prefix(prefix), Vec::new());
         loop {
-            let page = self.0.pairs(OBJECT, range.clone(), limits::PAGE_ITEMS_MAX).await;
+            let page = self.0.pairs(CATALOG, range.clone(), limits::PAGE_ITEMS_MAX).await;
             let page = found(page)?.unwrap_or_default();
             pairs.extend(page.pairs);
             match pairs.last() {

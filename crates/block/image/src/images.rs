@@ -3,10 +3,11 @@
 use std::time::SystemTime;
 
 use shoal_client::access::META_POOL;
+use shoal_client::access::images::NAMESPACE;
 use shoal_client::{Client, PoolId};
 use shoal_io::Host;
 
-use crate::catalog::{self, Catalog, Commit, Conflict};
+use crate::catalog::{Catalog, Commit, Conflict};
 use crate::gate::Purpose;
 use crate::grid::Grid;
 use crate::header::{Ancestor, Header, Lock};
@@ -37,7 +38,7 @@ fn taken(spec: &Spec) -> Error {
 
 impl Images {
     pub async fn new(host: Host, client: Client) -> Result<Self, Error> {
-        let objects = client.namespace(client.pool_id(META_POOL).await?, catalog::NAMESPACE);
+        let objects = client.namespace(client.pool_id(META_POOL).await?, NAMESPACE);
         Ok(Self { host, client, catalog: Catalog(objects) })
     }
 
