@@ -18,9 +18,9 @@ use crate::failure::Usage;
 use crate::node::address::{facing, parse_listening, parse_network, parse_node, within};
 use crate::node::create::{Draft, Siting};
 use crate::node::{
-    DiskRequest, Domain, NbdAddress, Node, NodeDirectory, Reactors, Region, Settings, random_uuid,
+    DiskRequest, Domain, HTTPS_PORT, NbdAddress, Node, NodeDirectory, Reactors, Region, S3_PORT,
+    Settings, random_uuid,
 };
-pub use crate::node::{HTTPS_PORT, S3_PORT};
 use crate::process::{self, StopSignals};
 use crate::session::{Session, reach};
 use crate::terminal::{announce, shell_word};

@@ -19,11 +19,13 @@ use super::growth::numbers_in;
 use super::ports::{FreePorts, loopback};
 use super::shape::{MONITORS, SHAPE, Shape};
 use super::{Dev, authority};
-use crate::commands::node::{HTTPS_PORT, S3_PORT};
 use crate::failure::Usage;
 use crate::node::create::{Charter, Draft, Siting};
 use crate::node::dashboard::set_account;
-use crate::node::{DiskRequest, Domain, NbdAddress, NodeDirectory, Settings, port, random_uuid};
+use crate::node::{
+    DiskRequest, Domain, HTTPS_PORT, NbdAddress, NodeDirectory, S3_PORT, Settings, port,
+    random_uuid,
+};
 use crate::session::reach;
 use crate::toml_file::{self, Format};
 
