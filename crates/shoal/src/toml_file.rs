@@ -12,8 +12,17 @@ pub struct Format;
 
 const FORMAT: u32 = 1;
 /// A file's name may end in a space.
-const PATH_KEYS: [&str; 7] =
-    ["path", "data", "log", "metadata", "https_certificate", "https_key", "nbd_tls"];
+const PATH_KEYS: [&str; 9] = [
+    "path",
+    "data",
+    "log",
+    "metadata",
+    "https_certificate",
+    "https_key",
+    "nbd_tls",
+    "dashboard_certificate",
+    "dashboard_key",
+];
 
 impl From<Format> for u32 {
     fn from(_: Format) -> Self {
