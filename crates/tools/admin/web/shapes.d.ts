@@ -289,7 +289,7 @@ interface ImagePage {
 interface BlockImage {
   name: string;
   size_bytes: number;
-  created_s: number;
+  created: string;
   parent: string | null;
   locked: boolean;
   snapshots: Snapshot[];
@@ -298,7 +298,7 @@ interface BlockImage {
 interface Snapshot {
   name: string;
   size_bytes: number;
-  created_s: number;
+  created: string;
 }
 
 interface FileSystemList {

@@ -1,5 +1,7 @@
 //! Images and their snapshots. Every path here begins with a pool.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,6 +11,7 @@ use super::{LOOKUPS_MAX, PAGE_ITEMS};
 use crate::Admin;
 use crate::call::{Call, Outcome, data, done};
 use crate::failure::Failure;
+use crate::forms::timestamp;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -47,12 +50,16 @@ async fn change(
     done()
 }
 
+fn created(created_s: u64) -> String {
+    timestamp(UNIX_EPOCH.checked_add(Duration::from_secs(created_s)).unwrap_or(UNIX_EPOCH))
+}
+
 fn describe(name: &str, info: &Info) -> Value {
-    let snapshot = |it: &Snapshot| json!({ "name": it.name, "size_bytes": it.size, "created_s": it.created_s });
+    let snapshot = |it: &Snapshot| json!({ "name": it.name, "size_bytes": it.size, "created": created(it.created_s) });
     json!({
         "name": name,
         "size_bytes": info.size,
-        "created_s": info.created_s,
+        "created": created(info.created_s),
         "parent": info.parent.as_ref().map(|parent| parent.spec.to_string()),
         "locked": info.holder.is_some(),
         "snapshots": Vec::from_iter(info.snapshots.iter().map(snapshot)),

@@ -39,7 +39,7 @@ export async function images({ pools }, parameters) {
  * @param {string} pool
  * @param {BlockImage} image
  */
-function rows(pool, { name, size_bytes, created_s, parent, locked, snapshots }) {
+function rows(pool, { name, size_bytes, created, parent, locked, snapshots }) {
   const route = (rest = "") => path`pools/${pool}/images/${name}` + rest;
   /** @type {(title: string, text: string, route: () => string) => Node} */
   const removal = (title, text, route) =>
@@ -67,7 +67,7 @@ function rows(pool, { name, size_bytes, created_s, parent, locked, snapshots }) 
       stacked(name, parent ? `clone of ${parent}` : ""),
       locked ? badge("info", "locked by a writer") : badge("plain", "unlocked"),
       size(size_bytes),
-      time(created_s),
+      time(created),
       actions(
         button("Snapshot", snap),
         button("Grow", grow),
@@ -78,7 +78,7 @@ function rows(pool, { name, size_bytes, created_s, parent, locked, snapshots }) 
       h("div", "name child", `@${it.name}`),
       badge("plain", "snapshot"),
       size(it.size_bytes),
-      time(it.created_s),
+      time(it.created),
       actions(
         removal(`Remove the snapshot ${name}@${it.name}`, "This cannot be undone.", () =>
           route(path`/snapshots/${it.name}`),
