@@ -1,9 +1,6 @@
 """The command line of `cargo xtask campaign`."""
 
-import argparse
-import math
 import os
-import signal
 import sys
 from typing import Protocol
 
@@ -26,7 +23,7 @@ from campaigns import (
     sync,
 )
 from campaigns.report import Report
-from harness import binary, mounts
+from harness import binary, chore, mounts
 from harness.block import obstacle as block_obstacle
 from harness.iscsi import obstacle as iscsi_obstacle
 
@@ -74,43 +71,26 @@ FULL_SIZES = {
 }
 
 
-def scale(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise ValueError(text)
-    return float(text)
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        prog="cargo xtask campaign",
+    parser = chore.parser(
+        "campaign",
         epilog="\n".join(f"  {name:19}{module.__doc__}" for name, module in CAMPAIGNS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     parser.add_argument("name", choices=CAMPAIGNS)
     size = parser.add_mutually_exclusive_group()
-    size.add_argument("--scale", type=scale, default=1.0, help="0.1 is a tenth of full size")
-    size.add_argument("--count", type=scale, help="of objects, for `objects` and `store`")
-    size.add_argument("--minutes", type=scale, help="of load, for `soak`")
-    parser.add_argument("--binary", help="run this shoal, and build none; so does SHOAL_BINARY")
-    parser.add_argument("--check-arguments", action="store_true", help=argparse.SUPPRESS)
+    size.add_argument("--scale", type=chore.scale, default=1.0, help="0.1 is a tenth of full size")
+    size.add_argument("--count", type=chore.scale, help="of objects, for `objects` and `store`")
+    size.add_argument("--minutes", type=chore.scale, help="of load, for `soak`")
     arguments = parser.parse_args()
     for flag, sizes in FULL_SIZES.items():
         if (given := getattr(arguments, flag)) is not None:
             if arguments.name not in sizes:
                 parser.error(f"{arguments.name} takes no --{flag}; use --scale")
             arguments.scale = given / sizes[arguments.name]
-    if arguments.binary is not None:
-        if not os.path.isfile(arguments.binary):
-            parser.error(f"no binary at {arguments.binary}")
-        os.environ["SHOAL_BINARY"] = arguments.binary
     if arguments.name in OBSTACLES and (reason := OBSTACLES[arguments.name]()):
         parser.error(reason)
-    if arguments.check_arguments:
-        return 0
 
-    # An interrupt unwinds through the clusters, which end their servers.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    chore.begin(arguments)
     print(f"{arguments.name} at scale {arguments.scale:g}: {binary()}, {os.cpu_count()} cores")
     report = Report()
     CAMPAIGNS[arguments.name].run(report, arguments.scale)

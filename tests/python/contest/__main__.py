@@ -1,15 +1,12 @@
 """The command line of `cargo xtask bench`."""
 
-import argparse
-import os
 import shutil
-import signal
 import sys
 from pathlib import Path
 
-from campaigns.__main__ import scale
 from contest import files, parts
 from contest.table import publish
+from harness import chore
 from peers import ceph, minio
 
 PAGE = Path(__file__).parents[3] / "docs/performance.md"
@@ -27,18 +24,14 @@ SECONDS = 5
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        prog="cargo xtask bench",
+    parser = chore.parser(
+        "bench",
         epilog="\n".join(f"  {name:11}{part.__doc__}" for name, part in PARTS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
-    parser.add_argument("--seconds", type=scale, default=SECONDS, help="of each turn")
-    parser.add_argument("--scale", type=scale, default=1.0, help="0.1 is a tenth of the data")
+    parser.add_argument("--seconds", type=chore.scale, default=SECONDS, help="of each turn")
+    parser.add_argument("--scale", type=chore.scale, default=1.0, help="0.1 is a tenth of the data")
     parser.add_argument("--publish", action="store_true", help=f"put the tables in {PAGE.name}")
-    parser.add_argument("--binary", help="run this shoal, and build none")
-    parser.add_argument("--check-arguments", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     chosen = arguments.parts or list(PARTS)
     for name in chosen:
@@ -50,15 +43,8 @@ def main() -> int:
         parser.error("fio is not installed")
     if arguments.publish and arguments.scale < 1:
         parser.error("figures from less than the full data are not published")
-    if arguments.binary is not None:
-        if not os.path.isfile(arguments.binary):
-            parser.error(f"no binary at {arguments.binary}")
-        os.environ["SHOAL_BINARY"] = arguments.binary
-    if arguments.check_arguments:
-        return 0
 
-    # An interrupt unwinds through the clusters, which end their servers.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    chore.begin(arguments)
     missed = 0
     for name in chosen:
         tables = PARTS[name](arguments.seconds, arguments.scale)
