@@ -152,7 +152,7 @@ def test_an_image_credential_works_on_its_clone_and_on_nothing_else(own):
     ok(own.shoal("image", "clone", "data/base@gold", "data/vm"))
     ok(own.shoal("image", "create", "data/other", "--size", "1M"))
     file = credential(own, "vm", "write:image:data/vm")
-    listed = {it["name"]: it["grants"] for it in own.json("credential", "ls")}
+    listed = {it["name"]: it["grants"] for it in own.json("credential", "ls")["credentials"]}
     assert listed["vm"] == ["write:image:data/vm", "read:image:data/base"]
 
     def image(*words):
@@ -219,18 +219,19 @@ def test_an_old_client_file_is_renewed_when_it_is_used_and_stays_private(own):
 def test_a_monitors_host_makes_a_new_admin(own):
     member = own.dir / "node-1/member.toml"
     ok(own.shoal("--conf", member, "credential", "create", "rescue", "--allow", "admin"))
-    assert own.json("--conf", "rescue.toml", "audit")[-1]["who"] == "node 1"
+    assert own.json("--conf", "rescue.toml", "audit")["entries"][-1]["who"] == "node 1"
 
 
 def test_admin_actions_are_in_the_audit_log_and_secrets_are_in_no_log(own):
     secret = "audited-secret-0123456789"
     keys = ["--access-key", "AUDITEDACCESSKEY0000", "--secret-key", secret]
-    mark, tries = len(own.json("audit")), []
+    mark, tries = len(own.json("audit")["entries"]), []
     failed = ("", "image rm data/absent", "failed")
     clicked = (own.env["SHOAL_DASHBOARD_USER"], "dashboard createUser clicked", "done")
 
     def entries():
-        return [(it["login"], it["action"], it["outcome"]) for it in own.json("audit")[mark:]]
+        since = own.json("audit")["entries"][mark:]
+        return [(it["login"], it["action"], it["outcome"]) for it in since]
 
     def is_failure_recorded():
         """After a failure, a command gives the monitors only a moment."""
@@ -250,7 +251,7 @@ def test_admin_actions_are_in_the_audit_log_and_secrets_are_in_no_log(own):
         *[failed] * recorded.count(failed),
         clicked,
     ]
-    assert own.json("audit", "--last", 4) == own.json("audit")[-4:]
+    assert own.json("audit", "--last", 4)["entries"] == own.json("audit")["entries"][-4:]
     logs = ok(own.shoal("audit")) + own.server.log.read_text()
     assert secret not in logs
     assert pem(own.env["SHOAL_CONF"]).splitlines()[-2] not in logs

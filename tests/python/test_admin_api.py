@@ -151,6 +151,7 @@ def test_accounts_are_hashed_changes_hold_at_once_and_guessing_is_slowed():
         assert "name" in refusal(dashboard("passwd", "a b"))
         ok(dashboard("passwd", "ann", "--stdin", stdin=password + "\r\n"))
         assert ok(dashboard("ls")) == "dev\nann\n"
+        assert json.loads(ok(dashboard("ls", "--json"))) == {"names": ["dev", "ann"]}
         stored = node / "accounts.toml"
         assert stored.stat().st_mode & 0o777 == 0o600
         assert tomllib.loads(stored.read_text())["account"][1]["hash"].startswith(

@@ -33,7 +33,7 @@ def steps(site, text, *flags):
 
 def listing(site):
     lists = {line: site.json(*line.split()) for line in LISTS}
-    for file_system in lists["fs ls"]:
+    for file_system in lists["fs ls"]["file_systems"]:
         # The standby takes over from a server that is held up.
         del file_system["server"]
     return lists
@@ -46,17 +46,21 @@ def test_one_file_sets_up_an_empty_cluster_and_a_second_run_does_nothing():
             ok(site.shoal("osd", "add", f"{disk},size=1G", "--allow-boot-disk"))
         with_secrets(site)
         planned = steps(site, EXAMPLE, "--dry-run")
-        assert len(planned) == 9 and site.json("pool", "ls") == []
+        assert len(planned) == 9 and site.json("pool", "ls")["pools"] == []
 
         shown = ok(site.shoal("apply", write(site, EXAMPLE)))
         assert [line for line in shown.splitlines() if line[0] != " "] == [*planned, "Done."]
         assert not any(secret in shown for secret in SECRETS.values())
         made = listing(site)
         assert made["config ls"] == {"out_after_s": 1800, "scrub_interval_s": 14 * 86400}
-        assert made["user ls"][0]["quota"] == {"bytes": 2 << 40, "objects": None, "buckets": 50}
+        assert made["user ls"]["users"][0]["quota"] == {
+            "bytes": 2 << 40,
+            "objects": None,
+            "buckets": 50,
+        }
         keys = site.json("user", "info", "alice")["keys"]
         assert keys == [{"access_key": "ALICE", "secret_key": SECRETS["alice.secret"]}]
-        [export], [target] = made["nfs export ls"], made["iscsi target ls"]
+        [export], [target] = made["nfs export ls"]["exports"], made["iscsi target ls"]["targets"]
         assert (export["fs"], export["allow"]) == ("home", ["10.0.0.0/24"])
         assert (target["images"], target["chap_user"]) == (["data/disk"], "vm")
 
@@ -98,10 +102,11 @@ def test_only_what_differs_is_changed_and_a_conversion_needs_a_yes():
         alice = cluster.json("user", "info", "alice")
         assert alice["quota"] == {"bytes": None, "objects": None, "buckets": 50}
         assert [key["secret_key"] for key in alice["keys"]] == ["another-secret"]
-        [export], [target] = (cluster.json(*line.split()) for line in LISTS[3:5])
+        [export] = cluster.json("nfs", "export", "ls")["exports"]
+        [target] = cluster.json("iscsi", "target", "ls")["targets"]
         assert (export["allow"], export["read_only"]) == (["10.0.1.0/24"], True)
         assert (target["networks"], target["chap_user"]) == (["10.0.2.0/24"], "vm")
-        data = next(pool for pool in cluster.json("pool", "ls") if pool["name"] == "data")
+        data = next(pool for pool in cluster.json("pool", "ls")["pools"] if pool["name"] == "data")
         assert (data["layout"], data["compression"]) == ("2+1", "none")
 
         for other, words in [
@@ -132,7 +137,7 @@ def test_only_what_differs_is_changed_and_a_conversion_needs_a_yes():
 def test_a_bad_file_is_refused_before_any_step(cluster, text, words):
     file = write(cluster, f'[[pool]]\nname = "untouched"\n{text}')
     assert words in refusal(cluster.shoal("apply", file))
-    assert "untouched" not in cluster.json("osd", "pool", "ls")
+    assert "untouched" not in cluster.json("osd", "pool", "ls")["names"]
 
 
 def test_a_step_that_the_cluster_refuses_is_named_with_what_was_done(cluster):

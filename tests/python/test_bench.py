@@ -436,7 +436,7 @@ def test_file_jobs_need_no_cluster_and_leave_nothing():
         run = ["bench", "file", "mount", "--files", 20, "--data-size", "8M"]
         report = bare.json(*run, "--output", "a", "--html", "a.html")
         done = {job["name"]: job["operations"] for job in report["files"]}
-        assert list(done) == bare.json("bench", "profiles", "--only", "file")
+        assert list(done) == bare.json("bench", "profiles", "--only", "file")["names"]
         assert (done["file-64k-delete"], done["file-large-read"]) == (24, 2)
         assert "file-16k-stat" in (bare.folder / "a.html").read_text()
         assert len(bare.json("bench", "compare", "a", "a")["jobs"]) == len(done)

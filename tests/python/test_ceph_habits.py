@@ -14,11 +14,11 @@ def test_dash_s_is_status(cluster):
 
 
 def test_osd_pool_ls_names_the_pools_and_detail_is_understood(cluster):
-    pools = cluster.json("pool", "ls")
+    pools = cluster.json("pool", "ls")["pools"]
     names = [pool["name"] for pool in pools]
     assert ok(cluster.shoal("osd", "pool", "ls")).splitlines() == names
-    assert cluster.json("osd", "pool", "ls") == names
-    assert [pool["id"] for pool in cluster.json("osd", "pool", "ls", "detail")] == [
+    assert cluster.json("osd", "pool", "ls")["names"] == names
+    assert [pool["id"] for pool in cluster.json("osd", "pool", "ls", "detail")["pools"]] == [
         pool["id"] for pool in pools
     ]
     assert cluster.json("df", "detail")["raw_total_bytes"] > 0

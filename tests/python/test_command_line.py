@@ -45,9 +45,30 @@ def test_status_shows_the_cluster_that_dev_promises(cluster):
 )
 def test_a_command_that_prints_data_prints_json_under_both_spellings(cluster, command):
     for flags in (["--json"], ["--format", "json"]):
-        assert json.loads(ok(cluster.shoal(*command.split(), *flags)))
+        data = json.loads(ok(cluster.shoal(*command.split(), *flags)))
+        assert any(data.values() if isinstance(data, dict) else data)
     with pytest.raises(json.JSONDecodeError):
         json.loads(ok(cluster.shoal(*command.split())))
+
+
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [
+        ("audit", "entries"),
+        ("bench profiles", "names"),
+        ("bucket class ls", "classes"),
+        ("bucket ls", "buckets"),
+        ("credential ls", "credentials"),
+        ("fs ls", "file_systems"),
+        ("iscsi target ls", "targets"),
+        ("nfs export ls", "exports"),
+        ("osd pool ls", "names"),
+        ("pool ls", "pools"),
+        ("user ls", "users"),
+    ],
+)
+def test_a_list_is_a_field_of_an_object(cluster, command, key):
+    assert isinstance(cluster.json(*command.split())[key], list)
 
 
 def test_df_counts_three_copies_and_gives_their_space_back():
@@ -87,7 +108,7 @@ def test_a_pool_is_destroyed_only_with_consent_and_its_objects_go_with_it(cluste
     assert ok(cluster.shoal("object", "-p", "doomed", "get", "k", "-")) == "kept"
 
     ok(cluster.shoal("pool", "rm", "doomed", "--yes"))
-    assert "doomed" not in [pool["name"] for pool in cluster.json("pool", "ls")]
+    assert "doomed" not in [pool["name"] for pool in cluster.json("pool", "ls")["pools"]]
     ok(cluster.shoal("pool", "create", "doomed"))
     assert cluster.json("object", "-p", "doomed", "ls") == []
 

@@ -358,7 +358,9 @@ def test_a_snapshot_keeps_unsynced_writes_and_deleted_files(cluster, name):
         assert "exists already" in refusal(cluster.shoal(*take))
         assert "letters" in refusal(cluster.shoal("fs", "snap", "create", f"{name}@a:b"))
         assert "no snapshot" in refusal(cluster.shoal("fs", "mount", f"{name}@absent", "."))
-        assert [it["name"] for it in cluster.json("fs", "snap", "ls", name)] == ["monday"]
+        assert [it["name"] for it in cluster.json("fs", "snap", "ls", name)["snapshots"]] == [
+            "monday"
+        ]
         remove = ("fs", "snap", "rm", f"{name}@monday", "--yes")
         with mounted(cluster, f"{name}@monday:/home") as past:
             assert sorted(os.listdir(past.path)) == ["large", "log"]
@@ -367,7 +369,7 @@ def test_a_snapshot_keeps_unsynced_writes_and_deleted_files(cluster, name):
             assert fails_with((past.path / "log").unlink) == errno.EROFS
             assert str(past.path) in refusal(cluster.shoal(*remove))
         ok(cluster.shoal(*remove))
-        assert cluster.json("fs", "snap", "ls", name) == []
+        assert cluster.json("fs", "snap", "ls", name)["snapshots"] == []
         assert (live.path / "home/log").read_bytes() == b"after, and longer"
 
 
@@ -384,7 +386,7 @@ def test_commands_refuse_what_would_lose_files_or_cannot_work(cluster):
         assert fails_with((mount.path / "new").mkdir) == errno.EROFS
         assert str(mount.path) in refusal(cluster.shoal("fs", "rm", name, "--yes"))
     ok(cluster.shoal("fs", "rm", name, "--yes"))
-    assert name not in [entry["name"] for entry in cluster.json("fs", "ls")]
+    assert name not in [entry["name"] for entry in cluster.json("fs", "ls")["file_systems"]]
     ok(cluster.shoal("pool", "rm", pool, "--yes"))
 
 

@@ -153,7 +153,7 @@ def test_targets_are_added_listed_and_removed_and_a_snapshot_is_read_only(cluste
     ok(cluster.shoal("image", "snap", "create", "data/both@then"))
     added = cluster.json(*add, name.upper(), "--image", "data/both", "--image", "data/both@then")
     assert (added["name"], added["images"]) == (name, ["data/both", "data/both@then"])
-    assert added in cluster.json("iscsi", "target", "ls")
+    assert added in cluster.json("iscsi", "target", "ls")["targets"]
     url = f"iscsi://{cluster.env['SHOAL_ISCSI']}/{name}"
     tally = iscsi.run_suite(cluster, "SCSI.ReadOnly", f"{url}/1")
     assert tally.passed == ["ReadOnly.ReadOnlySBC"]

@@ -145,7 +145,7 @@ def test_an_export_keeps_its_terms(cluster, both):
     assert "--replace" in refusal(cluster.shoal(*add, "127.0.0.1"))
     ok(cluster.shoal(*add, "192.0.2.7/24,127.0.0.1", "--replace"))
     ok(copy("squashed"))
-    listed = {it["path"]: it for it in cluster.json("nfs", "export", "ls")}
+    listed = {it["path"]: it for it in cluster.json("nfs", "export", "ls")["exports"]}
     assert listed[path]["allow"] == ["192.0.2.0/24", "127.0.0.1/32"]
     assert (listed[path]["root_squash"], listed[path]["automatic"]) == (True, False)
     assert listed[f"/{remote.split('/')[1]}"]["automatic"]

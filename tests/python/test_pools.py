@@ -33,7 +33,7 @@ def test_a_pool_is_not_removed_while_nobody_can_tell_who_uses_it() -> None:
             "the monitors to answer, and not `meta`",
         )
         ok(cluster.shoal(*remove, "--force"))
-        assert "unused" not in [pool["name"] for pool in cluster.json("pool", "ls")]
+        assert "unused" not in [pool["name"] for pool in cluster.json("pool", "ls")["pools"]]
 
 
 def test_two_copies_say_what_they_give_up_and_three_say_nothing(cluster: Cluster) -> None:

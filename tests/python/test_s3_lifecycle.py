@@ -106,7 +106,8 @@ def test_a_transition_moves_the_bytes_to_the_pool_of_its_class(pair, s3, bucket)
     assert outcome(s3.put_object, **direct) == (400, "InvalidStorageClass")
     ok(pair.shoal("pool", "create", "cold", "--layout", "2+1"))
     cold = pair.json("bucket", "class", "add", "GLACIER_IR", "--pool", "cold")
-    assert pair.json("bucket", "class", "ls") == [{"name": "STANDARD", "pool": "data"}, cold]
+    classes = pair.json("bucket", "class", "ls")["classes"]
+    assert classes == [{"name": "STANDARD", "pool": "data"}, cold]
     wait_until(lambda: outcome(s3.put_object, **direct) == (200, None), "the class to be known")
 
     data = trees.content("transition", 9 * MIB)

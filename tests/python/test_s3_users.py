@@ -115,9 +115,9 @@ def test_usage_counts_objects_old_versions_and_parts(cluster, user):
     }
     text = ok(cluster.shoal("bucket", "info", locked))
     assert "4.88 KiB in 1 object, 100 B in 1 old version, 30 B in unfinished uploads" in text
-    owned = cluster.json("bucket", "ls", "--user", name)
+    owned = cluster.json("bucket", "ls", "--user", name)["buckets"]
     assert [it["name"] for it in owned] == sorted([plain, locked])
-    assert [it for it in cluster.json("bucket", "ls") if it["owner"] == name] == owned
+    assert [it for it in cluster.json("bucket", "ls")["buckets"] if it["owner"] == name] == owned
 
 
 def test_info_shows_what_clients_have_set(cluster):

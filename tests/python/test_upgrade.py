@@ -133,7 +133,7 @@ def test_nodes_upgrade_under_load_and_roll_back_until_the_upgrade_is_finalized()
             nodes.stop("c")
             assert site.json("upgrade", "finalize", "--yes")["level"] == 2
             assert nodes.outlook() == ("settled", 2, False, [])
-            assert site.json("audit")[-1]["action"] == "upgrade finalize, to level 2"
+            assert site.json("audit")["entries"][-1]["action"] == "upgrade finalize, to level 2"
             for noted in (1, 2):
                 assert nodes.noted_level("c") == noted
                 before = nodes.files("c")

@@ -21,14 +21,26 @@ from kept.contents import digest
 
 Json = Any
 
+# The field that holds a command's list. A manifest has only the list.
+LISTS = {
+    "bucket class ls": "classes",
+    "credential ls": "credentials",
+    "fs snap ls": "snapshots",
+    "iscsi target ls": "targets",
+    "nfs export ls": "exports",
+    "pool ls": "pools",
+}
+
 
 def shoal(site: Site, *args: str) -> Json:
-    return site.json(*args)
+    answer = site.json(*args)
+    key = LISTS.get(" ".join(args[:3]))
+    return answer[key] if key else answer
 
 
 def row(site: Site, column: str, value: str, *args: str) -> Json:
     """One row of a command's list."""
-    return next((it for it in site.json(*args) if it[column] == value), None)
+    return next((it for it in shoal(site, *args) if it[column] == value), None)
 
 
 def object_names(site: Site, pool: str, namespace: str) -> Json:

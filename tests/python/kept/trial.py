@@ -25,7 +25,7 @@ def verify(archive: Path) -> None:
         snapshots = Manifest(list(filter(_is_of_a_snapshot, cluster.manifest.facts)))
         _require_none(snapshots.differences(cluster))
 
-        for it in cluster.json("fs", "ls"):
+        for it in cluster.json("fs", "ls")["file_systems"]:
             _require_none(problems(cluster, it["name"]))
         scrub = scrub_whole(cluster)
         assert scrub["scrubbed_pgs"] > 0, scrub
@@ -43,7 +43,7 @@ def _is_of_a_snapshot(fact: Fact) -> bool:
 
 def _write_anew(site: Site) -> None:
     """To whatever the cluster has, since that differs among archives."""
-    for pool in (it["name"] for it in site.json("pool", "ls") if it["name"] != "meta"):
+    for pool in (it["name"] for it in site.json("pool", "ls")["pools"] if it["name"] != "meta"):
         objects.put(site, pool, "new", NEW)
         assert object_data(site, pool, objects.NAMESPACE, "new") == digest(NEW), pool
         for image in (f"{pool}/{name}" for name in site.json("image", "ls", pool)):
@@ -55,7 +55,7 @@ def _write_anew(site: Site) -> None:
         s3.put_object(Bucket=bucket, Key="new", Body=NEW)
         assert read(s3, bucket, "new") == NEW, bucket
 
-    for name in (it["name"] for it in site.json("fs", "ls")):
+    for name in (it["name"] for it in site.json("fs", "ls")["file_systems"]):
         with mounted(site, name) as mount:
             (mount.path / "new").write_bytes(NEW)
         with mounted(site, name) as mount:

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgMatches, Args, Command};
+use serde_json::json;
 use shoal_monitor::{Deed, Error};
 
 use crate::failure::Usage;
@@ -28,7 +29,7 @@ impl Audit {
     pub async fn run(self, session: &Session) -> Result<()> {
         let all = session.monitors()?.audit_log().await?;
         let entries = &all[self.last.map_or(0, |count| all.len().saturating_sub(count))..];
-        session.show(&entries, || {
+        session.show(&json!({ "entries": entries }), || {
             let mut table = Table::new(["TIME", "WHO", "LOGIN", "ACTION", "OUTCOME"]);
             for it in entries {
                 let time = jiff::Timestamp::from_second((it.unix_ms / 1000) as i64);

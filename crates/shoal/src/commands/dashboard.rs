@@ -70,7 +70,7 @@ impl Dashboard {
             Verb::Ls => {
                 let names: Vec<_> = accounts(dir)?.into_iter().map(|it| it.name).collect();
                 let line = |name: &String| printable(name.as_bytes()) + "\n";
-                session.show(&names, || names.iter().map(line).collect())
+                session.show(&json!({ "names": names }), || names.iter().map(line).collect())
             }
             Verb::Rm { name } => {
                 change_accounts(dir, |accounts| {

@@ -184,7 +184,7 @@ async fn list(session: &Session, catalog: &Catalog) -> Result<()> {
     for target in catalog.list().await? {
         targets.push(Listed::of(catalog, target).await?);
     }
-    session.show(&targets, || {
+    session.show(&json!({ "targets": targets }), || {
         let mut table = Table::new(["TARGET", ">LUN", "IMAGE", "CHAP", "ADMITS"]);
         for target in &targets {
             let chap = target.chap().unwrap_or("none");

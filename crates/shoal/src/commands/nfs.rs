@@ -131,7 +131,8 @@ fn data(export: &Export, origin: Origin) -> Value {
 }
 
 fn list(session: &Session, all: &[Listed]) -> Result<()> {
-    session.show(&Vec::from_iter(all.iter().map(|it| data(&it.export, it.origin))), || {
+    let exports = Vec::from_iter(all.iter().map(|it| data(&it.export, it.origin)));
+    session.show(&json!({ "exports": exports }), || {
         let mut table = Table::new(["PATH", "SOURCE", "ALLOW", "TERMS"]);
         for Listed { export, origin, .. } in all {
             let terms = [

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use serde_json::json;
 use shoal_bench::{FileJob, Job, Kind, Report, built_in};
 
 use self::bucket::Bucket;
@@ -85,7 +86,7 @@ impl Bench {
                 let files = FileJob::all().into_iter().map(FileJob::name);
                 let names = jobs.iter().map(Job::name).chain(files).collect();
                 let names = self.load.only(names, String::clone)?;
-                return session.show(&names, || names.join("\n") + "\n");
+                return session.show(&json!({ "names": names }), || names.join("\n") + "\n");
             }
             Verb::Report { file } => {
                 let report = files::read_report(&file)?;

@@ -56,7 +56,7 @@ impl Verb {
                     Class { name, pool: pool.map(|pool| pool.name.clone()) }
                 };
                 let classes: Vec<_> = store.classes().await?.into_iter().map(named).collect();
-                session.show(&classes, || describe(&classes))
+                session.show(&json!({ "classes": classes }), || describe(&classes))
             }
             Self::Rm { name } => {
                 ensure!(name != STANDARD_CLASS, "{name} is the pool `data`, and is always there");

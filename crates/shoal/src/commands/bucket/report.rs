@@ -11,7 +11,7 @@ use crate::terminal::{Table, labelled};
 
 pub fn list(session: &Session, buckets: &[BucketInfo]) -> Result<()> {
     let data = |it: &BucketInfo| json!({ "name": it.name, "owner": it.owner, "created": timestamp(it.created) });
-    session.show(&buckets.iter().map(data).collect::<Vec<_>>(), || {
+    session.show(&json!({ "buckets": Vec::from_iter(buckets.iter().map(data)) }), || {
         let mut table = Table::new(["NAME", "OWNER", "CREATED"]);
         buckets.iter().for_each(|it| table.row([&it.name, &it.owner, &timestamp(it.created)]));
         table.to_string()

@@ -86,5 +86,5 @@ async fn list(session: &Session) -> Result<()> {
         table.row([&name, &grants.join(" ")]);
         data.push(json!({ "name": name, "since": holder.since, "grants": grants }));
     }
-    session.show(&data, || table.to_string())
+    session.show(&json!({ "credentials": data }), || table.to_string())
 }

@@ -12,22 +12,16 @@ use crate::terminal::{Table, counted, labelled, printable, size};
 pub async fn list(session: &Session) -> Result<()> {
     let entries = catalog(session).await?.list().await?;
     let pools = session.monitors()?.status().await?.pools;
-    session.show(
-        &Vec::from_iter(entries.iter().map(|entry| file_system_data(entry, &pools))),
-        || {
-            let mut table = Table::new(["NAME", "POOL", "SERVER"]);
-            for entry in &entries {
-                let [pool, server] = places(entry, &pools).map(|it| it.unwrap_or("-".into()));
-                let is_going = entry.file_system.is_being_removed;
-                table.row([
-                    &entry.name,
-                    &pool,
-                    if is_going { &"(being removed)" } else { &server },
-                ]);
-            }
-            table.to_string()
-        },
-    )
+    let data = Vec::from_iter(entries.iter().map(|entry| file_system_data(entry, &pools)));
+    session.show(&json!({ "file_systems": data }), || {
+        let mut table = Table::new(["NAME", "POOL", "SERVER"]);
+        for entry in &entries {
+            let [pool, server] = places(entry, &pools).map(|it| it.unwrap_or("-".into()));
+            let is_going = entry.file_system.is_being_removed;
+            table.row([&entry.name, &pool, if is_going { &"(being removed)" } else { &server }]);
+        }
+        table.to_string()
+    })
 }
 
 pub async fn status(session: &Session, name: &str) -> Result<()> {

@@ -55,7 +55,7 @@ impl Verb {
             Self::Ls { name } => {
                 let all = visit(session, &name, async |fs| Ok(fs.snapshots().await?)).await?;
                 let data = all.iter().map(|it| json!({ "name": it.name, "taken": taken(it) }));
-                session.show(&Vec::from_iter(data), || {
+                session.show(&json!({ "snapshots": Vec::from_iter(data) }), || {
                     let mut table = Table::new(["NAME", "TAKEN"]);
                     for snapshot in &all {
                         table.row([&snapshot.name, &taken(snapshot)]);

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::{Subcommand, ValueEnum};
+use serde_json::json;
 
 use crate::commands::pool;
 use crate::failure::Usage;
@@ -28,7 +29,8 @@ impl Verb {
             Self::Ls { depth: None } => {
                 let pools = session.monitors()?.status().await?.pools;
                 let names: Vec<_> = pools.into_iter().map(|pool| pool.name).collect();
-                session.show(&names, || names.iter().map(|name| format!("{name}\n")).collect())
+                let data = json!({ "names": names });
+                session.show(&data, || names.iter().map(|name| format!("{name}\n")).collect())
             }
             Self::Other(words) => {
                 let instead = match &*words[0] {

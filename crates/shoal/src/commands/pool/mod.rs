@@ -108,7 +108,7 @@ impl Verb {
             }
             Self::Ls => {
                 let pools = monitors.status().await?.pools;
-                session.show(&pools, || describe(&pools))
+                session.show(&json!({ "pools": pools }), || describe(&pools))
             }
             Self::Set { pool, name, min_size, former_min_size, compression } => {
                 let change = PoolChange { name, min_size, former_min_size, compression };

@@ -91,7 +91,8 @@ impl Verb {
             }
             Self::Ls => {
                 let users = store.users().await?;
-                session.show(&users.iter().map(user_data).collect::<Vec<_>>(), || describe(&users))
+                let data = Vec::from_iter(users.iter().map(user_data));
+                session.show(&json!({ "users": data }), || describe(&users))
             }
             Self::Info { id } => info(session, &store, &find(&store, &id).await?).await,
             Self::Set { id, display_name, email } => {
