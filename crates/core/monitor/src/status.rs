@@ -53,7 +53,7 @@ pub struct Recovery {
     /// Since recovery began, or the leader did. `None` if no OSD is being filled.
     pub progress_permille: Option<u16>,
     /// `None` if no OSD is being filled, or nothing has moved lately.
-    pub seconds_left: Option<u64>,
+    pub remaining_s: Option<u64>,
     /// Repaired by scrubs and reads, since each OSD booted.
     pub repaired_objects: u64,
 }

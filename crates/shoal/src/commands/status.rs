@@ -70,7 +70,7 @@ pub fn recovery_lines(status: &Status) -> Vec<(&'static str, String)> {
     if let Some(permille) = recovery.progress_permille {
         let done = percent(permille.into(), 1000);
         let (bytes, rate) = (size(recovery.remaining_bytes), size(recovery.bytes_per_s));
-        let left = recovery.seconds_left.map(|left| format!(", about {} left", span(left)));
+        let left = recovery.remaining_s.map(|left| format!(", about {} left", span(left)));
         let left = left.unwrap_or_default();
         lines.push(("recovery", format!("{done} done, at most {bytes} to copy at {rate}/s{left}")));
     }

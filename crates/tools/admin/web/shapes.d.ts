@@ -173,7 +173,7 @@ interface Recovery {
   remaining_bytes: number;
   bytes_per_s: number;
   progress_permille: number | null;
-  seconds_left: number | null;
+  remaining_s: number | null;
   repaired_objects: number;
 }
 

@@ -124,7 +124,7 @@ impl Messages {
 
     fn recovery(&mut self, status: &Status, causes: &Causes) {
         let Status { pgs, recovery, .. } = status;
-        let wait = match (recovery.progress_permille, recovery.seconds_left) {
+        let wait = match (recovery.progress_permille, recovery.remaining_s) {
             (Some(_), Some(left)) => {
                 Some(format!("wait about {}, while data is copied", span(left)))
             }

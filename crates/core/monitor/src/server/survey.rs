@@ -289,7 +289,7 @@ impl<'a> Survey<'a> {
             let (done, left) = (u128::from(census.recovery.done_bytes), recovery.remaining_bytes);
             *progress = (done * 1000 / (done + u128::from(left)).max(1)) as u16;
             let rate = recovery.bytes_per_s;
-            recovery.seconds_left = (rate > 0).then(|| left.div_ceil(rate));
+            recovery.remaining_s = (rate > 0).then(|| left.div_ceil(rate));
         }
         (status, self.causes)
     }

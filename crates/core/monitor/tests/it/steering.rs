@@ -92,7 +92,7 @@ fn a_new_osd_is_filled_while_health_stays_ok_and_progress_is_shown() {
         assert_eq!((status.health, codes(&status).as_str()), (Health::Ok, "pg_misplaced"));
         let recovery = status.recovery;
         assert_eq!([recovery.misplaced_bytes, recovery.remaining_bytes], [27 * GROUP_BYTES; 2]);
-        assert_eq!((recovery.progress_permille, recovery.seconds_left), (Some(0), None));
+        assert_eq!((recovery.progress_permille, recovery.remaining_s), (Some(0), None));
 
         farm.model.borrow_mut().is_frozen = false;
         farm.until_map(|map| map.pgs_of(OsdId(7)).count() >= 9).await;
@@ -101,7 +101,7 @@ fn a_new_osd_is_filled_while_health_stays_ok_and_progress_is_shown() {
         let status = farm.admin.status().await.unwrap();
         let (done, recovery) = (status.osds[6].pgs, status.recovery);
         assert_eq!(recovery.progress_permille, Some((done * 1000 / 27) as u16));
-        assert!((1..30).contains(&recovery.seconds_left.unwrap()), "{recovery:?}");
+        assert!((1..30).contains(&recovery.remaining_s.unwrap()), "{recovery:?}");
 
         farm.model.borrow_mut().is_frozen = false;
         let status = farm.until_clean().await;

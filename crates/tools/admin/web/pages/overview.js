@@ -123,7 +123,7 @@ function work({ recovery, pools, scrub, pgs }) {
       : [],
   );
   if (recovery.progress_permille !== null) {
-    const left = recovery.seconds_left === null ? "" : `, about ${span(recovery.seconds_left)} left`;
+    const left = recovery.remaining_s === null ? "" : `, about ${span(recovery.remaining_s)} left`;
     const note = `At most ${size(recovery.remaining_bytes)} to copy at ${size(recovery.bytes_per_s)}/s${left}`;
     jobs.unshift(job("Recovery", recovery.progress_permille, note));
   }
