@@ -14,7 +14,7 @@ type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<u64>);
 const OF_CLUSTER: &[Gauge<Status>] = &[
     ("health_status", "0 is ok, 1 warn and 2 error.", |it| Some(level(it.health))),
     ("map_epoch", "The epoch of the cluster map.", |it| Some(it.epoch.0)),
-    ("raw_size_bytes", "The size of the OSDs, but for those down and out.", |it| Some(it.raw_total_bytes)),
+    ("raw_total_bytes", "The size of the OSDs, but for those down and out.", |it| Some(it.raw_total_bytes)),
     ("raw_used_bytes", "What is used of those OSDs.", |it| Some(it.raw_used_bytes)),
     ("degraded_objects", "Objects in groups that lack a member.", |it| Some(it.recovery.degraded_objects)),
     ("misplaced_objects", "Objects in groups that are to move.", |it| Some(it.recovery.misplaced_objects)),
@@ -31,7 +31,7 @@ const OF_OSD: &[Gauge<OsdStatus>] = &[
     ("osd_up", "Whether it has lately been heard from.", |it| Some((it.liveness == Liveness::Up).into())),
     ("osd_in", "Whether it is meant to hold data.", |it| Some(it.is_in.into())),
     ("osd_full", "Whether it refuses new data.", |it| Some(it.full.into())),
-    ("osd_size_bytes", "Its size.", |it| Some(it.total_bytes)),
+    ("osd_total_bytes", "Its size.", |it| Some(it.total_bytes)),
     ("osd_used_bytes", "What is used of it.", |it| Some(it.used_bytes)),
     ("osd_pgs", "The groups that it is a member of.", |it| Some(it.pgs)),
     ("osd_slow", "Whether its disk is much slower than the others of its class.", |it| Some(it.performance.is_slow().into())),
