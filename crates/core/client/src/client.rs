@@ -22,7 +22,9 @@ pub struct Client {
     pub(crate) backend: Rc<dyn Backend>,
 }
 
+/// Start from [`Options::default`], since a later release may add fields.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Options {
     /// How long a call keeps trying, not counting its wait behind this client's earlier calls at an
     /// OSD that is serving them. A group remembers a write for ten minutes, so a longer time does
@@ -33,6 +35,7 @@ pub struct Options {
 
 /// Where reads go. They are linearizable either way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ReadFrom {
     /// Each object is then cached once, and a read never meets a write in flight.
     Primary,
@@ -43,6 +46,18 @@ pub enum ReadFrom {
 impl Default for Options {
     fn default() -> Self {
         Self { timeout: Duration::from_secs(60), read_from: ReadFrom::Primary }
+    }
+}
+
+impl Options {
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    #[must_use]
+    pub fn with_read_from(self, read_from: ReadFrom) -> Self {
+        Self { read_from, ..self }
     }
 }
 

@@ -11,6 +11,10 @@
 //! A [`Client`] and its futures stay on one thread. For more cores, make one on each
 //! [`Reactor`](shoal_io::Reactor).
 //!
+//! A later release may add to the types that are `#[non_exhaustive]`. The others, such as [`Query`]
+//! and [`Refusal`], gain no variant and no public field: a new operation comes as new methods and
+//! types, and a new failure as a variant of [`Error`].
+//!
 //! ```no_run
 //! use shoal_client::{Check, Client, Config, Options, Transaction};
 //!

@@ -30,6 +30,7 @@ pub struct Watch {
 }
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Event {
     Notice(Notice),
     /// Notices may have been missed. The watch stands again, so what is read now is not stale.

@@ -45,7 +45,7 @@ impl NfsGateway {
         let Self { address, name, tells_rpcbind } = self;
         let listener = host.net().listen_plain(address)?;
         let (endpoint, monitors) = reach(&host, &member);
-        let patient = shoal_client::Options { timeout: OSD_PATIENCE, ..Default::default() };
+        let patient = shoal_client::Options::default().with_timeout(OSD_PATIENCE);
         let client = Client::attach(endpoint.clone(), monitors.clone(), patient);
         let space = Box::new(move |pool| space(monitors.clone(), pool).boxed_local());
         let server = Server::new(endpoint, client, Options { name, space });

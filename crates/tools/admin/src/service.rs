@@ -58,7 +58,7 @@ impl Admin {
     /// It may do what the endpoint's credential may. It waits for nothing.
     pub fn new(endpoint: Endpoint, monitors: &Monitors, options: Options) -> Self {
         let (host, monitors) = (endpoint.host().clone(), monitors.with_patience(PATIENCE));
-        let brief = shoal_client::Options { timeout: PATIENCE, ..Default::default() };
+        let brief = shoal_client::Options::default().with_timeout(PATIENCE);
         let observer = Rc::new(Observer::new(&host, &monitors));
         Self {
             client: Client::attach(endpoint.clone(), monitors.clone(), brief),

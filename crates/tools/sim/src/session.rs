@@ -243,7 +243,7 @@ impl Application {
             false => Duration::from_millis(pick(&mut rng, &[400, 1500, 1500, 60_000])),
         };
         let read_from = pick(&mut rng, &[ReadFrom::Primary, ReadFrom::AnyMember]);
-        let options = Options { timeout, read_from };
+        let options = Options::default().with_timeout(timeout).with_read_from(read_from);
         let client = connect(&self.cluster, &host, options);
         self.sessions_running.set(self.workloads.len());
         for workload in self.workloads.clone() {

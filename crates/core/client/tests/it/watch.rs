@@ -23,7 +23,7 @@ fn simulate(test: impl AsyncFn(World, Model)) {
 async fn notice(watch: &mut Watch) -> Notice {
     match watch.next().await {
         Event::Notice(notice) => notice,
-        Event::Gap => panic!("a gap, with no fault"),
+        other => panic!("{other:?}, with no fault"),
     }
 }
 

@@ -70,7 +70,7 @@ impl Mount {
         let monitors = session.reach(&config).1;
         monitors.latest_map().await?;
         let (endpoint, patient) = reach(&session.host, &config);
-        let options = shoal_client::Options { timeout: OSD_PATIENCE, ..Default::default() };
+        let options = shoal_client::Options::default().with_timeout(OSD_PATIENCE);
         let client = Client::attach(endpoint.clone(), patient, options);
 
         let (subject, path) = self.source.split_once(':').unwrap_or((&self.source, "/"));

@@ -64,7 +64,8 @@ impl Nemesis<'_> {
         let name = logbook.name.get_or_init(|| name);
 
         let host = world.host("castaway");
-        let options = Options { timeout: READ_TIME_MAX, read_from: ReadFrom::AnyMember };
+        let options =
+            Options::default().with_timeout(READ_TIME_MAX).with_read_from(ReadFrom::AnyMember);
         let theirs =
             self.operator.client_on(&host, options).namespace(cluster.pool("data"), NAMESPACE);
         let ours = self.operator.data(NAMESPACE);
