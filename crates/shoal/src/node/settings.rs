@@ -126,6 +126,18 @@ mod tests {
     }
 
     #[test]
+    fn paths_keep_their_outer_spaces_and_other_values_lose_them() {
+        let path = Some(PathBuf::from(" a "));
+        let with = |key: &str| parse(&format!("{FILE}{key} = ' a '")).unwrap();
+        assert_eq!(with("https_certificate").https_certificate, path);
+        assert_eq!(with("https_key").https_key, path);
+        assert_eq!(with("nbd_tls").nbd_tls, path);
+        assert_eq!(with("dashboard_certificate").dashboard_certificate, path);
+        assert_eq!(with("dashboard_key").dashboard_key, path);
+        assert_eq!(parse(&FILE.replace("\"r\"", "' r '")).unwrap().rack, "r");
+    }
+
+    #[test]
     fn a_later_format_is_named_before_its_unknown_keys() {
         let error = parse(&format!("novelty = 1\n{}", FILE.replace("= 1", "= 2"))).unwrap_err();
         assert_eq!(error, "line 2: it has format 2, and this release reads format 1");
