@@ -11,7 +11,7 @@ use shoal_io::BLOCK_BYTES;
 use shoal_ops::canvas::Canvas;
 use shoal_ops::{Answer, Change, Check, Edit, KeyRange, ObjectName, Page, Query, Refusal, Stat};
 use shoal_ops::{Era, Role, SnapshotId, Transaction, limits};
-use shoal_pg::Sibling;
+use shoal_pg::{Base, Sibling};
 use shoal_store::{Shard, Store, View};
 
 use crate::shards::Gather;
@@ -25,6 +25,8 @@ const LOOKUPS_IN_FLIGHT: usize = 16;
 pub(crate) struct Evaluated {
     /// The object before.
     pub old: Option<Stat>,
+    /// What the other members should hold.
+    pub base: Base,
     /// Its version and time are still the old ones.
     pub stat: Option<Stat>,
     pub edits: Vec<Edit>,
@@ -52,6 +54,7 @@ pub(crate) async fn evaluate(
         Err(Refusal::NotFound) => None,
         Err(refusal) => return Err(refusal.into()),
     };
+    let base = stat.map_or(Base::Absent, |stat| Base::At(stat.version));
     let era = stat.unwrap_or_default().era;
     let stat = stat.filter(|_| era.role != Role::Tombstone);
     stored.exists = stat.is_some();
@@ -90,6 +93,7 @@ pub(crate) async fn evaluate(
     }
     Ok(Evaluated {
         old: stat,
+        base,
         stat: (!deletes).then_some(draft.stat),
         edits: draft.edits,
         era,

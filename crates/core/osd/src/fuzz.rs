@@ -10,8 +10,8 @@ use shoal_io::{Host, sim};
 use shoal_ops::request::{Action, Reply, Request, RequestId};
 use shoal_ops::{Answer, Check, Edit, KeyRange, ObjectName, Query, Refusal, SnapshotId, Stat};
 use shoal_ops::{Transaction, Version, limits, watch};
-use shoal_pg::{Config, EncodedEntry, Entry, EntryId, Envelope, Group, Index, Message, Output};
-use shoal_pg::{Receipt, Receipts, Remark, Report, Seat, Sibling, Update};
+use shoal_pg::{Base, Config, EncodedEntry, Entry, EntryId, Envelope, Group, Index, Message};
+use shoal_pg::{Output, Receipt, Receipts, Remark, Report, Seat, Sibling, Update};
 use shoal_placement::{Epoch, Generation, NameHash, OsdId, PgId, PoolId, Position, Term};
 use shoal_store::{Options, Shard, ShardState, Store, View};
 
@@ -99,7 +99,7 @@ fn samples() -> Vec<Vec<u8>> {
     findings.record(&object, Verdict::BadCopy(OsdId(2)));
     let entry = |sibling, edits| {
         let update =
-            Update { object: object.clone(), sibling, existed: false, stat: Some(stat), edits };
+            Update { object: object.clone(), sibling, base: Base::Any, stat: Some(stat), edits };
         Rc::new(Entry {
             id: EntryId { term: TERM, index: Index(5) },
             receipt: Some(receipt.clone()),
@@ -117,7 +117,7 @@ fn samples() -> Vec<Vec<u8>> {
         Message::Prepare { entry: first.clone(), committed: Index(4) },
         Message::Prepare { entry: preserving, committed: Index(4) },
         Message::Piece(entry(None, vec![Edit::Share(SnapshotId(1))])),
-        Message::Report(Some(Report { committed, prepared: vec![Term(1); 2] })),
+        Message::Report(Some(Report { committed, prepared: vec![Term(1); 2], disputed: None })),
         Message::Adopt { keep: Index(3), cut: Index(4), sent: Index(5) },
     ];
     let envelopes = messages.map(|it| (ENVELOPE, envelope(it).encode(&mut Vec::<Bytes>::new())));

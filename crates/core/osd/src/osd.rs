@@ -172,6 +172,13 @@ impl Osd {
                 return fatal;
             }
             service.peers.share_space(self);
+            for (shard, id) in self.store.take_disputes() {
+                self.update(service, shard.pg, |replica| {
+                    if replica.shard == shard {
+                        replica.group.handle_dispute(id);
+                    }
+                });
+            }
             for (shard, ticket) in durable.drain(..) {
                 self.update(service, shard.pg, |replica| replica.handle_durable(ticket));
             }

@@ -5,7 +5,7 @@
 
 use shoal_ops::{Change, Edit, Era, ObjectName, Refusal, Role, SnapshotId, Stat, Transaction};
 use shoal_ops::{Version, limits};
-use shoal_pg::{Sibling, Update};
+use shoal_pg::{Base, Sibling, Update};
 
 use crate::clients::Target;
 use crate::evaluate::Evaluated;
@@ -86,7 +86,7 @@ impl Evaluated {
         match self.era.role == Role::Tombstone && siblings.iter().all(|(name, _)| *name == snapshot)
         {
             true => self.sibling = Some(Sibling { snapshot, stat: None }),
-            false => self.state = snapshot,
+            false => (self.state, self.base) = (snapshot, Base::Any),
         }
     }
 
@@ -99,7 +99,12 @@ impl Evaluated {
             stat.version = version;
         }
         let object = ObjectName { snapshot: self.state, ..object };
-        let existed = self.old.is_some();
-        Update { object, sibling: self.sibling, existed, stat: self.stat, edits: self.edits }
+        Update {
+            object,
+            sibling: self.sibling,
+            base: self.base,
+            stat: self.stat,
+            edits: self.edits,
+        }
     }
 }

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use shoal_ops::request::{Reply, RequestId};
-use shoal_ops::{ObjectName, Refusal, Role, Stat, Transaction, Version};
-use shoal_pg::{Entry, EntryId, Index, Receipt, Seen};
+use shoal_ops::{Change, Check, Edit, ObjectName, Refusal, Role, Stat, Transaction, Version};
+use shoal_pg::{Base, Entry, EntryId, Index, Receipt, Seen};
 use shoal_placement::OsdId;
 use tokio::sync::Mutex;
 
@@ -108,6 +108,10 @@ async fn prepare(
             Ok(evaluated) => Ok(evaluated),
             Err(Setback::Refused(refusal)) => Err(refusal),
             Err(setback) => {
+                // No write can have overtaken this one, so the members hold different versions.
+                if setback == Setback::Overtaken {
+                    osd.suspects.add(shard.pg.pool, &object);
+                }
                 return Err(target.retry(format_args!("cannot read its shards: {setback}")));
             }
         },
@@ -152,12 +156,22 @@ async fn work_out(
     transaction: Transaction,
 ) -> Result<(Evaluated, Shares), Setback> {
     let tenure = Tenure::new(target.service, &target.osd, target.shard.pg)?;
-    let (is_coded, has_heirs) =
-        tenure.inspect(|replica| (replica.is_coded(), !replica.heirs.is_empty()))?;
+    let (is_coded, has_heirs, is_contested) = tenure.inspect(|replica| {
+        (replica.is_coded(), !replica.heirs.is_empty(), replica.group.is_contested(object))
+    })?;
+    // Only once a repair has failed may a write go over the members' differences.
+    if is_contested
+        && !(disregards_object(&transaction) && tenure.inspect(|it| it.is_flawed(object))?)
+    {
+        return Err(Refusal::Damaged(format!("{object}: its copies differ in version")).into());
+    }
     let coded = is_coded.then_some(&tenure);
     let intent = Intent::of(&transaction);
     let mut evaluated =
         evaluate(&target.osd.store, target.shard, object, transaction, coded).await?;
+    if is_contested {
+        evaluated.base = Base::Any;
+    }
     evaluated.heed_snapshots(target, object, intent).await?;
     let mut shares = Shares::default();
     if is_coded || has_heirs {
@@ -165,6 +179,12 @@ async fn work_out(
         shares = Box::pin(spread(&tenure, object, old, &evaluated.edits)).await?;
     }
     Ok((evaluated, shares))
+}
+
+/// Whether the transaction leaves the same object, whatever was there.
+fn disregards_object(transaction: &Transaction) -> bool {
+    transaction.checks.iter().all(|check| matches!(check, Check::Exists))
+        && matches!(transaction.changes.first(), Some(Change::Edit(Edit::Delete)))
 }
 
 /// Waits until the group's learner, its other members and this disk can all take another write.

@@ -1,12 +1,13 @@
 //! One entry of a group's log, as one member holds it.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use bytes::Bytes;
 use shoal_ops::codec::{EncodedStat, Malformed, Operation, decode_all, encode_all};
-use shoal_ops::{Edit, ObjectName, Refusal, SnapshotId, Stat, limits};
+use shoal_ops::{Edit, ObjectName, Refusal, SnapshotId, Stat, Version, limits};
 use shoal_placement::{OsdId, PgId, Term};
 
 use crate::receipts::{EncodedReceipt, Receipt};
@@ -62,14 +63,36 @@ pub struct Update {
     pub object: ObjectName,
     /// What is done first to a sibling of the object. It is the same on every member.
     pub sibling: Option<Sibling>,
-    /// The edits build on an object that the primary found, so a member without it has lost it.
-    /// Recovery's chunks and repairs never say so.
-    pub existed: bool,
+    pub base: Base,
     /// The whole object afterwards, as the primary worked it out. `None` when it is deleted, and
     /// then the last edit is [`Edit::Delete`].
     pub stat: Option<Stat>,
     /// Offsets are within the shard. For copies, the shard is the object.
     pub edits: Vec<Edit>,
+}
+
+/// What a member should hold of an update's object beforehand. A tombstone counts as an object.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Base {
+    /// As for recovery's chunks, and repairs.
+    #[default]
+    Any,
+    /// As for a write that is forwarded to a learner, whose copy may be unfinished.
+    Present,
+    Absent,
+    At(Version),
+}
+
+impl Base {
+    /// Whether a member that has `held` is behind the primary, level with it, or ahead of it.
+    pub fn fit(self, held: Option<Version>) -> Ordering {
+        match self {
+            Self::Any => Ordering::Equal,
+            Self::Present => held.map_or(Ordering::Less, |_| Ordering::Equal),
+            Self::Absent => held.map_or(Ordering::Equal, |_| Ordering::Greater),
+            Self::At(version) => held.cmp(&Some(version)),
+        }
+    }
 }
 
 impl Update {
@@ -115,7 +138,7 @@ impl Sibling {
     pub fn update(self, object: &ObjectName) -> Update {
         let edit = self.stat.map_or(Edit::Delete, |_| Edit::Share(object.snapshot));
         let object = object.sibling(self.snapshot);
-        Update { object, sibling: None, existed: false, stat: self.stat, edits: vec![edit] }
+        Update { object, sibling: None, base: Base::Any, stat: self.stat, edits: vec![edit] }
     }
 }
 
@@ -154,6 +177,9 @@ struct EncodedUpdate {
     sibling_stat: Option<EncodedStat>,
     #[prost(bool, tag = "8")]
     existed: bool,
+    /// Zero if the object was absent.
+    #[prost(uint64, optional, tag = "9")]
+    base: Option<u64>,
 }
 
 /// Equal entries have equal ids.
@@ -219,7 +245,12 @@ impl Entry {
                 snapshot: update.object.snapshot.0,
                 sibling: update.sibling.map(|it| it.snapshot.0),
                 sibling_stat: update.sibling.and_then(|it| it.stat).map(Into::into),
-                existed: update.existed,
+                existed: update.base == Base::Present,
+                base: match update.base {
+                    Base::Any | Base::Present => None,
+                    Base::Absent => Some(0),
+                    Base::At(version) => Some(version.0),
+                },
                 stat: update.stat.map(Into::into),
                 edits: encode_all(&update.edits, pieces),
             }),
@@ -243,7 +274,12 @@ impl Entry {
                     snapshot: SnapshotId(snapshot),
                     stat: update.sibling_stat.map(Into::into),
                 }),
-                existed: update.existed,
+                base: match update.base {
+                    None if update.existed => Base::Present,
+                    None => Base::Any,
+                    Some(0) => Base::Absent,
+                    Some(version) => Base::At(Version(version)),
+                },
                 stat: update.stat.map(Into::into),
                 edits: decode_all(update.edits, pieces)?,
             }),
@@ -263,10 +299,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_encoded_update_tells_whether_its_object_existed() {
-        for existed in [false, true] {
+    fn an_encoded_update_tells_its_base() {
+        for base in [Base::Any, Base::Present, Base::Absent, Base::At(Version(7))] {
             let update =
-                Some(Update { object: ObjectName::new("", "a"), existed, ..Update::default() });
+                Some(Update { object: ObjectName::new("", "a"), base, ..Update::default() });
             let entry = Entry { update, ..Entry::default() };
             let encoded = entry.encode(&mut Vec::<Bytes>::new());
             assert_eq!(Entry::decode(encoded, &mut std::iter::empty()).ok(), Some(entry));

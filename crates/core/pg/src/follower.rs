@@ -94,7 +94,9 @@ impl Follower {
                     log.durable().filter(|durable| Some(*durable) > *acknowledged)
                 {
                     *acknowledged = Some(durable);
-                    log.send(self.primary, Message::Prepared(durable));
+                    let answer =
+                        log.disputed.map_or(Message::Prepared(durable), |_| Message::Dispute);
+                    log.send(self.primary, answer);
                 }
             }
         }

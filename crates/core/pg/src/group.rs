@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use shoal_ops::ObjectName;
 use shoal_placement::{OsdId, PgId, Term};
 
 use crate::follower::Follower;
@@ -170,6 +171,26 @@ impl Group {
     pub fn handle_durable(&mut self, writes: usize) {
         self.log.confirm(writes);
         self.advance();
+    }
+
+    /// The store holds a later version of this entry's object than the entry was planned against.
+    /// It says so before it reports the entry durable.
+    pub fn handle_dispute(&mut self, id: EntryId) {
+        // What a learner is given may have been acknowledged without it.
+        let is_member = self.log.is_whole() && !matches!(self.role, Role::Learner(_));
+        if is_member && self.log.entry(id.index).is_some_and(|entry| entry.id == id) {
+            self.log.disputed.get_or_insert(id.index);
+        }
+    }
+
+    /// Whether this primary has dropped a disputed write to the object, and must repair it first.
+    pub fn is_contested(&self, object: &ObjectName) -> bool {
+        self.log.contested.contains(object)
+    }
+
+    /// The members hold the same version of the object.
+    pub fn handle_agreement(&mut self, object: &ObjectName) {
+        self.log.contested.remove(object);
     }
 
     /// Answers [`Output::Rebuild`] with each position's shard of the entry.

@@ -7,7 +7,7 @@ use shoal_placement::OsdId;
 
 use crate::gap::{Gap, Pieces};
 use crate::log::Log;
-use crate::plan::{Aim, Plan, newest, plan};
+use crate::plan::{Aim, Plan, newest, plan, strike_disputed};
 use crate::roster::Roster;
 use crate::{Config, Entry, Halt, Index, Message, Output, Report, Seat, State};
 
@@ -193,6 +193,9 @@ impl Leader {
                 peer.acknowledged = peer.acknowledged.max(Some(index));
                 while peer.unacknowledged.pop_front_if(|entry| entry.id.index <= index).is_some() {}
             }
+            (Phase::Settling { .. } | Phase::Active { .. }, Message::Dispute) => {
+                self.roster.renew()
+            }
             _ => {}
         }
     }
@@ -286,6 +289,10 @@ impl Leader {
             }
         }
         if let Phase::Settling { cut } | Phase::Active { cut } = self.phase {
+            if log.disputed.is_some() {
+                self.roster.renew();
+                return;
+            }
             // `None` sorts first, so one member that has not adopted the term holds everything back.
             let everywhere =
                 self.peers.iter().map(|peer| peer.acknowledged).fold(log.durable(), Ord::min);
@@ -299,6 +306,11 @@ impl Leader {
     fn decide(&mut self, log: &mut Log, mut aim: Aim) -> Phase {
         let theirs = self.peers.iter_mut().map(|peer| (peer.seat, peer.report.take().flatten()));
         let mut all: Vec<_> = [(self.me, log.report())].into_iter().chain(theirs).collect();
+        if let Some(id) = strike_disputed(&mut all) {
+            let own = log.entry(id.index).and_then(|entry| entry.update.as_ref());
+            let object = own.map(|update| update.object.clone());
+            log.contested.extend(object);
+        }
         let Plan { cut, committed, keep, sources } = loop {
             let reports: Vec<_> =
                 all.iter().filter_map(|(seat, report)| Some((*seat, report.as_ref()?))).collect();

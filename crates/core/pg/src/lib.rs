@@ -17,7 +17,7 @@ mod plan;
 mod receipts;
 mod roster;
 
-pub use entry::{EncodedEntry, Entry, EntryId, Index, Remark, Sibling, Update};
+pub use entry::{Base, EncodedEntry, Entry, EntryId, Index, Remark, Sibling, Update};
 pub use gap::Pieces;
 pub use group::{Group, Output, State};
 pub use lease::{LEASE, Leases, Standing};

@@ -1,8 +1,9 @@
 //! One member's log: its undecided tail, and how much of it the disk has confirmed.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
+use shoal_ops::ObjectName;
 use shoal_placement::{OsdId, PgId, Term};
 
 use crate::{Entry, EntryId, Index, Message, Output, Remark, Report, Seat};
@@ -25,6 +26,10 @@ pub(crate) struct Log {
     is_whole: bool,
     /// The learners that entries of the promised term have named.
     named: Vec<OsdId>,
+    /// The first entry that this member disputes. It acknowledges nothing until its log is next cut.
+    pub disputed: Option<Index>,
+    /// The objects whose writes this primary has dropped as disputed, until they are repaired.
+    pub contested: BTreeSet<ObjectName>,
     pub outputs: VecDeque<Output>,
 }
 
@@ -42,6 +47,8 @@ impl Log {
             leases_ended: false,
             is_whole: true,
             named: Vec::new(),
+            disputed: None,
+            contested: BTreeSet::new(),
             outputs: VecDeque::new(),
         }
     }
@@ -110,6 +117,7 @@ impl Log {
         self.is_whole.then(|| Report {
             committed: self.committed,
             prepared: self.prepared.iter().map(|entry| entry.id.term).collect(),
+            disputed: self.disputed,
         })
     }
 
@@ -143,6 +151,8 @@ impl Log {
     /// Only a durable log is cut, so none of the dropped entries is still on its way to the disk.
     pub fn truncate(&mut self, keep: Index) {
         assert!(keep >= self.committed.index && self.unconfirmed.is_empty());
+        // If the entry is kept, some member has committed it.
+        self.disputed = None;
         if keep < self.last() {
             self.prepared.truncate((keep.0 - self.committed.index.0) as usize);
             self.durable = keep;

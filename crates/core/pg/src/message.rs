@@ -36,6 +36,8 @@ pub enum Message {
     },
     /// The adopted log is durable up to this index.
     Prepared(Index),
+    /// In place of [`Prepared`](Self::Prepared), from a member that disputes an entry.
+    Dispute,
     Commit(Index),
 }
 
@@ -45,6 +47,8 @@ pub struct Report {
     pub committed: EntryId,
     /// The term of each entry after the committed one.
     pub prepared: Vec<Term>,
+    /// The first of them that was planned against an older object than this member holds.
+    pub disputed: Option<Index>,
 }
 
 /// A message with its addresses.
@@ -84,6 +88,8 @@ struct Head {
     cut: u64,
     #[prost(uint64, tag = "12")]
     sent: u64,
+    #[prost(uint64, optional, tag = "13")]
+    disputed: Option<u64>,
 }
 
 impl Envelope {
@@ -101,7 +107,8 @@ impl Envelope {
         (head.kind, Index(head.index)) = match &self.message {
             Message::Fence => (1, Index(0)),
             Message::Report(None) => (10, Index(0)),
-            Message::Report(Some(Report { committed, prepared })) => {
+            Message::Report(Some(Report { committed, prepared, disputed })) => {
+                head.disputed = disputed.map(|index| index.0);
                 head.terms = [committed.term].iter().chain(prepared).map(|term| term.0).collect();
                 (2, committed.index)
             }
@@ -121,6 +128,7 @@ impl Envelope {
             }
             Message::Prepared(index) => (8, *index),
             Message::Commit(index) => (9, *index),
+            Message::Dispute => (11, Index(0)),
         };
         head.encode_to_vec().into()
     }
@@ -144,6 +152,7 @@ impl Envelope {
                 Message::Report(Some(Report {
                     committed: EntryId { term, index },
                     prepared: terms.collect(),
+                    disputed: head.disputed.map(Index),
                 }))
             }
             3 => Message::Fetch(index),
@@ -154,6 +163,7 @@ impl Envelope {
             8 => Message::Prepared(index),
             9 => Message::Commit(index),
             10 => Message::Report(None),
+            11 => Message::Dispute,
             kind => return Err(Malformed::unknown("a group's message", kind)),
         };
         Ok(Self {

@@ -78,6 +78,24 @@ impl Report {
     }
 }
 
+/// Takes the first disputed entry, and all that follow it, out of the reports, and returns it.
+/// Whoever disputes an entry has not acknowledged it, so no client has been told of these.
+pub(crate) fn strike_disputed(all: &mut [(Seat, Option<Report>)]) -> Option<EntryId> {
+    let reports = || all.iter().filter_map(|(_, report)| report.as_ref());
+    let committed = reports().map(|report| report.committed.index).max()?;
+    let disputed = |report: &Report| {
+        let index = report.disputed.filter(|index| *index > committed)?;
+        Some(EntryId { term: report.term_at(index)?, index })
+    };
+    let first = reports().filter_map(disputed).min_by_key(|id| id.index)?;
+    for report in all.iter_mut().filter_map(|(_, report)| report.as_mut()) {
+        if report.term_at(first.index) == Some(first.term) {
+            report.prepared.truncate((first.index.0 - report.committed.index.0 - 1) as usize);
+        }
+    }
+    Some(first)
+}
+
 /// The member whose log holds all that any other does. The first in `reports` wins a tie.
 pub(crate) fn newest<'a>(reports: &[(Seat, &'a Report)]) -> Option<(Seat, &'a Report)> {
     reports.iter().rev().copied().max_by_key(|(_, report)| report.last())
@@ -126,4 +144,30 @@ pub(crate) fn plan(k: usize, reports: &[(Seat, &Report)], aim: Aim) -> Result<Pl
         sources.push((EntryId { term, index }, holders));
     }
     Ok(Plan { cut, committed, keep: held.iter().map(|held| cut.min(*held)).collect(), sources })
+}
+
+#[cfg(test)]
+mod tests {
+    use shoal_placement::{OsdId, Position};
+
+    use super::*;
+
+    /// Both logs end at 5, and the second disputes 4.
+    fn cut(committed_by_first: u64) -> Index {
+        let member = |position: u8, committed: u64, disputed| {
+            let prepared = vec![Term(1); 5 - committed as usize];
+            let committed = EntryId { term: Term(1), index: Index(committed) };
+            let seat = Seat { osd: OsdId(position.into()), position: Position(position) };
+            (seat, Some(Report { committed, prepared, disputed }))
+        };
+        let mut all = [member(0, committed_by_first, None), member(1, 2, Some(Index(4)))];
+        strike_disputed(&mut all);
+        let reports = all.each_ref().map(|(seat, report)| (*seat, report.as_ref().unwrap()));
+        plan(1, &reports, Aim::Begin).unwrap().cut
+    }
+
+    #[test]
+    fn a_term_begins_before_a_disputed_entry_unless_that_is_committed() {
+        assert_eq!([2, 3, 4].map(cut), [3, 3, 5].map(Index));
+    }
 }

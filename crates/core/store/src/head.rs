@@ -34,7 +34,8 @@ pub(crate) struct Head {
     pub has_attributes: bool,
     /// Whether the tree may hold keys under `id`.
     pub has_parts: bool,
-    /// It was made from a state that was missing here, so only `stat` is true. Edits do not mend it.
+    /// It was made from a state that was missing or stale here, so only `stat` is true. Edits do
+    /// not mend it.
     pub is_lost: bool,
     /// Chunk 0, encoded.
     pub first_chunk: Bytes,

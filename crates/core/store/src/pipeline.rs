@@ -258,8 +258,13 @@ impl Planner {
         };
         let mut sources = Default::default();
         if let Some(draft) = draft {
+            let fit = draft.fit;
+            if fit.is_gt() {
+                state.disputes.push((shard, entry.id));
+            }
             let mut plan = draft.finish(taken, || ObjectId(state.new_id()));
-            plan.effect.sibling = sibling.map(|draft| {
+            plan.effect.sibling = sibling.map(|mut draft| {
+                draft.is_lost |= fit.is_ne();
                 Box::new(draft.finish(Runs::default(), || ObjectId(state.new_id())).effect)
             });
             state.lend(shard, &mut plan.effect);

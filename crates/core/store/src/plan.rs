@@ -6,6 +6,7 @@
 mod packing;
 mod sharing;
 
+use std::cmp::Ordering;
 use std::io;
 use std::ops::Range;
 
@@ -81,8 +82,10 @@ pub(crate) struct Draft {
     size: u64,
     /// The old head, if the object lives on.
     kept: Option<Head>,
-    /// What it is made from is missing, or is lost itself.
-    is_lost: bool,
+    /// How the version here compares with the update's base.
+    pub fit: Ordering,
+    /// What it is made from is missing, is of another version, or is lost itself.
+    pub is_lost: bool,
     dead: Option<ObjectId>,
     old_usage: ShardUsage,
     changes: Box<Changes>,
@@ -124,10 +127,13 @@ impl Draft {
         };
         let edits = &update.edits[restart.unwrap_or(0)..];
         let old_usage = old.as_ref().map(Head::usage).unwrap_or_default();
-        // What the primary found, or preserves, exists: these edits are not all that there is to it.
+        let fit = update.base.fit(old.as_ref().map(|head| head.stat.version));
+        // Edits are right only on top of what the primary found, and what it preserves exists.
         let is_lost =
-            old.is_none() && restart.is_none() && (update.existed || sharing::preserves(update));
-        if is_lost {
+            restart.is_none() && (fit.is_ne() || (old.is_none() && sharing::preserves(update)));
+        if fit.is_gt() {
+            tracing::error!("{} is newer on this OSD than on its primary", update.object);
+        } else if is_lost {
             tracing::error!(
                 "{} is lost on this OSD, which lacks what a write edits",
                 update.object
@@ -142,6 +148,7 @@ impl Draft {
             size: canvas.size,
             other_blocks: kept.as_ref().map(|head| head.tally).unwrap_or_default(),
             kept,
+            fit,
             is_lost,
             dead: ended.as_ref().filter(|head| head.has_parts).map(|head| head.id),
             old_usage,
@@ -421,6 +428,7 @@ impl Draft {
                 tally: Tally::default(),
             });
             (head.size, head.stat) = (size, stat);
+            head.is_lost |= is_lost;
             head.tally = other_blocks;
             for (number, chunk) in &chunks {
                 head.tally = head.tally.plus(chunk.tally());

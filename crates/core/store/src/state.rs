@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use shoal_pg::Index;
+use shoal_pg::{EntryId, Index};
 use shoal_placement::PoolId;
 
 use crate::changes::Layer;
@@ -44,6 +44,8 @@ pub(crate) struct State {
     pub last_ticket: Ticket,
     /// Tickets that are durable and not yet reported.
     pub durable: Vec<(Shard, Ticket)>,
+    /// See [`Store::take_disputes`](crate::Store::take_disputes).
+    pub disputes: Vec<(Shard, EntryId)>,
     /// The memory of entries from their submission until they are durable, and until they are decided.
     pub unlogged_bytes: usize,
     pub undecided_bytes: usize,
@@ -64,6 +66,7 @@ impl State {
             next_id,
             last_ticket: Ticket::default(),
             durable: Vec::new(),
+            disputes: Vec::new(),
             unlogged_bytes: 0,
             undecided_bytes: 0,
             compressed_pools: BTreeSet::new(),

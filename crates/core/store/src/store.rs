@@ -7,7 +7,7 @@ use bytes::Bytes;
 use shoal_io::{Host, Task, Volume};
 use shoal_ops::request::RequestId;
 use shoal_ops::{Answer, ObjectName, Query, Refusal, SnapshotId};
-use shoal_pg::{Entry, Index, Receipts, Seen};
+use shoal_pg::{Entry, EntryId, Index, Receipts, Seen};
 use shoal_placement::{PoolId, Term};
 
 use crate::checkpoint::checkpoint_forever;
@@ -181,6 +181,12 @@ impl Store {
             has_news.then_some(())
         };
         engine.until(&engine.signals.durable, collect).await
+    }
+
+    /// The entries that met a later version of their object than their base, each no later than it
+    /// is reported durable. Committing one would cost this copy. A restart forgets them.
+    pub fn take_disputes(&self) -> Vec<(Shard, EntryId)> {
+        std::mem::take(&mut self.0.engine.state.borrow_mut().disputes)
     }
 
     /// Answers all the queries from one version of exactly this state, even if it is a tombstone.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::try_join;
 use shoal_ops::{ObjectName, Refusal};
-use shoal_pg::{Entry, Index, Seat, State, Update};
+use shoal_pg::{Base, Entry, Index, Seat, State, Update};
 use shoal_wire::Body;
 
 use super::backlog::{Backlog, STEP_BYTES};
@@ -243,9 +243,10 @@ impl Feed<'_> {
             std::mem::take(&mut self.backlog.outbox)
         {
             assert_eq!(edits.len(), each.len(), "a parcel has something for every learner");
+            let base = if existed { Base::Present } else { Base::Any };
             for (entries, edits) in each.iter_mut().zip(edits) {
                 let update =
-                    Update { object: object.clone(), sibling: preserved, existed, stat, edits };
+                    Update { object: object.clone(), sibling: preserved, base, stat, edits };
                 entries.push(Rc::new(Entry { update: Some(update), ..Entry::default() }));
             }
         }

@@ -1,7 +1,7 @@
 //! The committed writes that a feed's learners have yet to be sent.
 
 use shoal_ops::{Edit, ObjectName, Stat};
-use shoal_pg::{Index, Sibling, Update};
+use shoal_pg::{Base, Index, Sibling, Update};
 use shoal_placement::Position;
 
 use crate::replica::Replica;
@@ -26,7 +26,7 @@ pub(super) struct Parcel {
     pub edits: Vec<Vec<Edit>>,
     /// The state that is first preserved of the object.
     pub preserved: Option<Sibling>,
-    /// As in [`Update`]. A write is forwarded only to learners that should have its object.
+    /// Whether the primary found the object. A write is forwarded only to learners that should have it.
     pub existed: bool,
 }
 
@@ -83,7 +83,7 @@ impl Tap {
             stat: own.stat,
             edits,
             preserved,
-            existed: own.existed,
+            existed: matches!(own.base, Base::Present | Base::At(_)),
         };
         self.bytes += parcel.weight();
         self.writes.push((index, parcel));

@@ -8,7 +8,7 @@ use shoal_fuzz::Inputs;
 use shoal_io::sim::{self, World};
 use shoal_io::{BLOCK_BYTES, Batch, Buffer, Disk, Durability, Host, Limit, Open, Volume, crc32c};
 use shoal_ops::{Edit, Era, KeyRange, Query, Role, SnapshotId, Stat, Version};
-use shoal_pg::{Entry, EntryId, Index, Sibling, Update};
+use shoal_pg::{Base, Entry, EntryId, Index, Sibling, Update};
 use shoal_placement::{PoolId, Term};
 use shoal_store::{Options, Store, View};
 
@@ -68,7 +68,7 @@ async fn preserve(rig: &mut Rig, snapshot: u64) {
     let update = Update {
         object: name("plain"),
         sibling: Some(Sibling { snapshot: SnapshotId(snapshot), stat: Some(kept) }),
-        existed: false,
+        base: Base::Any,
         stat: Some(stat(snapshot, Role::Current)),
         edits: vec![write(4 * KIB, &noise(snapshot, 10))],
     };
@@ -208,7 +208,7 @@ async fn exercise(store: &Store) -> Vec<String> {
                 index = index.next();
                 let stat = (edit != Edit::Delete).then(Stat::default);
                 let (object, edits) = (object.clone(), vec![edit]);
-                let update = Some(Update { object, sibling: None, existed: false, stat, edits });
+                let update = Some(Update { object, sibling: None, base: Base::Any, stat, edits });
                 let id = EntryId { term: Term(1), index };
                 let ticket =
                     store.prepare(found, Rc::new(Entry { id, update, ..Entry::default() }));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use shoal_io::sim::{Fault, Latency};
 use shoal_ops::{Edit, Stat};
-use shoal_pg::{Entry, EntryId, Index, Receipts, Update};
+use shoal_pg::{Base, Entry, EntryId, Index, Receipts, Update};
 use shoal_placement::Term;
 use shoal_store::{Options, Shard, ShardUsage, Ticket};
 
@@ -24,7 +24,7 @@ fn holds(shard: Shard, number: u64) -> bool {
 fn resize(rig: &Rig, shard: Shard, index: u64, (number, size): (u64, Option<u64>)) -> Ticket {
     let stat = size.map(|size| Stat { size, ..Stat::default() });
     let update =
-        Update { object: name(number), sibling: None, existed: false, stat, edits: vec![] };
+        Update { object: name(number), sibling: None, base: Base::Any, stat, edits: vec![] };
     let id = EntryId { term: Term(1), index: Index(index) };
     rig.store.prepare(shard, Entry { id, update: Some(update), ..Entry::default() }.into())
 }

@@ -2,7 +2,7 @@
 
 use shoal_ops::limits::{OBJECT_BYTES_MAX, PAGE_BYTES_MAX};
 use shoal_ops::{Answer, Edit, KeyRange, ObjectName, Query, Stat};
-use shoal_pg::Update;
+use shoal_pg::{Base, Update};
 use shoal_store::View;
 
 use crate::rig::{KIB, MIB, name, noise, prose, shard, simulate, small, write};
@@ -133,7 +133,7 @@ fn holes_are_counted_apart_and_scaled_from_a_shard_to_its_object() {
             let update = Update {
                 object: name("a"),
                 sibling: None,
-                existed: false,
+                base: Base::Any,
                 stat,
                 edits: vec![edit],
             };

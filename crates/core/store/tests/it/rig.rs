@@ -7,7 +7,7 @@ use bytes::Bytes;
 use shoal_io::Host;
 use shoal_io::sim::{self, World};
 use shoal_ops::{Answer, Edit, ObjectName, Query, Refusal, Stat};
-use shoal_pg::{Entry, EntryId, Index, Update};
+use shoal_pg::{Base, Entry, EntryId, Index, Update};
 use shoal_placement::{Generation, NameHash, PgId, PoolId, Position, Term};
 use shoal_store::{OpenError, Options, Shard, Store, Ticket, View};
 
@@ -103,7 +103,7 @@ impl Rig {
         edits: Vec<Edit>,
     ) -> (Ticket, Rc<Entry>) {
         let stat = (edits.last() != Some(&Edit::Delete)).then(Stat::default);
-        let update = Update { object: object.clone(), sibling: None, existed: false, stat, edits };
+        let update = Update { object: object.clone(), sibling: None, base: Base::Any, stat, edits };
         self.submit_update(shard, update)
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use shoal_ops::{Answer, Edit, Era, Preserved, Query, Role, SnapshotId, Stat, Version};
-use shoal_pg::{Sibling, Update};
+use shoal_pg::{Base, Sibling, Update};
 use shoal_store::View;
 
 use crate::damage::is_damaged;
@@ -35,7 +35,7 @@ async fn preserve(rig: &mut Rig, snapshot: u64, edits: Vec<Edit>) {
         Update {
             object: name("a"),
             sibling,
-            existed: false,
+            base: Base::Any,
             stat: stat(snapshot, Role::Current),
             edits,
         },
@@ -114,7 +114,7 @@ fn states_that_are_recovered_one_by_one_share_their_equal_blocks() {
                 let stat = if snapshot == 0 { stat(3, Role::Current) } else { preserved(snapshot) };
                 let (object, edits) =
                     (name("a").sibling(SnapshotId(snapshot)), vec![write(0, &data.clone().into())]);
-                run(&mut rig, Update { object, sibling: None, existed: false, stat, edits }).await;
+                run(&mut rig, Update { object, sibling: None, base: Base::Any, stat, edits }).await;
                 if snapshot == 0 && length == MIB {
                     first_bytes = data_bytes(&rig).await;
                 }
@@ -136,7 +136,7 @@ async fn read_during_removal(rig: &mut Rig, at: u64, queries: &[Query]) -> Vec<A
     let removal = Update {
         object: name("a"),
         sibling,
-        existed: false,
+        base: Base::Any,
         stat: None,
         edits: vec![Edit::Delete],
     };
@@ -201,7 +201,7 @@ fn a_rollback_to_a_missing_state_loses_only_its_object_until_that_is_replaced() 
         assert_lost(&rig, 2).await;
 
         let (stat, edits) = (stat(2, Role::Current), vec![Edit::Delete, write(0, &data)]);
-        run(&mut rig, Update { object: name("a"), sibling: None, existed: false, stat, edits })
+        run(&mut rig, Update { object: name("a"), sibling: None, base: Base::Any, stat, edits })
             .await;
         assert!(read(&rig, 0).await == data && !rig.store.is_lost(shard(1), &name("a")).await);
         let changes = [Query::Changes { since: SnapshotId(2), offset: 0, length: u64::MAX }];
@@ -224,7 +224,7 @@ fn a_write_that_preserves_a_missing_object_does_not_pass_for_all_of_it() {
 /// A write to an object that its primary found.
 async fn amend(rig: &mut Rig, edits: Vec<Edit>) {
     let stat = stat(0, Role::Current);
-    run(rig, Update { object: name("a"), sibling: None, existed: true, stat, edits }).await;
+    run(rig, Update { object: name("a"), sibling: None, base: Base::Present, stat, edits }).await;
 }
 
 #[test]
@@ -255,4 +255,28 @@ fn a_write_that_replaces_a_missing_object_or_edits_a_present_one_loses_nothing()
         amend(&mut rig, vec![write(8 * KIB, &data)]).await;
         assert!(read(&rig, 0).await == data.repeat(2));
     });
+}
+
+#[test]
+fn a_write_to_another_version_is_lost_with_what_it_preserves_and_disputed_if_that_is_later() {
+    let data = noise(1, 8 * KIB);
+    for (base, disputes) in
+        [(Base::At(Version(6)), 0), (Base::At(Version(4)), 1), (Base::Absent, 1)]
+    {
+        simulate(small(), async |_, mut rig| {
+            let held = Some(Stat { version: Version(5), ..Stat::default() });
+            let edits = vec![write(0, &data)];
+            let update = Update { object: name("a"), stat: held, edits, ..Update::default() };
+            run(&mut rig, Update { base: Base::Absent, ..update.clone() }).await;
+            run(&mut rig, Update { base: Base::At(Version(5)), ..update.clone() }).await;
+            assert!(read(&rig, 0).await == data && rig.store.take_disputes().is_empty());
+
+            let sibling = Some(Sibling { snapshot: SnapshotId(1), stat: preserved(1) });
+            run(&mut rig, Update { base, sibling, stat: stat(1, Role::Current), ..update }).await;
+            assert_eq!(rig.store.take_disputes().len(), disputes);
+            assert_lost(&rig, 0).await;
+            assert_lost(&rig, 1).await;
+            rig.store.audit().await.unwrap();
+        });
+    }
 }

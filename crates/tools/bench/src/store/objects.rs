@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use shoal_ops::{Answer, Edit, ObjectName, Query, Refusal, Stat, Version};
-use shoal_pg::{Entry, EntryId, Index, Update};
+use shoal_pg::{Base, Entry, EntryId, Index, Update};
 use shoal_placement::{Generation, NameHash, PgId, PoolId, Position, Term};
 use shoal_store::{Shard, Store, View};
 
@@ -59,7 +59,7 @@ impl Objects {
             let update = Some(Update {
                 object,
                 sibling: None,
-                existed: false,
+                base: Base::Any,
                 stat: Some(stat),
                 edits: vec![edit],
             });

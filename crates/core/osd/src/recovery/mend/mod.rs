@@ -32,7 +32,9 @@ pub(super) async fn mend(tenure: &Tenure, object: &ObjectName) -> Result<Verdict
             // Still in its turn, so that a write which follows finds the flaw, and has it looked at.
             let pg = tenure.shard.pg;
             match verdict {
-                Verdict::Sound => {}
+                Verdict::Sound => {
+                    tenure.update(|replica| replica.group.handle_agreement(object))?
+                }
                 Verdict::BadCopy(osd) => tracing::error!(
                     "the copy of {object} in group {pg} on osd.{osd} cannot be repaired"
                 ),
