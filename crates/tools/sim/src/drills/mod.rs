@@ -3,6 +3,7 @@
 pub mod heirs;
 pub mod scrubs;
 pub mod slowness;
+pub mod versions;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,8 +11,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use shoal_monitor::{MonitorCount, Status};
 use shoal_ops::ObjectName;
+use shoal_pg::{Entry, EntryId, Update};
 use shoal_placement::{Layout, OsdId, PgId, PgRecord};
-use shoal_store::Store;
+use shoal_store::{Shard, Store};
 
 use crate::audit::eventually;
 use crate::cluster::Cluster;
@@ -26,7 +28,11 @@ const MONITORS: usize = 3;
 
 /// The pool `data` has this many copies, on as many hosts with one OSD each as `osds`.
 fn stage(copies: u8, osds: usize, drill: impl AsyncFnOnce(&Session)) {
-    let mut plan = Plan::calm(Layout { k: 1, m: copies - 1 }, &mut Rng::with_seed(0));
+    stage_layout(Layout { k: 1, m: copies - 1 }, osds, drill);
+}
+
+fn stage_layout(layout: Layout, osds: usize, drill: impl AsyncFnOnce(&Session)) {
+    let mut plan = Plan::calm(layout, &mut Rng::with_seed(0));
     plan.nodes = [vec![vec![]; MONITORS], vec![vec![0]; osds]].concat();
     (plan.monitors, plan.out_after) = (MonitorCount::Three, 3600 * SECOND);
     shoal_io::sim::run(0, |world| async move {
@@ -51,6 +57,18 @@ impl Cluster {
     fn store_of(&self, osd: OsdId) -> Store {
         let (_, drive) = self.drive_of(osd).expect("the OSD exists");
         drive.store.borrow().clone().expect("the OSD runs")
+    }
+
+    /// Changes one store behind its OSD's back, so that its log shows nothing of that.
+    async fn tamper(&self, osd: OsdId, shard: Shard, update: Update) {
+        let store = self.store_of(osd);
+        let before = store.recover(shard).await.expect("its log is sound");
+        let id = EntryId { index: before.committed.index.next(), ..before.committed };
+        store.prepare(shard, Entry { id, update: Some(update), ..Entry::default() }.into());
+        self.world.sleep(SECOND).await;
+        store.commit(shard, id.index);
+        store.reset(shard, before.committed, store.receipts(shard), before.note);
+        self.world.sleep(SECOND).await;
     }
 
     async fn status(&self) -> Status {

@@ -2,7 +2,7 @@
 
 use shoal_monitor::{Health, Status};
 use shoal_ops::{Edit, ObjectName, SnapshotId};
-use shoal_pg::{Entry, EntryId, Update};
+use shoal_pg::Update;
 use shoal_store::Shard;
 
 use super::{NAMESPACE, SECOND, follower, stage};
@@ -44,17 +44,9 @@ pub fn lost_state(copies: u8, newest: SnapshotId) {
         let (osd, object) = (follower(&record), ObjectName::new(NAMESPACE, "a"));
         let shard = Shard { pg, position: record.position_of(osd).expect("it is a member") };
 
-        // One store loses the object behind its OSD's back, and its log shows nothing of that.
-        let store = cluster.store_of(osd);
-        let before = store.recover(shard).await.expect("its log is sound");
-        let id = EntryId { index: before.committed.index.next(), ..before.committed };
-        let edits = vec![Edit::Delete];
-        let update = Some(Update { object: object.clone(), edits, ..Update::default() });
-        store.prepare(shard, Entry { id, update, ..Entry::default() }.into());
-        cluster.world.sleep(SECOND).await;
-        store.commit(shard, id.index);
-        store.reset(shard, before.committed, store.receipts(shard), before.note);
-        cluster.world.sleep(SECOND).await;
+        let (store, edits) = (cluster.store_of(osd), vec![Edit::Delete]);
+        let deletion = Update { object: object.clone(), edits, ..Update::default() };
+        cluster.tamper(osd, shard, deletion).await;
 
         let written = objects.after(newest).write("a", 0, pattern(2, 4096)).await;
         written.expect("a missing state stops no write");

@@ -1,6 +1,8 @@
 //! Faults that seeds seldom draw, each staged on a calm cluster.
 
 use shoal_ops::SnapshotId;
+use shoal_placement::Layout;
+use shoal_sim::drills::versions::{self, Fault};
 use shoal_sim::drills::{heirs, scrubs, slowness};
 
 #[test]
@@ -36,6 +38,31 @@ fn a_lost_state_has_no_vote_against_the_one_good_copy() {
 #[test]
 fn a_partial_write_to_a_missing_copy_is_stored_as_lost_and_mended() {
     scrubs::lost_state(2, SnapshotId::NONE);
+}
+
+#[test]
+fn a_primary_that_lacks_an_object_is_repaired_before_it_writes() {
+    versions::outvoted(Layout { k: 1, m: 2 }, Fault::PrimaryLacks);
+}
+
+#[test]
+fn a_primary_that_lacks_its_shard_is_repaired_before_it_writes() {
+    versions::outvoted(Layout { k: 2, m: 1 }, Fault::PrimaryLacks);
+}
+
+#[test]
+fn a_primary_with_a_stale_copy_is_repaired_before_it_writes() {
+    versions::outvoted(Layout { k: 1, m: 2 }, Fault::PrimaryIsStale);
+}
+
+#[test]
+fn a_partial_write_to_a_stale_copy_is_stored_as_lost_and_mended() {
+    versions::outvoted(Layout { k: 1, m: 2 }, Fault::FollowerIsStale);
+}
+
+#[test]
+fn the_only_good_copy_of_two_is_kept_until_a_client_replaces_it() {
+    versions::tied();
 }
 
 #[test]
