@@ -2,7 +2,7 @@
 
 mod bulletin;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use prost::{Message, Oneof};
@@ -29,6 +29,11 @@ pub struct OsdReport {
     pub groups: BTreeMap<PgId, GroupReport>,
     /// Every other placement group of this OSD is active in its term.
     pub inactive: BTreeMap<PgId, PgState>,
+    /// The groups of which it holds a half, or less: a rebuilt quorum has lost their split.
+    pub split: BTreeSet<PgId>,
+    /// The groups that it holds whole in a later layout: a rebuilt quorum may have lost their
+    /// hand-over.
+    pub inherited: BTreeSet<PgId>,
     /// Since it booted. Each byte is to be counted by one OSD only.
     pub recovered_bytes: u64,
     /// Since it booted.
@@ -118,6 +123,10 @@ struct ReportV1 {
     media: BTreeMap<String, String>,
     #[prost(message, optional, tag = "11")]
     traffic: Option<Traffic>,
+    #[prost(message, repeated, tag = "12")]
+    split: Vec<PgIdV1>,
+    #[prost(message, repeated, tag = "13")]
+    inherited: Vec<PgIdV1>,
     #[prost(message, required, tag = "70")]
     slowness: Slowness,
     #[prost(fixed64, tag = "80")]
@@ -272,6 +281,8 @@ impl From<Bulletin> for ReportV1 {
             traffic: report.traffic,
             slowness: report.slowness.bounded(),
             inactive: report.inactive.into_iter().map(inactive).collect(),
+            split: report.split.into_iter().map(Into::into).collect(),
+            inherited: report.inherited.into_iter().map(Into::into).collect(),
             serial: serial.0,
             base: base.map(|base| base.0),
             dropped: dropped.into_iter().map(Into::into).collect(),
@@ -290,6 +301,9 @@ impl ReportV1 {
             };
             Some((pg, state))
         };
+        let pgs = |pgs: Vec<PgIdV1>| -> Option<BTreeSet<PgId>> {
+            pgs.into_iter().map(|pg| pg.try_into().ok()).collect()
+        };
         let report = OsdReport {
             osd: OsdId(self.osd),
             epoch: Epoch(self.epoch),
@@ -303,6 +317,8 @@ impl ReportV1 {
             traffic: self.traffic.map(Traffic::bounded),
             slowness: self.slowness.bounded(),
             inactive: self.inactive.into_iter().map(inactive).collect::<Option<_>>()?,
+            split: pgs(self.split)?,
+            inherited: pgs(self.inherited)?,
         };
         let dropped = self.dropped.into_iter().map(|pg| pg.try_into().ok());
         Some(Bulletin {

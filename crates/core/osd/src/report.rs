@@ -1,6 +1,6 @@
 //! The reactor's slow timer: it tells the monitors how the OSDs are, and deals with stalled groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -123,16 +123,25 @@ fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
     };
     let mut inactive: BTreeMap<_, _> = osd.survey(trouble).into_iter().collect();
     let map = service.map();
-    for shard in osd.unplaced.borrow().iter().map(|replica| replica.shard) {
-        if let Some((pg, _)) = map.locate(shard.pg.pool, shard.pg.start) {
-            inactive.insert(
-                pg,
-                PgState::Halted(
-                    "the disk has seen a split, move or conversion that the monitors have lost"
-                        .into(),
-                ),
-            );
-        }
+    let locate = |replica: &Replica| {
+        let held = replica.shard.pg;
+        map.locate(held.pool, held.start).map(|(pg, _)| (held, pg))
+    };
+    let mut split = BTreeSet::new();
+    let mut inherited: BTreeSet<_> =
+        osd.orphans.borrow().iter().filter_map(locate).map(|(_, pg)| pg).collect();
+    for (held, pg) in osd.unplaced.borrow().iter().filter_map(locate) {
+        let lost = if held.generation > pg.generation {
+            inherited.insert(pg);
+            "conversion"
+        } else if held.generation == pg.generation && held.depth > pg.depth {
+            split.insert(pg);
+            "split"
+        } else {
+            "move"
+        };
+        let reason = format!("the disk has seen a {lost} that the monitors have lost");
+        inactive.insert(pg, PgState::Halted(reason));
     }
     let usage = osd.store.usage();
     OsdReport {
@@ -146,6 +155,8 @@ fn report(service: &Service, osd: &Osd, waiting: &Waiting) -> OsdReport {
             .into_iter()
             .collect(),
         inactive,
+        split,
+        inherited,
         recovered_bytes: osd.recovered_bytes.get(),
         repaired_objects: osd.repaired_objects.get(),
         media: osd.store.media(),

@@ -35,6 +35,8 @@ impl Bases {
         let report = OsdReport {
             groups: changed.map(|(pg, group)| (*pg, group.clone())).collect(),
             inactive: report.inactive.clone(),
+            split: report.split.clone(),
+            inherited: report.inherited.clone(),
             media: report.media.clone(),
             traffic: report.traffic.clone(),
             slowness: report.slowness.clone(),

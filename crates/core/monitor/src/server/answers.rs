@@ -162,8 +162,11 @@ fn ok_to_stop(cluster: &Assessor, osds: Vec<OsdId>) -> Result<Verdict, Refusal> 
 fn safe_to_destroy(cluster: &Assessor, osds: Vec<OsdId>) -> Result<Verdict, Refusal> {
     let osds = find_osds(cluster.map, osds)?;
     let ids: BTreeSet<OsdId> = osds.iter().map(|osd| osd.id).collect();
-    let [mut held, mut awaited, mut unsound]: [Tally; 3] = Default::default();
+    let [mut held, mut awaited, mut unsound, mut bequeathed]: [Tally; 4] = Default::default();
     let mut is_lasting = false;
+    // No record names an heir whose hand-over a rebuilt quorum has lost.
+    let reports = ids.iter().filter_map(|&osd| cluster.census.report(osd));
+    let inherited: BTreeSet<_> = reports.flat_map(|report| &report.inherited).copied().collect();
     for pool in cluster.map.pools() {
         let has_strayed = |osd: OsdId| {
             cluster.map.osd(osd).is_some_and(|osd| !pool.shape.rule.covers(cluster.map, osd))
@@ -179,6 +182,8 @@ fn safe_to_destroy(cluster: &Assessor, osds: Vec<OsdId>) -> Result<Verdict, Refu
                 held.add(pg);
             } else if record.named().any(|osd| ids.contains(&osd)) {
                 awaited.add(pg);
+            } else if inherited.contains(&pg) && cluster.census.halt(pg, record).is_some() {
+                bequeathed.add(pg);
             } else if may_hold {
                 let group = cluster.assess(pool, pg, record);
                 if group.is_sound() {
@@ -195,7 +200,7 @@ fn safe_to_destroy(cluster: &Assessor, osds: Vec<OsdId>) -> Result<Verdict, Refu
     }
     let open = osds.iter().filter(|osd| osd.is_up && osd.is_in() && osd.weight > 0);
     let open: Vec<OsdId> = open.map(|osd| osd.id).collect();
-    is_lasting |= held.count + awaited.count > 0 || !open.is_empty();
+    is_lasting |= held.count + awaited.count + bequeathed.count > 0 || !open.is_empty();
     let obstacles = [
         reason(&held, "would lose a member: run `shoal osd drain`, and wait"),
         reason(
@@ -208,6 +213,7 @@ fn safe_to_destroy(cluster: &Assessor, osds: Vec<OsdId>) -> Result<Verdict, Refu
             "may have an older copy there, and cannot be shown to have full redundancy: wait \
              until `shoal status` is ok",
         ),
+        reason(&bequeathed, "may have the only copy there: see `shoal health detail`"),
         (!open.is_empty() && held.count + awaited.count == 0).then(|| {
             format!("{} may be given data at any time: run `shoal osd out`", osd_list(open))
         }),

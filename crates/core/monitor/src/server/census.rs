@@ -150,7 +150,7 @@ impl Census {
         let old = self.heard.get(&report.osd).map(|heard| &heard.report);
         let outline = |it: &OsdReport| {
             let percent = it.used_bytes / (it.total_bytes / 100).max(1);
-            (it.epoch, it.full, percent, it.inactive.len())
+            (it.epoch, it.full, percent, it.inactive.len(), it.split.len())
         };
         self.has_news |= old.map(outline) != Some(outline(report));
         for pg in old.into_iter().flat_map(halted) {
@@ -293,6 +293,12 @@ impl Census {
         })
     }
 
+    /// The OSDs that hold a group in a later layout, from before the quorum was rebuilt.
+    pub fn former_heirs(&self, pg: PgId) -> impl Iterator<Item = OsdId> {
+        let heirs = self.heard.iter().filter(move |(_, it)| it.report.inherited.contains(&pg));
+        heirs.map(|(&osd, _)| osd)
+    }
+
     /// Whether a group served unharmed until its present term, and that has only just begun.
     pub fn is_between_terms(&self, pg: PgId, record: &PgRecord, now: Instant) -> bool {
         let is_recent = |time: Option<Instant>| time.is_some_and(|time| now - time <= MOMENT);
@@ -403,6 +409,10 @@ impl Soundings for Census {
         let era_began = Epoch(map.epoch().0 / Epoch::ERA * Epoch::ERA);
         let since = map.osd(osd).map_or(era_began, |osd| osd.booted.max(era_began));
         self.report(osd).is_some_and(|report| report.epoch >= since)
+    }
+
+    fn lost_splits(&self) -> BTreeSet<PgId> {
+        self.heard.values().flat_map(|heard| &heard.report.split).copied().collect()
     }
 
     fn space(&self, osd: OsdId) -> Option<Space> {

@@ -48,13 +48,26 @@ impl Messages {
         let pgs = status.pgs;
         let share = |count: u64| format!("{count} of {} placement groups", pgs.total);
         if let Some((pg, osd, reason)) = &causes.halted {
-            let summary = format!(
+            let mut summary = format!(
                 "{} halted to protect data; of {pg}, osd.{osd} says: {reason}",
                 share(pgs.halted)
             );
-            let remedy = format!(
-                "keep every disk as it is, and read the log of osd.{osd}'s node for the cause"
-            );
+            let remedy = if causes.former_heirs.is_empty() {
+                format!(
+                    "keep every disk as it is, and read the log of osd.{osd}'s node for the cause"
+                )
+            } else {
+                let heirs = osd_list(causes.former_heirs.iter().copied());
+                summary += &format!(
+                    "; it may have been handed over to {heirs} in an epoch that the rebuilt quorum \
+                     has lost"
+                );
+                format!(
+                    "keep the disks of {heirs}, which may hold its only copy; no command makes \
+                     them members, so copy what can be read to a new pool, restore the rest from a \
+                     backup, and only then remove this pool"
+                )
+            };
             self.add(Health::Error, "pg_halted", summary, remedy);
         }
         if pgs.waiting > 0 {

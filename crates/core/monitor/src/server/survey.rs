@@ -30,6 +30,8 @@ pub struct Causes {
     pub unreachable: BTreeSet<OsdId>,
     /// The first halted group, the member that says so, and its reason.
     pub halted: Option<(PgId, OsdId, String)>,
+    /// The OSDs to which that group may have been handed over, in an epoch that was lost.
+    pub former_heirs: Vec<OsdId>,
     /// The groups whose recovery cannot go on, and why the first cannot.
     pub blocked: (Tally, String),
     /// OSDs that are out or have no weight, and are still targets.
@@ -218,8 +220,11 @@ impl<'a> Survey<'a> {
                 self.causes.unreachable.insert(other);
             }
         }
-        if let Some((osd, reason)) = self.cluster.census.halt(pg, record) {
-            self.causes.halted.get_or_insert_with(|| (pg, osd, reason.into()));
+        if self.causes.halted.is_none()
+            && let Some((osd, reason)) = self.cluster.census.halt(pg, record)
+        {
+            self.causes.halted = Some((pg, osd, reason.into()));
+            self.causes.former_heirs = self.cluster.census.former_heirs(pg).collect();
         }
         if group.is_between_terms {
             count(&mut self.causes.between_terms, group);

@@ -14,7 +14,7 @@ mod room;
 mod shares;
 mod split;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::balance::Balancer;
 use self::chart::{Chart, Rooms};
@@ -34,6 +34,11 @@ pub trait Soundings {
     /// Whether `osd` has said what it holds, since it booted and since the quorum was rebuilt.
     fn has_spoken(&self, _map: &ClusterMap, _osd: OsdId) -> bool {
         true
+    }
+
+    /// The groups that some OSD has split, in an epoch that a rebuilt quorum has lost.
+    fn lost_splits(&self) -> BTreeSet<PgId> {
+        BTreeSet::new()
     }
 }
 
@@ -109,8 +114,13 @@ impl Helm {
         assignments.into_iter().chain(notes).collect()
     }
 
-    /// The next batch of anything. In each pool: repairs, else splits, else moves, else primaries.
+    /// The next batch of anything: splits that were lost, or else in each pool repairs, else
+    /// splits, else moves, else primaries.
     pub fn improve(&mut self, map: &ClusterMap, soundings: &dyn Soundings) -> Vec<Change> {
+        let lost = split::redo(map, soundings.lost_splits());
+        if !lost.is_empty() {
+            return vec![Change::Split(lost)];
+        }
         let repairs = self.repair(map, soundings);
         if !repairs.is_empty() {
             return repairs;

@@ -1,7 +1,9 @@
 //! Which groups have become too coarse to balance or to recover as one piece.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU8;
 
+use super::BATCH_MAX;
 use super::chart::{Chart, Device, Group, WHOLE};
 use crate::spread::groups_wanted;
 use crate::{ClusterMap, PgId, Pool};
@@ -57,6 +59,21 @@ pub fn groups_max(map: &ClusterMap, pool: &Pool) -> usize {
 /// Encoded, while it moves: its terms and marks, and a member and a target at each position.
 fn record_bytes_max(pool: &Pool) -> usize {
     20 + 6 * pool.shapes().map(|shape| shape.layout.width()).max().unwrap_or(0)
+}
+
+/// Those of `lost` that the map still has in one piece. Halves cannot be joined, so such a group
+/// cannot serve until it is split again. That moves nothing, and both halves keep its members.
+pub fn redo(map: &ClusterMap, lost: BTreeSet<PgId>) -> Vec<PgId> {
+    let (mut spare, mut parents) = (Spare::new(map), Vec::new());
+    for pg in lost {
+        let Some((pool, record)) = map.pool(pg.pool).zip(map.record(pg)) else { continue };
+        let has_room = parents.len() < BATCH_MAX && spare.groups_of(pool) > 0;
+        if has_room && pg.depth < DEPTH_MAX && record.heirs.is_empty() {
+            spare.take(pool, 1);
+            parents.push(pg);
+        }
+    }
+    parents
 }
 
 /// Only groups that serve, and that are where they should be.

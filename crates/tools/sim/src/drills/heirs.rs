@@ -2,13 +2,14 @@
 
 use std::rc::Rc;
 
-use shoal_monitor::{Health, Monitor, MonitorRole, PoolConversion};
+use shoal_monitor::{Health, PoolConversion};
 use shoal_placement::{DeviceClass, Layout, OsdId, PgId};
 
-use super::{MONITORS, NAMESPACE, SECOND, stage};
+use super::quorum::{cut_off, following_monitor, holdings, rebuild_from};
+use super::{NAMESPACE, SECOND, stage};
 use crate::audit::{await_health, eventually};
 use crate::cluster::Cluster;
-use crate::node::{MONITOR_PATH, Node};
+use crate::node::Node;
 use crate::session::Session;
 use crate::workload::pattern;
 
@@ -22,22 +23,6 @@ struct Scene {
     pg: PgId,
     /// Of a monitor that has stopped.
     survivor: Rc<Node>,
-}
-
-fn cut_off(cluster: &Cluster, osds: &[OsdId]) {
-    for (osd, monitor) in osds.iter().flat_map(|osd| (0..MONITORS).map(move |it| (osd, it))) {
-        cluster.world.partition(&cluster.node_with(*osd).host(), &cluster.nodes()[monitor].host());
-    }
-}
-
-/// How many objects of the group each has, if it has the group.
-fn holdings(cluster: &Cluster, osds: &[OsdId], pg: PgId) -> Vec<Option<u64>> {
-    let of = |osd: &OsdId| {
-        let store = cluster.store_of(*osd);
-        let shard = store.shards().into_iter().find(|shard| shard.pg == pg)?;
-        Some(store.shard_usage(shard).objects)
-    };
-    osds.iter().map(of).collect()
 }
 
 async fn begin(session: &Session) -> Scene {
@@ -55,10 +40,7 @@ async fn begin(session: &Session) -> Scene {
             session.data(NAMESPACE).write(number.to_string(), 0, pattern(number, 100)).await;
         written.expect("no fault has begun");
     }
-    let monitors = cluster.status().await.monitors;
-    let follower = monitors.iter().find(|it| it.role == MonitorRole::Follower);
-    let name = &follower.expect("there are three monitors").name;
-    let survivor = cluster.nodes().into_iter().find(|it| it.name == *name).expect("it is a node");
+    let survivor = following_monitor(cluster).await;
 
     // This holds the filling back until the map has got round.
     for osd in &heirs {
@@ -83,25 +65,8 @@ async fn begin(session: &Session) -> Scene {
 }
 
 async fn rebuild(cluster: &Cluster, Scene { members, heirs, survivor, .. }: &Scene) {
-    for osd in members.iter().chain(heirs) {
-        cluster.store_of(*osd).checkpoint().await.expect("the disks are sound");
-    }
-    let (world, nodes) = (&cluster.world, cluster.nodes());
-    for node in &nodes {
-        node.kill();
-        if node.name != survivor.name {
-            world.erase(&node.host(), MONITOR_PATH);
-        }
-    }
-    world.heal_all();
-    let host = world.host(&survivor.name);
-    let volume = host.volume(MONITOR_PATH).await.expect("its disk is sound");
-    let rebuilt = Monitor::rebuild(&host, &volume).await.expect("it has a store");
+    let rebuilt = rebuild_from(cluster, survivor, &[&members[..], &heirs[..]].concat()).await;
     assert_eq!(rebuilt.converting, ["data"]);
-    world.kill(&host);
-    survivor.start();
-    cluster.watch.at_least(rebuilt.epoch).await;
-    nodes.iter().for_each(Node::start);
 }
 
 pub fn lost_hand_over() {
@@ -118,7 +83,13 @@ pub fn lost_hand_over() {
         rebuild(cluster, &scene).await;
         cluster.world.sleep(30 * SECOND).await;
         assert_eq!(holdings(cluster, &scene.heirs, scene.pg.heir()), held);
-        assert_eq!(cluster.status().await.health, Health::Error);
+        let status = cluster.status().await;
+        assert_eq!(status.health, Health::Error);
+        let halt = status.messages.iter().find(|it| it.code == "pg_halted").expect("it has halted");
+        assert!(halt.summary.contains("may have been handed over"), "{halt:?}");
+        assert!(scene.heirs.iter().all(|osd| halt.remedy.contains(&format!("osd.{osd}"))));
+        let verdict = cluster.admin.safe_to_destroy(&scene.heirs).await.expect("the OSDs exist");
+        assert!(verdict.reasons.iter().any(|it| it.contains("the only copy")), "{verdict:?}");
     });
 }
 

@@ -1,8 +1,10 @@
 //! Stages single faults on a calm cluster, step by step. Each drill panics unless it ends well.
 
 pub mod heirs;
+mod quorum;
 pub mod scrubs;
 pub mod slowness;
+pub mod splits;
 pub mod versions;
 
 use std::rc::Rc;

@@ -3,7 +3,7 @@
 use shoal_ops::SnapshotId;
 use shoal_placement::Layout;
 use shoal_sim::drills::versions::{self, Fault};
-use shoal_sim::drills::{heirs, scrubs, slowness};
+use shoal_sim::drills::{heirs, scrubs, slowness, splits};
 
 #[test]
 fn a_slow_disk_is_flagged_after_minutes_and_its_peers_are_not() {
@@ -73,4 +73,9 @@ fn heirs_outlive_a_hand_over_that_they_and_a_rebuilt_quorum_never_saw() {
 #[test]
 fn heirs_that_a_rebuilt_quorum_called_off_hold_nothing_up() {
     heirs::hand_over_never_made();
+}
+
+#[test]
+fn a_split_that_a_rebuilt_quorum_lost_is_made_again_and_keeps_the_writes_since() {
+    splits::lost_split();
 }
