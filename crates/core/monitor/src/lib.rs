@@ -12,6 +12,7 @@ mod failure;
 mod fuzz;
 mod inquiry;
 mod operation;
+mod pieces;
 mod protocol;
 mod raft;
 mod report;

@@ -9,6 +9,7 @@ use shoal_placement::{
 };
 
 use crate::operation::Operate;
+use crate::pieces::Place;
 use crate::{
     Deed, Error, NodeSpec, OsdBoot, OsdSpec, PoolChange, PoolConversion, PoolSpec, Proposal,
 };
@@ -29,6 +30,9 @@ pub mod kind {
     pub const JOIN_TOKEN: u16 = 6;
     /// An [`Inquiry`](crate::inquiry::Inquiry), then its answer, each JSON in a `String` message.
     pub const INQUIRY: u16 = 7;
+    /// A [`Place`](crate::pieces::Place) in the map that this connection was last offered, then
+    /// that piece as the body.
+    pub const MAP_PIECE: u16 = 8;
     /// [`TestimonyV1`](crate::failure::TestimonyV1), then nothing.
     pub const TESTIFY: u16 = 30;
     /// A new seat as a `u64` message, then whether the group has it as a `bool` message.
@@ -301,6 +305,8 @@ pub struct Outcome {
 #[derive(Default)]
 pub struct Maps {
     pub map: Option<Bytes>,
+    /// If there is one, `map` is only the first piece, and the caller asks for the others.
+    pub place: Option<Place>,
     pub deltas: Vec<Bytes>,
     /// Of the map that these lead to. The caller looks here first, whatever their format.
     pub levels: Option<LevelsV1>,
@@ -311,22 +317,24 @@ struct MapsV1 {
     /// The first piece is a whole map.
     #[prost(bool, tag = "3")]
     has_map: bool,
+    #[prost(message, optional, tag = "4")]
+    place: Option<Place>,
     #[prost(message, optional, tag = "60")]
     levels: Option<LevelsV1>,
 }
 
 impl Maps {
     pub fn into_reply(self, id: u64) -> shoal_wire::Message {
-        let head = MapsV1 { has_map: self.map.is_some(), levels: self.levels };
+        let head = MapsV1 { has_map: self.map.is_some(), place: self.place, levels: self.levels };
         shoal_wire::Message::new(kind::MAPS, id, &head)
             .with_body(self.map.into_iter().chain(self.deltas))
     }
 
     pub fn from_reply(reply: shoal_wire::Message) -> Result<Self, shoal_wire::Error> {
-        let MapsV1 { has_map, levels } = reply.decode()?;
+        let MapsV1 { has_map, place, levels } = reply.decode()?;
         let mut pieces = reply.body.into_iter();
         let map = has_map.then(|| pieces.next().unwrap_or_default());
-        Ok(Self { map, deltas: pieces.collect(), levels })
+        Ok(Self { map, place, deltas: pieces.collect(), levels })
     }
 }
 

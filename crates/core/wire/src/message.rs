@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::Error;
 
-/// The longest head. A monitor sends a whole map in one.
+/// The longest head. A monitor sends a change of the map in one.
 pub const HEAD_BYTES_MAX: usize = 32 << 20;
 /// The most bytes in all the pieces of one body.
 pub const BODY_BYTES_MAX: usize = 32 << 20;

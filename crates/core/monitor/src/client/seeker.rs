@@ -10,6 +10,7 @@ use shoal_io::{Address, Host, Instant};
 use shoal_placement::{ClusterMap, Epoch, LevelsV1, Reader, Release};
 use shoal_wire::{Body, Caller, Callers, Credential, Endpoint, Identity, Service};
 
+use crate::pieces::{Incoming, Misplaced};
 use crate::protocol::{Failure, Maps, Refusal, kind, monitor_address};
 use crate::raft::Era;
 use crate::{Attempts, Error};
@@ -214,7 +215,7 @@ impl Seeker {
         reply.decode().map_err(|error| Miss::Verdict(super::malformed(error)))
     }
 
-    /// One try at getting what follows the map of `since`.
+    /// One try at getting what follows the map of `since`. Each piece of it has `limit` to arrive.
     pub async fn ask_maps(
         &self,
         address: Address,
@@ -223,7 +224,20 @@ impl Seeker {
     ) -> Result<Maps, Miss> {
         let reply =
             self.exchange(address, kind::MAPS, since.0.encode_to_vec().into(), limit).await?;
-        Maps::from_reply(reply).map_err(|error| Miss::Verdict(super::malformed(error)))
+        let mut maps =
+            Maps::from_reply(reply).map_err(|error| Miss::Verdict(super::malformed(error)))?;
+        let Some(first) = maps.place.take() else { return Ok(maps) };
+        let misplaced = |error: Misplaced| Miss::Verdict(super::malformed(error));
+        let mut incoming = Incoming::default();
+        incoming.add(first, &maps.map.take().unwrap_or_default()).map_err(misplaced)?;
+        while let Some(place) = incoming.wanted() {
+            let head = place.encode_to_vec().into();
+            let reply = Box::pin(self.exchange(address, kind::MAP_PIECE, head, limit)).await?;
+            let piece = reply.body.into_iter().next().unwrap_or_default();
+            incoming.add(place, &piece).map_err(misplaced)?;
+        }
+        maps.map = Some(incoming.into_whole().map_err(misplaced)?);
+        Ok(maps)
     }
 
     async fn exchange(

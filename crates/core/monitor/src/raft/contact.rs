@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 
 use super::pledge::Pledge;
 use super::{Era, Machine, Seat};
+use crate::pieces::Incoming;
 
 pub struct Contact {
     pub seat: Seat,
@@ -26,6 +27,8 @@ pub struct Contact {
     superseded: watch::Sender<bool>,
     /// Where each member is. Raft keeps its connections' first addresses when members move.
     pub(super) addresses: RefCell<BTreeMap<Seat, String>>,
+    /// The state of a large snapshot, as far as it has come.
+    pub(super) incoming: RefCell<Incoming>,
 }
 
 impl Contact {
@@ -41,6 +44,7 @@ impl Contact {
             hang_up: Notify::new(),
             superseded: watch::Sender::new(false),
             addresses: RefCell::default(),
+            incoming: RefCell::default(),
         }
     }
 

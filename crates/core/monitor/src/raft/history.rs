@@ -6,10 +6,13 @@ use bytes::Bytes;
 use shoal_placement::{ClusterMap, Epoch};
 use shoal_wire::BODY_BYTES_MAX;
 
+use crate::pieces::PIECE_BYTES;
 use crate::protocol::Maps;
 
 /// A subscriber that is further behind gets a whole map.
 const BYTES_MAX: usize = 8 << 20;
+// The deltas go in one message with the first piece of a map.
+const _: () = assert!(PIECE_BYTES + BYTES_MAX <= BODY_BYTES_MAX);
 /// A delta counts as at least this: however short, it may have its subscriber read every record.
 const DELTA_BYTES_MIN: usize = 8 << 10;
 /// The whole map is encoded anew once more deltas than this would have to follow it.
@@ -41,17 +44,16 @@ impl History {
         let age = |epoch: Epoch| current.epoch().0.saturating_sub(epoch.0);
         let levels = (age(since) > 0).then(|| current.levels().into());
         if let Some(deltas) = self.last(age(since)) {
-            return Maps { map: None, deltas, levels };
+            return Maps { map: None, place: None, deltas, levels };
         }
         if let Some((epoch, map)) = self.whole.as_ref().filter(|it| age(it.0) <= WHOLE_AGE_MAX)
             && let Some(deltas) = self.last(age(*epoch))
-            && map.len() + deltas.iter().map(Bytes::len).sum::<usize>() <= BODY_BYTES_MAX
         {
-            return Maps { map: Some(map.clone()), deltas, levels };
+            return Maps { map: Some(map.clone()), place: None, deltas, levels };
         }
         let map = Bytes::from(current.encode());
         self.whole = Some((current.epoch(), map.clone()));
-        Maps { map: Some(map), deltas: Vec::new(), levels }
+        Maps { map: Some(map), place: None, deltas: Vec::new(), levels }
     }
 
     fn last(&self, count: u64) -> Option<Vec<Bytes>> {

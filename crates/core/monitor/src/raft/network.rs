@@ -22,6 +22,7 @@ use shoal_wire::{Body, Callers, Endpoint, Identity, Service};
 use super::codec::{EntryV1, LogIdV1, SnapshotV1, VoteV1};
 use super::store::damaged;
 use super::{Contact, Era, Raft, Seat, Snapshot, State, Types, Vote, vetting};
+use crate::pieces::{Outgoing, Place};
 
 const APPEND: u16 = 1;
 const VOTE: u16 = 2;
@@ -32,6 +33,7 @@ const TRANSFER: u16 = 5;
 const PROBE: u16 = 6;
 /// The answer to a request for another seat: the receiver's era.
 const STRANGER: u16 = 7;
+const PIECE: u16 = 8;
 
 /// A connection that leaves a request unanswered for this long is given up and made again.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
@@ -120,6 +122,19 @@ struct InstallV1 {
     vote: VoteV1,
     #[prost(message, required, tag = "2")]
     snapshot: SnapshotV1,
+    /// If there is one, the snapshot has only the last piece of its state.
+    #[prost(message, optional, tag = "3")]
+    place: Option<Place>,
+}
+
+/// Of a snapshot's state: any but the last. Answered with nothing.
+#[derive(Message)]
+#[prost(skip_debug)]
+struct PieceV1 {
+    #[prost(message, required, tag = "1")]
+    place: Place,
+    #[prost(bytes = "bytes", tag = "2")]
+    piece: Bytes,
 }
 
 pub struct Network {
@@ -210,7 +225,7 @@ impl Peer {
             return Err(CallError::Stranger);
         }
         let request = AddressedV1 { seat: self.seat.0, request: request.encode_to_vec().into() };
-        let limit = if kind == SNAPSHOT { SNAPSHOT_TIME_MAX } else { SILENCE_MAX };
+        let limit = if matches!(kind, SNAPSHOT | PIECE) { SNAPSHOT_TIME_MAX } else { SILENCE_MAX };
         let (host, head) = (self.host.clone(), request.encode_to_vec().into());
         // openraft drops a slow heartbeat long before the limit, so a task sees the call out.
         let (sender, reply) = tokio::sync::oneshot::channel();
@@ -227,6 +242,22 @@ impl Peer {
             return Err(CallError::Stranger);
         }
         Ok(reply.decode()?)
+    }
+
+    /// Gives the receiver's vote.
+    async fn install(&self, vote: Vote, mut snapshot: Snapshot) -> Result<VoteV1, CallError> {
+        let mut last = None;
+        if let Some(mut large) = Outgoing::of(&self.host, &snapshot.snapshot) {
+            (last, snapshot.snapshot) = loop {
+                let (place, piece) = (large.place(), large.take_piece());
+                if large.is_done() {
+                    break (Some(place), piece);
+                }
+                self.call::<()>(PIECE, &PieceV1 { place, piece }).await?;
+            };
+        }
+        let install = InstallV1 { vote: vote.into(), snapshot: (&snapshot).into(), place: last };
+        self.call(SNAPSHOT, &install).await
     }
 
     async fn ballot(
@@ -297,11 +328,10 @@ impl RaftNetworkV2<Types> for Peer {
         cancel: impl Future<Output = ReplicationClosed> + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let install = InstallV1 { vote: vote.into(), snapshot: (&snapshot).into() };
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            vote = self.call::<VoteV1>(SNAPSHOT, &install) => Ok(SnapshotResponse::new(vote.map_err(unreachable)?.into())),
+            vote = self.install(vote, snapshot) => Ok(SnapshotResponse::new(vote.map_err(unreachable)?.into())),
         }
     }
 
@@ -361,9 +391,18 @@ pub async fn serve_peer(
             }
             .encode_to_vec()
         }
+        PIECE => {
+            let PieceV1 { place, piece } = request.decode().map_err(damaged)?;
+            contact.incoming.borrow_mut().add(place, &piece).map_err(damaged)?;
+            Vec::new()
+        }
         SNAPSHOT => {
             let install: InstallV1 = request.decode().map_err(damaged)?;
-            let snapshot = Snapshot::try_from(install.snapshot)?;
+            let mut snapshot = Snapshot::try_from(install.snapshot)?;
+            if let Some(place) = install.place {
+                contact.incoming.borrow_mut().add(place, &snapshot.snapshot).map_err(damaged)?;
+                snapshot.snapshot = contact.incoming.take().into_whole().map_err(damaged)?;
+            }
             vetting::sender(install.vote.into(), snapshot.meta.last_log_id)?;
             // Raft would stop for good at a snapshot that cannot be installed.
             vetting::state(release, &State::decode(snapshot.snapshot.clone())?)?;

@@ -42,7 +42,10 @@ pub fn screen(map: &ClusterMap, caller: &Identity, kind: u16) -> Result<(), Refu
     match (caller, kind) {
         (_, kind::ERA | kind::LEVELS) | (Identity::Joiner, kind::COMMAND) => Ok(()),
         // These are how a node finds out that it has been removed.
-        (Identity::Node(_), kind::MAPS | kind::LATEST_EPOCH | kind::SEATED | kind::OFFER) => Ok(()),
+        (
+            Identity::Node(_),
+            kind::MAPS | kind::MAP_PIECE | kind::LATEST_EPOCH | kind::SEATED | kind::OFFER,
+        ) => Ok(()),
         _ => rights(map, caller).map(drop),
     }
 }

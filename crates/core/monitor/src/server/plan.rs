@@ -30,7 +30,7 @@ use crate::protocol::{BootOsds, Command, Join, RegisterOsd, uuid};
 use crate::raft::{Counters, Receipt, State, Update};
 use crate::{ADMIN, Error, FOUNDER, NodeSpec, this_release};
 
-// Together these keep the whole map, and so a snapshot, within one message.
+// Every reactor holds the whole map.
 const NODES_MAX: usize = 4096;
 const OSDS_MAX: usize = 32_768;
 

@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use openraft::{ReadPolicy, ServerState};
@@ -23,6 +24,7 @@ use super::recruit::{self, Offers};
 use super::{answers, chronicle, permission, plan, survey};
 use crate::audit::AuditLog;
 use crate::failure::TestimonyV1;
+use crate::pieces::{Outgoing, Place};
 use crate::protocol::{
     Command, Failure, MAPS_HOLD, Maps, Outcome, Refusal, Request, kind, monitor_address,
 };
@@ -61,6 +63,9 @@ pub struct Server {
     /// A report has said something that steering goes by.
     pub news: tokio::sync::Notify,
 }
+
+/// The rest of the last large map that one connection asked for. The map may change meanwhile.
+type Unsent = RefCell<Option<Outgoing>>;
 
 enum Step {
     Answer(Receipt),
@@ -161,13 +166,14 @@ impl Server {
         // A node that has been off for long must be able to come back, and renew.
         let has_lapsed = matches!(caller, Identity::Client(_))
             && access::has_lapsed(&self.machine.state().map, connection.lapse_day());
+        let unsent = Unsent::default();
         answer_each(connection, async |request| {
             let answer = match has_lapsed {
                 true => Err(Refusal::Denied(format!(
                     "the certificate of {caller} has lapsed, unused for a year: an admin makes \
                      another with `shoal credential create`"
                 ))),
-                false => self.answer(&caller, channel, &request).await,
+                false => self.answer(&caller, channel, &unsent, &request).await,
             };
             answer.unwrap_or_else(|refusal| {
                 Message::new(kind::FAILURE, request.id, &Failure { refusal: Some(refusal) })
@@ -182,6 +188,7 @@ impl Server {
         &self,
         caller: &Identity,
         channel: Channel,
+        unsent: &Unsent,
         request: &Message,
     ) -> Result<Message, Refusal> {
         let Message { kind, id, .. } = *request;
@@ -196,7 +203,10 @@ impl Server {
                 self.catch_up().await?;
                 Message::new(kind, id, &LevelsV1::from(self.machine.state().map.levels()))
             }
-            kind::MAPS => self.maps(Epoch(decode(request)?)).await?.into_reply(id),
+            kind::MAPS => self.maps(Epoch(decode(request)?), unsent).await?.into_reply(id),
+            kind::MAP_PIECE => {
+                Message::new(kind, id, &()).with_body([next_piece(unsent, decode(request)?)?])
+            }
             kind::REPORT => {
                 Message::new(kind, id, &self.report(caller, channel, decode(request)?)?)
             }
@@ -421,14 +431,20 @@ impl Server {
             .map_err(|error| Refusal::NotNow(format!("it cannot issue a credential: {error}")))
     }
 
-    async fn maps(&self, since: Epoch) -> Result<Maps, Refusal> {
+    async fn maps(&self, since: Epoch, unsent: &Unsent) -> Result<Maps, Refusal> {
         self.check_in_touch()?;
         let mut epochs = self.machine.epochs();
         let newer = async { epochs.wait_for(|&epoch| epoch > since).await.map(drop) };
         if self.host.timeout(MAPS_HOLD, newer).await.is_err() {
             self.check_in_touch()?;
         }
-        Ok(self.machine.maps_after(since))
+        let mut maps = self.machine.maps_after(since);
+        if let Some(mut large) = maps.map.as_ref().and_then(|map| Outgoing::of(&self.host, map)) {
+            maps.place = Some(large.place());
+            maps.map = Some(large.take_piece());
+            unsent.replace(Some(large));
+        }
+        Ok(maps)
     }
 
     fn report(
@@ -505,6 +521,16 @@ pub fn authorise(map: &ClusterMap, caller: &Identity, command: &Command) -> Resu
         let action = chronicle::deed(map, command).map(|deed| crate::audit::clip(&deed.action));
         tracing::warn!(target: "audit", who = %caller, ?action, "audit: not permitted");
     })
+}
+
+fn next_piece(unsent: &Unsent, place: Place) -> Result<Bytes, Refusal> {
+    let mut unsent = unsent.borrow_mut();
+    let Some(mut large) = unsent.take_if(|large| large.place() == place) else {
+        return Err(Refusal::NotNow("it no longer has the map that it was sending".into()));
+    };
+    let piece = large.take_piece();
+    *unsent = Some(large).filter(|large| !large.is_done());
+    Ok(piece)
 }
 
 fn connections_max(newcomer: &Identity) -> usize {

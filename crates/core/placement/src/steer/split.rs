@@ -10,8 +10,7 @@ use crate::{ClusterMap, PgId, Pool};
 
 /// In all pools.
 pub const PGS_MAX: usize = 1 << 19;
-/// The whole map, and so a snapshot, must fit in one message of 32 MiB. The rest is for nodes,
-/// OSDs and fences.
+/// Every reactor holds them all, and a change of all of them must fit in one message of 32 MiB.
 const RECORDS_BYTES_MAX: usize = 23 << 20;
 
 /// A shard should be no more than this part of what a small OSD holds of the pool.

@@ -10,7 +10,6 @@ use crate::protocol::Refusal::{self, Conflict, Invalid, NotFound, NotNow};
 use crate::protocol::{ConvertPool, CreatePool, SetPool};
 use crate::server::wording::{quoted, size};
 
-/// It keeps the whole map, and so a snapshot, within one message.
 const POOLS_MAX: usize = 1024;
 const NAME_BYTES_MAX: usize = 64;
 
@@ -157,7 +156,7 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// A map that outgrew a message could reach no new node, client or monitor.
+    /// A change of all records is one entry of the log, which must fit in a message.
     fn check_fit(&self, pool: &Pool) -> Result<(), String> {
         let (count, most) = (pool.groups.count(), groups_max(self.map, pool));
         if count <= most {
