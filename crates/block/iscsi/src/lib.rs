@@ -20,6 +20,7 @@ mod target;
 mod tasks;
 mod text;
 mod unit;
+mod window;
 
 pub use catalog::Catalog;
 pub use error::Error;

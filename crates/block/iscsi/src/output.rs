@@ -1,6 +1,5 @@
 //! Sending PDUs, and the sequence numbers that each gets as it leaves.
 
-use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::rc::Rc;
 
@@ -8,50 +7,8 @@ use shoal_io::{Host, crc32c};
 use tokio::io::{AsyncWriteExt, WriteHalf};
 
 use crate::pdu::{Digests, Header, Pdu, data_digest, field, flag, padding_bytes, response};
-use crate::server::{STALL_TIME_MAX, Socket, stalled, violation};
-
-/// Of one session's commands that are not yet answered.
-pub(crate) const COMMANDS_MAX: u32 = 128;
-
-/// The command numbers that an initiator may use next.
-#[derive(Default)]
-pub(crate) struct Window {
-    start: Cell<u32>,
-    taken: Cell<u32>,
-}
-
-/// Keeps the window narrower by one.
-pub(crate) struct Slot(Rc<Window>);
-
-impl Window {
-    pub fn begin_at(&self, number: u32) {
-        self.start.set(number);
-    }
-
-    /// A request whose number lies outside gets none, and must be ignored.
-    pub fn take(self: &Rc<Self>, number: u32) -> io::Result<Option<Slot>> {
-        match number.wrapping_sub(self.start.get()) {
-            ahead if ahead >= self.width() => Ok(None),
-            0 => {
-                self.start.set(number.wrapping_add(1));
-                self.taken.update(|count| count + 1);
-                Ok(Some(Slot(self.clone())))
-            }
-            // With one connection, and no PDU ever sent again, nothing can fill the gap.
-            _ => Err(violation("a command number was skipped")),
-        }
-    }
-
-    fn width(&self) -> u32 {
-        COMMANDS_MAX - self.taken.get()
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.0.taken.update(|count| count - 1);
-    }
-}
+use crate::server::{STALL_TIME_MAX, Socket, stalled};
+use crate::window::Window;
 
 pub(crate) struct Output {
     host: Host,
@@ -97,8 +54,7 @@ impl Output {
     }
 
     fn stamp(&mut self, header: &mut Header) {
-        let start = self.window.start.get();
-        let end = start.wrapping_add(self.window.width()).wrapping_sub(1);
+        let (start, end) = self.window.bounds();
         *header = header.with_word(field::WINDOW_START, start).with_word(field::WINDOW_END, end);
         if header.opcode() == response::DATA && !header.has(flag::STATUS) {
             return;

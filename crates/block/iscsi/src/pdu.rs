@@ -63,6 +63,7 @@ pub(crate) mod field {
     pub const WINDOW_START: usize = 28;
     pub const WINDOW_END: usize = 32;
     pub const CDB: usize = 32;
+    pub const REFERENCED_NUMBER: usize = 32;
     pub const DATA_NUMBER: usize = 36;
     pub const LOGIN_STATUS: usize = 36;
     pub const OFFSET: usize = 40;

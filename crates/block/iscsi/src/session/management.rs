@@ -49,14 +49,24 @@ impl Session {
 
     fn abort(&self, function: u8, header: &Header) -> Verdict {
         let abort = |is_meant: &dyn Fn(&Task) -> bool| self.tasks.abort(Abort::Silent, is_meant);
+        let (tag, number) =
+            (header.word(field::REFERENCED_TAG), header.word(field::REFERENCED_NUMBER));
+        let overtaken = self.window.overtaken_by(header);
         match function {
-            ABORT_TASK if abort(&|task| task.tag == header.word(field::REFERENCED_TAG)) => {}
+            ABORT_TASK if abort(&|task| task.tag == tag) => {}
+            ABORT_TASK if overtaken.contains(&number) => self.window.plug(number),
             ABORT_TASK => return Verdict::NoSuchTask,
-            ABORT_TASK_SET | CLEAR_TASK_SET | UNIT_RESET => match self.nexus().path(header.lun()) {
-                Some(_) => drop(abort(&|task| task.lun == header.lun())),
-                None => return Verdict::NoSuchUnit,
-            },
-            WARM_RESET | COLD_RESET => drop(abort(&|_| true)),
+            ABORT_TASK_SET | CLEAR_TASK_SET | UNIT_RESET => {
+                let (Some(lun), Some(_)) = (header.lun(), self.nexus().path(header.lun())) else {
+                    return Verdict::NoSuchUnit;
+                };
+                abort(&|task| task.lun == Some(lun));
+                self.window.doom(&overtaken, lun);
+            }
+            WARM_RESET | COLD_RESET => {
+                abort(&|_| true);
+                overtaken.iter().for_each(|number| self.window.plug(*number));
+            }
             REASSIGN => return Verdict::NoReassignment,
             _ => return Verdict::NotSupported,
         }

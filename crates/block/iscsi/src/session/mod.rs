@@ -20,11 +20,12 @@ use self::transfer::Transfers;
 use crate::Ends;
 use crate::input::Input;
 use crate::login::{Agreement, Terms};
-use crate::output::{Output, Slot, Window};
+use crate::output::Output;
 use crate::pdu::{Header, NO_TAG, Pdu, field, flag, request, response};
 use crate::server::{Shared, violation};
 use crate::tasks::{Abort, Tasks};
 use crate::unit::Nexus;
+use crate::window::{Slot, Window};
 
 const MEMORY_BYTES: usize = 64 << 20;
 /// Of commands and task management requests that take no command number.
@@ -140,7 +141,7 @@ impl Session {
             let data = input.data(&header).await?;
             let mut parcel = Parcel::default();
             if header.opcode() <= request::LOGOUT && !header.is_immediate() {
-                parcel.slot = self.window.take(header.word(field::COMMAND_NUMBER))?;
+                parcel.slot = self.window.take(&header)?;
                 if parcel.slot.is_none() {
                     continue;
                 }

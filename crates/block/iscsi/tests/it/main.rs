@@ -1,3 +1,4 @@
+mod aborts;
 mod disks;
 mod failover;
 mod formats;

@@ -1,0 +1,57 @@
+//! Task management that comes at an awkward moment.
+
+use crate::peer::{Pdu, Peer, cdb};
+use crate::rig::simulate;
+
+/// An immediate request for LUN 0, which comes after all that the peer has numbered.
+fn management(peer: &Peer, function: u8, command: &Pdu) -> Pdu {
+    Pdu::new(0x42, 0x80 | function, &[])
+        .with_word(16, 1 << 29)
+        .with_word(20, command.word(16))
+        .with_word(24, peer.number)
+        .with_word(32, command.word(24))
+}
+
+fn write(peer: &mut Peer, block: u64) -> Pdu {
+    peer.command_pdu(&cdb(0x8a, 0, block, 1), &[1; 512], 0)
+}
+
+async fn expect_complete(peer: &mut Peer) {
+    assert_eq!(peer.receive().await.unwrap().header[..3], [0x22, 0x80, 0]);
+}
+
+#[test]
+fn a_write_that_its_abort_has_overtaken_never_runs() {
+    for function in [1, 2, 4, 5, 6] {
+        simulate(async |rig| {
+            let mut peer = rig.gateways[0].session("one").await;
+            let late = write(&mut peer, 0);
+            peer.send(&management(&peer, function, &late)).await;
+            expect_complete(&mut peer).await;
+            peer.send(&late).await;
+            peer.attentions().await;
+            peer.write(1, 2).await.unwrap();
+            assert_eq!(peer.read(0).await, Ok(0), "function {function}");
+        });
+    }
+}
+
+#[test]
+fn an_abort_spares_the_other_commands_that_it_has_overtaken_and_fills_the_gap_of_its_own() {
+    simulate(async |rig| {
+        let mut peer = rig.gateways[0].session("one").await;
+        let (spared, never_sent) = (write(&mut peer, 0), write(&mut peer, 1));
+        peer.send(&management(&peer, 1, &never_sent)).await;
+        expect_complete(&mut peer).await;
+        peer.send(&spared).await;
+        assert_eq!(peer.receive().await.unwrap().header[..4], [0x21, 0x80, 0, 0]);
+        assert_eq!(peer.read(0).await, Ok(1));
+
+        peer.lun = 9;
+        let elsewhere = write(&mut peer, 0);
+        peer.send(&management(&peer, 2, &elsewhere)).await;
+        expect_complete(&mut peer).await;
+        peer.send(&elsewhere).await;
+        assert_eq!(peer.receive().await.unwrap().word(16), elsewhere.word(16));
+    });
+}
