@@ -96,6 +96,7 @@ impl Sense {
     pub const CANNOT_SAVE: Self = Self::new(Key::IllegalRequest, 0x3900);
     pub const TOO_MANY_REGISTRATIONS: Self = Self::new(Key::IllegalRequest, 0x5504);
     pub const WRITE_PROTECTED: Self = Self::new(Key::DataProtect, 0x2700);
+    pub const TOO_LITTLE_DATA: Self = Self::new(Key::AbortedCommand, 0x0c0d);
     pub const DATA_LOST: Self = Self::new(Key::AbortedCommand, 0x4705);
     pub const NO_SPACE: Self = Self::new(Key::DataProtect, 0x2707);
     const UNREADABLE: Self = Self::new(Key::MediumError, 0x1100);

@@ -87,7 +87,6 @@ impl Session {
         if header.tag() != transfer.command.tag()
             || header.word(field::OFFSET) as usize != transfer.filled
             || end > transfer.burst_end
-            || (header.has(flag::FINAL) && end < transfer.burst_end)
         {
             return Err(violation("it sends data out of order"));
         }
@@ -96,6 +95,9 @@ impl Session {
         (transfer.filled, transfer.segments) = (end, transfer.segments.wrapping_add(1));
         if transfer.is_broken && end == transfer.burst_end {
             drop(transfer.done.send(Err(Sense::DATA_LOST.into())));
+        } else if header.has(flag::FINAL) && end < transfer.burst_end {
+            // An initiator that has asked for an abort ends its bursts so.
+            drop(transfer.done.send(Err(Sense::TOO_LITTLE_DATA.into())));
         } else if end == transfer.buffer.len() {
             drop(transfer.done.send(Ok(transfer.buffer.freeze())));
         } else if !transfer.done.is_closed() {

@@ -1,6 +1,6 @@
 //! Task management that comes at an awkward moment.
 
-use crate::peer::{Pdu, Peer, cdb};
+use crate::peer::{Fault, Pdu, Peer, cdb};
 use crate::rig::simulate;
 
 /// An immediate request for LUN 0, which comes after all that the peer has numbered.
@@ -53,5 +53,24 @@ fn an_abort_spares_the_other_commands_that_it_has_overtaken_and_fills_the_gap_of
         expect_complete(&mut peer).await;
         peer.send(&elsewhere).await;
         assert_eq!(peer.receive().await.unwrap().word(16), elsewhere.word(16));
+    });
+}
+
+#[test]
+fn a_burst_that_ends_early_costs_only_its_command() {
+    simulate(async |rig| {
+        let mut peer = rig.gateways[0].session_with("one", "ImmediateData=No").await;
+        let tag = peer.begin(&cdb(0x8a, 0, 0, 2), &[1; 1024], 0).await;
+        let ready = peer.receive().await.unwrap();
+        peer.send_burst(&ready, &[1; 512]).await;
+        assert_eq!(peer.finish().await, (tag, Err(Fault::Check(0x0b, 0x0c0d))));
+
+        let aborted = peer.command_pdu(&cdb(0x8a, 0, 0, 2), &[1; 1024], 0);
+        peer.send(&aborted).await;
+        let ready = peer.receive().await.unwrap();
+        peer.send(&management(&peer, 2, &aborted)).await;
+        peer.send_burst(&ready, &[1; 512]).await;
+        expect_complete(&mut peer).await;
+        assert_eq!(peer.read(0).await, Ok(0));
     });
 }
