@@ -33,11 +33,13 @@ impl Session {
         let (session, function) = (self.clone(), header.flags() & 0x7f);
         // At once, so that commands which come after it are spared.
         let mut verdict = self.abort(function, &header);
+        self.managing.borrow_mut().insert(header.tag());
         let life = async move {
             if verdict == Verdict::Complete {
                 verdict = session.reset(function, &header).await;
                 session.tasks.drain().await;
             }
+            session.managing.borrow_mut().remove(&header.tag());
             let reply = header.answer(response::MANAGEMENT, flag::FINAL);
             session.post(vec![reply.with(field::RESPONSE, [verdict as u8]).bare()], parcel);
             if function == COLD_RESET {
@@ -53,6 +55,7 @@ impl Session {
             (header.word(field::REFERENCED_TAG), header.word(field::REFERENCED_NUMBER));
         let overtaken = self.window.overtaken_by(header);
         match function {
+            ABORT_TASK if self.managing.borrow().contains(&tag) => return Verdict::Rejected,
             ABORT_TASK if abort(&|task| task.tag == tag) => {}
             ABORT_TASK if overtaken.contains(&number) => self.window.plug(number),
             ABORT_TASK => return Verdict::NoSuchTask,

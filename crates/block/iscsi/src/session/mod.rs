@@ -8,6 +8,8 @@ mod discovery;
 mod management;
 mod transfer;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -28,7 +30,7 @@ use crate::unit::Nexus;
 use crate::window::{Slot, Window};
 
 const MEMORY_BYTES: usize = 64 << 20;
-/// Of commands and task management requests that take no command number.
+/// Of the commands that take no command number, and again of such task management requests.
 const IMMEDIATES_MAX: usize = 16;
 /// Of the replies that the reader makes itself, and that have yet to leave.
 const OWN_REPLIES_MAX: usize = 4;
@@ -44,7 +46,10 @@ struct Session {
     transfers: Transfers,
     window: Rc<Window>,
     memory: Arc<Semaphore>,
-    immediates: Arc<Semaphore>,
+    immediate_commands: Arc<Semaphore>,
+    immediate_management: Arc<Semaphore>,
+    /// The tags of the task management requests under way.
+    managing: RefCell<BTreeSet<u32>>,
     own_replies: Arc<Semaphore>,
     /// Nothing ends the connection.
     outbox: mpsc::UnboundedSender<Option<Parcel>>,
@@ -86,7 +91,9 @@ pub(crate) async fn run(
         transfers: Transfers::default(),
         window: output.window.clone(),
         memory: Semaphore::new(MEMORY_BYTES).into(),
-        immediates: Semaphore::new(IMMEDIATES_MAX).into(),
+        immediate_commands: Semaphore::new(IMMEDIATES_MAX).into(),
+        immediate_management: Semaphore::new(IMMEDIATES_MAX).into(),
+        managing: RefCell::default(),
         own_replies: Semaphore::new(OWN_REPLIES_MAX).into(),
         outbox,
     });
@@ -150,7 +157,7 @@ impl Session {
                 request::COMMAND | request::MANAGEMENT if self.nexus.is_none() => {
                     rejection(&header, Rejection::ProtocolError)
                 }
-                request::COMMAND | request::MANAGEMENT if !self.has_room(&mut parcel) => {
+                request::COMMAND | request::MANAGEMENT if !self.has_room(&header, &mut parcel) => {
                     rejection(&header, Rejection::TooManyImmediates)
                 }
                 request::COMMAND => {
@@ -174,8 +181,12 @@ impl Session {
         }
     }
 
-    fn has_room(&self, parcel: &mut Parcel) -> bool {
-        let immediate = || self.immediates.clone().try_acquire_owned();
+    fn has_room(&self, header: &Header, parcel: &mut Parcel) -> bool {
+        let places = match header.opcode() {
+            request::MANAGEMENT => &self.immediate_management,
+            _ => &self.immediate_commands,
+        };
+        let immediate = || places.clone().try_acquire_owned();
         parcel.slot.is_some() || immediate().map(|permit| parcel.permits.push(permit)).is_ok()
     }
 

@@ -1,5 +1,7 @@
 //! Task management that comes at an awkward moment.
 
+use std::time::Duration;
+
 use crate::peer::{Fault, Pdu, Peer, cdb};
 use crate::rig::simulate;
 
@@ -72,5 +74,37 @@ fn a_burst_that_ends_early_costs_only_its_command() {
         peer.send_burst(&ready, &[1; 512]).await;
         expect_complete(&mut peer).await;
         assert_eq!(peer.read(0).await, Ok(0));
+    });
+}
+
+#[test]
+fn immediate_commands_leave_room_for_their_abort() {
+    simulate(async |rig| {
+        let mut peer = rig.gateways[0].session_with("one", "ImmediateData=No").await;
+        let number = peer.number;
+        for block in 0..16 {
+            let immediate = write(&mut peer, block).with(0, &[0x41]).with_word(24, number);
+            peer.send(&immediate).await;
+            assert_eq!(peer.receive().await.unwrap().header[0], 0x31);
+        }
+        peer.number = number;
+        assert_eq!(peer.manage(2, u32::MAX).await, 0);
+    });
+}
+
+#[test]
+fn an_abort_cannot_be_aborted() {
+    simulate(async |rig| {
+        let mut peer = rig.gateways[0].session("one").await;
+        peer.write(0, 2).await.unwrap();
+        rig.model.set_write_delay(Duration::from_secs(2));
+        let running = write(&mut peer, 0);
+        peer.send(&running).await;
+        rig.world.sleep(Duration::from_secs(1)).await;
+        let abort = management(&peer, 1, &running);
+        peer.send(&abort).await;
+        assert_eq!(peer.manage(1, abort.word(16)).await, 255);
+        expect_complete(&mut peer).await;
+        assert_eq!(peer.manage(1, abort.word(16)).await, 1);
     });
 }
