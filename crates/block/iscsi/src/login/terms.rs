@@ -5,6 +5,7 @@ use crate::text::{self, Answer};
 
 /// The most that a length's 24 bits hold.
 const LENGTH_MAX: u32 = 0xff_ffff;
+const NOT_UNDERSTOOD: &str = "NotUnderstood";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Terms {
@@ -31,6 +32,25 @@ impl Default for Terms {
 
 impl Terms {
     pub(super) fn negotiate(&mut self, key: &str, value: &str, answer: &mut Answer) {
+        if let Some(response) = self.respond(key, value) {
+            answer.put(key, response);
+        }
+    }
+
+    /// After the login, an initiator may only declare these two again.
+    pub fn revise(&mut self, key: &str, value: &str, answer: &mut Answer) {
+        let mut scratch = *self;
+        if matches!(key, "InitiatorAlias" | "MaxRecvDataSegmentLength") {
+            self.negotiate(key, value, answer);
+        } else if scratch.respond(key, value).as_deref() == Some(NOT_UNDERSTOOD) {
+            answer.put(key, NOT_UNDERSTOOD);
+        } else {
+            answer.put(key, "Reject");
+        }
+    }
+
+    /// A sound declaration gets no response.
+    fn respond(&mut self, key: &str, value: &str) -> Option<String> {
         let number = |range: std::ops::RangeInclusive<u32>| {
             text::number(value).filter(|number| range.contains(number))
         };
@@ -45,9 +65,13 @@ impl Terms {
             Some(term.to_string())
         };
         let result: Option<String> = match key {
-            "InitiatorAlias" | "InitiatorName" | "SessionType" | "TargetName" => return,
+            "InitiatorAlias" | "InitiatorName" | "SessionType" | "TargetName"
+            | "X#NodeArchitecture" => return None,
             "MaxRecvDataSegmentLength" => match length {
-                Some(bytes) => return self.segment_bytes = bytes,
+                Some(bytes) => {
+                    self.segment_bytes = bytes;
+                    return None;
+                }
                 None => None,
             },
             "HeaderDigest" => digest(&mut self.digests.header),
@@ -71,8 +95,8 @@ impl Terms {
             "DefaultTime2Retain" => number(0..=3600).map(|_| "0".into()),
             "TaskReporting" => choice(&["RFC3720"]).map(Into::into),
             "iSCSIProtocolLevel" => number(0..=31).map(|level| level.min(1).to_string()),
-            _ => Some("NotUnderstood".into()),
+            _ => Some(NOT_UNDERSTOOD.into()),
         };
-        answer.put(key, result.as_deref().unwrap_or("Reject"));
+        Some(result.unwrap_or_else(|| "Reject".into()))
     }
 }

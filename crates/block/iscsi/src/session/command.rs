@@ -28,7 +28,8 @@ impl Session {
             (false, true) => (0, expected),
             (false, false) => (0, 0),
         };
-        let allowed = if self.terms.has_immediate_data { self.terms.first_burst_bytes } else { 0 };
+        let terms = self.terms.get();
+        let allowed = if terms.has_immediate_data { terms.first_burst_bytes } else { 0 };
         if first.len() > allowed.min(offered) {
             return Err(violation("a command has more data than it may"));
         }
@@ -112,10 +113,10 @@ impl Session {
     }
 
     fn segments(&self, header: &Header, data: &Bytes) -> Vec<Pdu> {
-        let (mut pdus, mut offset, burst_bytes) = (Vec::new(), 0, self.terms.burst_bytes);
+        let (mut pdus, mut offset, burst_bytes) = (Vec::new(), 0, self.terms.get().burst_bytes);
         while offset < data.len() {
             let burst_end = data.len().min((offset / burst_bytes + 1) * burst_bytes);
-            let end = burst_end.min(offset + self.terms.segment_bytes);
+            let end = burst_end.min(offset + self.terms.get().segment_bytes);
             let segment = header
                 .answer(response::DATA, if end == burst_end { flag::FINAL } else { 0 })
                 .with_word(field::TRANSFER_TAG, NO_TAG)

@@ -36,7 +36,8 @@ impl Session {
         if !header.has(flag::CONTINUE) && !dialogue.heard.is_empty() {
             dialogue.unsaid = self.answer(&std::mem::take(&mut dialogue.heard)).await?.0.into();
         }
-        let part = dialogue.unsaid.split_to(dialogue.unsaid.len().min(self.terms.segment_bytes));
+        let part =
+            dialogue.unsaid.split_to(dialogue.unsaid.len().min(self.terms.get().segment_bytes));
         let (flags, tag) = match (dialogue.unsaid.is_empty(), header.has(flag::FINAL)) {
             (true, true) => (flag::FINAL, NO_TAG),
             (true, false) => (0, DIALOGUE_TAG),
@@ -56,7 +57,9 @@ impl Session {
                 answer.put("TargetAddress", format_args!("{portal},{PORTAL_GROUP}"));
             }
         }
-        offer.rest().for_each(|(key, _)| answer.put(key, "Reject"));
+        let mut terms = self.terms.get();
+        offer.rest().for_each(|(key, value)| terms.revise(key, value, &mut answer));
+        self.terms.set(terms);
         Ok(answer)
     }
 

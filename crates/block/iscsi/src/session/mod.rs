@@ -8,7 +8,7 @@ mod discovery;
 mod management;
 mod transfer;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io;
 use std::rc::Rc;
@@ -40,7 +40,7 @@ struct Session {
     server: Rc<Shared>,
     initiator: String,
     ends: Ends,
-    terms: Terms,
+    terms: Cell<Terms>,
     nexus: Option<Nexus>,
     tasks: Rc<Tasks>,
     transfers: Transfers,
@@ -85,7 +85,7 @@ pub(crate) async fn run(
         server,
         initiator,
         ends,
-        terms,
+        terms: Cell::new(terms),
         nexus,
         tasks,
         transfers: Transfers::default(),
@@ -196,7 +196,7 @@ impl Session {
     }
 
     fn echo(&self, header: &Header, mut data: Bytes) -> Pdu {
-        data.truncate(self.terms.segment_bytes);
+        data.truncate(self.terms.get().segment_bytes);
         let reply =
             header.answer(response::NOP, flag::FINAL).with_word(field::TRANSFER_TAG, NO_TAG);
         reply.with::<8>(field::LUN, header.bytes(field::LUN)).carrying(data)

@@ -109,7 +109,7 @@ impl Session {
     fn go_on(&self, tag: u32, mut transfer: Transfer) {
         let Transfer { command, filled, .. } = transfer;
         if filled == transfer.burst_end {
-            let length = self.terms.burst_bytes.min(transfer.buffer.len() - filled);
+            let length = self.terms.get().burst_bytes.min(transfer.buffer.len() - filled);
             let ready = command
                 .answer(response::READY, flag::FINAL)
                 .with::<8>(field::LUN, command.bytes(field::LUN))

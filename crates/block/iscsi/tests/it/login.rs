@@ -3,7 +3,7 @@
 use md5::{Digest, Md5};
 use shoal_iscsi::{Admission, Credential, Error, Reach};
 
-use crate::peer::{Pdu, Peer, text};
+use crate::peer::{Pdu, Peer, cdb, text};
 use crate::rig::{Gateway, Rig, TARGET, disk, simulate};
 
 const SECRET: &str = "the initiator's secret";
@@ -70,6 +70,22 @@ fn each_key_gets_the_answer_that_its_rule_gives() {
             assert_eq!(peer.keys[key], answer, "{key}");
         }
         assert_eq!(peer.keys["TargetPortalGroupTag"], "1");
+    });
+}
+
+#[test]
+fn after_the_login_only_the_size_of_a_segment_can_change() {
+    simulate(async |rig| {
+        let mut peer = rig.gateways[0].session_with("one", "X#NodeArchitecture=test").await;
+        assert!(!peer.keys.contains_key("X#NodeArchitecture"));
+        let keys =
+            text("MaxRecvDataSegmentLength=1024 MaxBurstLength=512 X-com.example.colour=blue");
+        let request = peer.numbered(Pdu::new(0x04, 0x80, &keys).with_word(20, u32::MAX));
+        peer.send(&request).await;
+        let expected = text("MaxBurstLength=Reject X-com.example.colour=NotUnderstood");
+        assert_eq!(peer.receive().await.unwrap().data, expected);
+        peer.begin(&cdb(0x88, 0, 0, 4), &[], 2048).await;
+        assert_eq!(peer.receive().await.unwrap().data.len(), 1024);
     });
 }
 
