@@ -60,7 +60,6 @@ impl Caller {
     /// The owner always may, since the mode may have been another when the client opened the file.
     /// A client must read a program to run it.
     pub fn check_contents(&self, right: u32, file: &Inode) -> Outcome {
-        Status::IsDirectory.unless(!file.is_directory())?;
         Status::Invalid.unless(file.kind() == Kind::File)?;
         let may_run = right == READ && self.may(EXECUTE, file);
         Status::Denied.unless(self.owns(file) || self.may(right, file) || may_run)

@@ -61,7 +61,8 @@ fn transfers_stay_within_their_limits() {
         assert_eq!(peer.read(&file, u64::MAX, 9).await, Ok((vec![], true)));
         assert_eq!(peer.write(&file, u64::MAX, UNSTABLE, b"x").await, Err(27));
         assert_eq!(peer.set(&file, &[Set::Size(u64::MAX)]).await, Err(27));
-        assert_eq!(peer.contents(&root).await, Err(21));
+        assert_eq!(peer.contents(&root).await, Err(INVAL));
+        assert_eq!(peer.write(&root, 0, UNSTABLE, b"x").await, Err(INVAL));
     });
 }
 
