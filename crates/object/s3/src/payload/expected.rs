@@ -51,9 +51,15 @@ impl Expected {
         }
         if let Some(name) = headers.text("x-amz-sdk-checksum-algorithm")? {
             let named = checksum::named(name)?;
-            if *expected.algorithm.get_or_insert(named) != named {
-                let why = "x-amz-sdk-checksum-algorithm is not the algorithm of the checksum";
+            // Or a client whose checksum was lost on the way would take its body for verified.
+            let Some(given) = expected.algorithm else {
+                let why =
+                    "x-amz-sdk-checksum-algorithm needs an x-amz-checksum- header or x-amz-trailer";
                 return Err(Code::InvalidRequest.because(why));
+            };
+            if given != named {
+                let why = "x-amz-sdk-checksum-algorithm is not the algorithm of the checksum";
+                return Err(Code::BadDigest.because(why));
             }
         }
         if let Some(name) = headers.text(checksum::ALGORITHM_HEADER)? {

@@ -59,8 +59,9 @@ fn a_wrong_or_unclear_digest_leaves_the_old_object() {
             (&[("x-amz-checksum-crc32", &crc), ("x-amz-checksum-sha1", &sha)], "InvalidRequest"),
             (
                 &[("x-amz-checksum-crc32", &crc), ("x-amz-sdk-checksum-algorithm", "SHA1")],
-                "InvalidRequest",
+                "BadDigest",
             ),
+            (&[("x-amz-sdk-checksum-algorithm", "CRC32")], "InvalidRequest"),
         ] {
             rig.send(put("/box/key").headers(headers).body("new")).await.refused(400, code);
         }
