@@ -70,11 +70,7 @@ pub(crate) async fn run(
     loop {
         let data;
         (state.option, data) = read_option(&mut socket).await?;
-        let outcome = match data {
-            Some(data) => state.answer(&data).await,
-            None => Err(Refusal(answer::TOO_BIG, "the option is longer than 64 KiB".into())),
-        };
-        let next = match outcome {
+        let next = match state.answer(data.as_deref()).await {
             // This option has no way to say no.
             Err(Refusal(_, why)) if state.option == option::EXPORT_NAME => {
                 return Err(violation(why));
@@ -126,7 +122,14 @@ impl<'a> Handshake<'a> {
         Self { server, is_encrypted, is_structured, mapped, option, output }
     }
 
-    async fn answer(&mut self, data: &[u8]) -> Result<Next, Refusal> {
+    /// An option that was too long has no data.
+    async fn answer(&mut self, data: Option<&[u8]>) -> Result<Next, Refusal> {
+        let data =
+            data.ok_or_else(|| Refusal(answer::TOO_BIG, "the option is longer than 64 KiB".into()));
+        if self.option == option::SET_META_CONTEXT {
+            // Even one that fails replaces the last.
+            self.mapped = None;
+        }
         let lacks_tls = self.server.tls.is_some() && !self.is_encrypted;
         let next = match self.option {
             option::ABORT => Next::End,
@@ -134,25 +137,25 @@ impl<'a> Handshake<'a> {
                 return Err(Refusal(answer::POLICY, "this gateway has no certificate".into()));
             }
             option::STARTTLS if self.is_encrypted => return Err(invalid("TLS has already begun")),
-            option::STARTTLS => check_empty(data).map(|()| Next::Tls)?,
+            option::STARTTLS => check_empty(data?).map(|()| Next::Tls)?,
             _ if lacks_tls => {
                 let why = "this gateway demands TLS, with a client certificate";
                 return Err(Refusal(answer::TLS_REQUIRED, why.into()));
             }
             option::EXPORT_NAME => {
-                let terms = self.attach(text(data)?).await?;
+                let terms = self.attach(text(data?)?).await?;
                 self.output.put_u64(terms.export.size());
                 self.output.put_u16(terms.abilities());
                 return Ok(Next::Transmission(terms));
             }
-            option::LIST => self.list(data).await?,
-            option::INFO | option::GO => self.describe(data).await?,
+            option::LIST => self.list(data?).await?,
+            option::INFO | option::GO => self.describe(data?).await?,
             option::STRUCTURED_REPLY => {
-                check_empty(data)?;
+                check_empty(data?)?;
                 self.is_structured = true;
                 Next::Option
             }
-            option::LIST_META_CONTEXT | option::SET_META_CONTEXT => self.match_contexts(data)?,
+            option::LIST_META_CONTEXT | option::SET_META_CONTEXT => self.match_contexts(data?)?,
             other => {
                 return Err(Refusal(answer::UNSUPPORTED, format!("option {other} is unknown")));
             }
@@ -202,13 +205,8 @@ impl<'a> Handshake<'a> {
     /// Every export has the same one context, so the name is not looked up.
     fn match_contexts(&mut self, mut data: &[u8]) -> Result<Next, Refusal> {
         let selects = self.option == option::SET_META_CONTEXT;
-        if selects {
-            self.mapped = None;
-            if !self.is_structured {
-                return Err(invalid(
-                    "block status needs structured replies, so ask for those first",
-                ));
-            }
+        if selects && !self.is_structured {
+            return Err(invalid("block status needs structured replies, so ask for those first"));
         }
         let name = text(counted(&mut data)?)?;
         let count = data.try_get_u32().map_err(|_| cut_short())?;

@@ -68,6 +68,7 @@ fn a_bad_option_is_refused_and_the_handshake_goes_on() {
             (7, export("data/absent"), ERROR + 6),
             (7, export("data/disk@absent"), ERROR + 6),
             (7, vec![0; 1 << 20], ERROR + 9),
+            (99, vec![0; 1 << 20], ERROR + 1),
         ] {
             assert_eq!(peer.ask(option, &data).await, [expected], "option {option}");
         }
@@ -118,6 +119,7 @@ fn with_a_certificate_nothing_is_told_before_tls() {
         for option in [3, 6, 7, 8, 9, 10, 99] {
             assert_eq!(peer.ask(option, &export(DISK)).await, [ERROR + 5]);
         }
+        assert_eq!(peer.ask(7, &vec![0; 1 << 20]).await, [ERROR + 5]);
         peer.send_option(1, DISK.as_bytes()).await;
         assert!(peer.is_cut_off().await);
     });
