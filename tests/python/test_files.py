@@ -339,6 +339,22 @@ def test_a_mounted_subdirectory_shows_and_keeps_its_quota(cluster, name):
         assert cluster.json("fs", "quota", name, "home")["bytes"] == 1000
 
 
+def test_a_failed_direct_write_does_not_cut_off_what_another_host_wrote(cluster, name):
+    with mounted(cluster, name) as one, mounted(cluster, name) as two:
+        (one.path / "home").mkdir()
+        ok(cluster.shoal("fs", "quota", name, "/home", "--size", "1M"))
+        direct = os.open(one.path / "home/log", os.O_RDWR | os.O_CREAT | os.O_DIRECT)
+        with open(direct, "r+b", buffering=0) as file:
+            os.pwrite(direct, bytes(2 * trees.MIB), 0)
+            assert fails_with(os.fsync, direct) == errno.EDQUOT
+            assert os.fstat(direct).st_size == 0
+            (two.path / "home/log").write_bytes(b"kept")
+            assert fails_with(os.pwrite, direct, bytes(4096), 0) == errno.EDQUOT
+            assert (two.path / "home/log").read_bytes() == b"kept"
+            assert fails_with(os.ftruncate, direct, 0) == errno.EDQUOT
+            assert fails_with(file.close) == errno.EDQUOT
+
+
 def test_a_snapshot_keeps_unsynced_writes_and_deleted_files(cluster, name):
     content = trees.content(1, 5 * trees.MIB)
     with mounted(cluster, name) as live:

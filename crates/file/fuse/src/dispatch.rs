@@ -100,7 +100,7 @@ impl Filesystem for Dispatcher {
         accessed: Option<TimeOrNow>,
         modified: Option<TimeOrNow>,
         _: Option<SystemTime>,
-        _: Option<FileHandle>,
+        number: Option<FileHandle>,
         _: Option<SystemTime>,
         _: Option<SystemTime>,
         _: Option<SystemTime>,
@@ -114,7 +114,7 @@ impl Filesystem for Dispatcher {
         self.run(async move |it| {
             let change =
                 Change { ino: it.kernel.ino(node), permissions, uid, gid, accessed, modified };
-            it.changed_attributes(reply, it.set_attributes(change, size).await);
+            it.changed_attributes(reply, it.set_attributes(change, size, number).await);
         });
     }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fuser::{
-    Errno, Generation, INodeNo, ReplyAttr, ReplyEmpty, ReplyEntry, ReplyStatfs, ReplyXattr,
+    Errno, FileHandle, Generation, INodeNo, ReplyAttr, ReplyEmpty, ReplyEntry, ReplyStatfs,
+    ReplyXattr,
 };
 use shoal_fs::limits::NAME_BYTES_MAX;
 use shoal_fs::{Attributes, Change, Fault, Found, Fs, Ino, Name, Replacing};
@@ -98,7 +99,17 @@ impl Mounted {
     }
 
     /// The kernel takes the time in this answer without dropping any page.
-    pub async fn set_attributes(&self, change: Change, size: Option<u64>) -> Result<Attributes> {
+    pub async fn set_attributes(
+        &self,
+        change: Change,
+        size: Option<u64>,
+        number: Option<FileHandle>,
+    ) -> Result<Attributes> {
+        // When a write with `O_DIRECT` fails, the kernel cuts the file back to the size that it knows,
+        // through the same handle. That would take away what other hosts have written since.
+        if let Some(number) = number.filter(|_| size.is_some()) {
+            self.handle(number)?.file.check()?;
+        }
         let attributes = self.apply(change, size).await?;
         self.kernel.catch_up(change.ino).await;
         Ok(attributes)
