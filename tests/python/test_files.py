@@ -10,6 +10,7 @@ import stat
 import struct
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -175,7 +176,8 @@ def test_appends_stay_whole_while_each_host_has_the_file_open_for_reading(both):
 @pytest.mark.parametrize("modes", [("rb", "ab"), ("ab", "rb")])
 def test_a_reader_that_follows_an_appender_sees_only_what_was_written(both, modes):
     log = both[0] / "log"
-    log.touch()
+    # The reader of an empty file would go past the kernel's pages in either case.
+    log.write_bytes(b"x" * 37)
     with contextlib.ExitStack() as stack:
         opened = {mode: stack.enter_context(log.open(mode, buffering=0)) for mode in modes}
         command, seen = [sys.executable, "-c", APPEND_AND_WATCH], bytearray()
@@ -183,7 +185,32 @@ def test_a_reader_that_follows_an_appender_sees_only_what_was_written(both, mode
             while writer.poll() is None:
                 seen += opened["rb"].read(4096)
         seen += opened["rb"].read()
-    assert (len(seen), seen.count(b"x")) == (37 * 15000, 37 * 15000)
+    assert (len(seen), seen.count(b"x")) == (37 * 15001, 37 * 15001)
+
+
+@pytest.mark.parametrize("start", [b"", b"x"])
+def test_a_reader_that_follows_another_host_sees_no_zeros_while_the_file_is_watched(both, start):
+    done = threading.Event()
+
+    def repeat(call, *args):
+        while not done.is_set():
+            call(*args)
+
+    with (both[1] / "log").open("ab", buffering=0) as writer:
+        writer.write(start)
+        with (both[0] / "log").open("rb", buffering=0) as reader, ThreadPoolExecutor() as threads:
+            writing = threads.submit(repeat, writer.write, b"x" * 37)
+            watching = threads.submit(repeat, os.stat, both[0] / "log")
+            try:
+                reads = 0
+                while reads < 200 and not writing.done():
+                    data = reader.read(65536)
+                    assert data.strip(b"x") == b""
+                    reads += bool(data)
+            finally:
+                done.set()
+            writing.result()
+            watching.result()
 
 
 def test_an_append_is_never_shown_in_the_place_of_another_hosts(both):

@@ -5,7 +5,10 @@ use std::rc::Rc;
 use shoal_mds::protocol::Level;
 
 use crate::cache::Node;
-use crate::{Durability, Fs, Ino, Result};
+use crate::{Durability, Fs, Ino, Result, Time};
+
+/// For so long after a write, its writer is expected to go on.
+const LIVELY_SECONDS: u64 = 10;
 
 /// It keeps its inode, also once that has no name. Dropping it waits for nothing: sync it first to
 /// learn of a failure.
@@ -45,6 +48,15 @@ impl File {
     /// Whether a write has been lost while this was open, other than with a session.
     pub fn has_failed_writes(&self) -> bool {
         self.node.state.borrow().failures != self.failures_seen
+    }
+
+    /// A guess: the file is empty, or another client may have just written it.
+    pub fn is_likely_to_grow(&self) -> bool {
+        let (state, now) = (self.node.state.borrow(), Time::from(self.fs.host.wall()));
+        let is_recent = now.seconds.abs_diff(state.inode.modified.seconds) <= LIVELY_SECONDS;
+        state.level < Level::Shared
+            || state.size() == 0
+            || (state.level == Level::Shared && is_recent)
     }
 
     /// Makes every earlier write of this client to the file durable.

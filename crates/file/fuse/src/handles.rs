@@ -58,7 +58,9 @@ impl Mounted {
     fn hand_out(&self, file: File, flags: i32) -> (FileHandle, FopenFlags) {
         let (ino, (has_written, appending, lockers, page)) = (file.ino(), Default::default());
         let mut handles = self.handles.borrow_mut();
-        let path = handles.paths.open(ino, flags);
+        let chosen = handles.paths.open(ino, flags);
+        let follows = handles.paths.may_read_past(flags) && file.is_likely_to_grow();
+        let path = if follows { Path::Direct } else { chosen };
         let handle = Handle { file, path, has_written, appending, lockers, page };
         let number = handles.last + 1;
         handles.last = number;

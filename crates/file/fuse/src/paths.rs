@@ -1,8 +1,12 @@
 //! Whether a file's reads and writes go through the kernel's pages, or past them.
 //!
-//! All of a file's handles must go the same way. A write past the pages raises the size while a reader
-//! may hold the old last page, whose padding of zeros it then takes for data. So the first to open a file
-//! chooses for all, until the last has closed it.
+//! A write past the pages raises the size while a reader may hold the old last page, whose padding of
+//! zeros it then takes for data. So the first to open a file chooses for all, until the last has closed it.
+//!
+//! An answer about attributes does the same after another host's append: the kernel takes the size first
+//! and drops the pages afterwards, under no lock that a reader takes. No notice can go ahead of the answer
+//! without making the kernel ignore that, and none takes a page from a reader that has found it. Only a
+//! reader that goes past the pages is safe. It harms no other handle, but must be chosen when it opens.
 
 use std::collections::BTreeMap;
 
@@ -45,6 +49,12 @@ impl Paths {
         choice.handles += 1;
         choice.has_had_reader |= reads;
         choice.path
+    }
+
+    /// Whether a handle may go past the pages, whichever way the file's others go. Not with `O_DIRECT`,
+    /// whose asynchronous reads would then end at an old size.
+    pub fn may_read_past(&self, flags: i32) -> bool {
+        self.may_be_direct && flags & (libc::O_ACCMODE | libc::O_DIRECT) == libc::O_RDONLY
     }
 
     pub fn note_read(&mut self, ino: Ino) {
@@ -102,6 +112,17 @@ mod tests {
         assert!(paths.note_misplaced(7, page));
         paths.note_read(7);
         assert!(paths.note_misplaced(7, 1));
+    }
+
+    #[test]
+    fn only_a_plain_reader_may_leave_the_way_of_the_others() {
+        let mut paths = Paths::default();
+        assert!(!paths.may_read_past(libc::O_RDONLY));
+        paths.allow_direct();
+        assert!(paths.may_read_past(libc::O_RDONLY | libc::O_NONBLOCK));
+        for flags in [libc::O_WRONLY, libc::O_RDWR, libc::O_RDONLY | libc::O_DIRECT] {
+            assert!(!paths.may_read_past(flags));
+        }
     }
 
     #[test]
