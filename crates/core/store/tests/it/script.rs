@@ -8,7 +8,7 @@ use fastrand::Rng;
 use shoal_ops::model::Object;
 use shoal_ops::request::{ClientId, RequestId};
 use shoal_ops::{Edit, Era, KeyRange, ObjectName, Query, Role, SnapshotId, Stat, Version};
-use shoal_pg::{Base, Entry, EntryId, Index, Receipt, Receipts, Sibling, Update};
+use shoal_pg::{Entry, EntryId, Index, Receipt, Receipts, Sibling, Update};
 use shoal_placement::{PgId, Term};
 
 use crate::rig::{KIB, noise, prose};
@@ -161,7 +161,7 @@ fn update(rng: &mut Rng, name: ObjectName, index: Index, objects: &mut Objects) 
     Update {
         object: name,
         sibling,
-        base: Base::Any,
+        base: shoal_pg::Base::Any,
         stat: Some(stat),
         edits: vec![Edit::Share(other)],
     }
@@ -182,7 +182,7 @@ fn recovered(
     let mut object = Rc::unwrap_or_clone(objects.remove(&name).unwrap_or_default().1);
     edits.iter().for_each(|edit| object.apply(edit));
     objects.insert(name.clone(), (stat, Rc::new(object)));
-    Update { object: name, sibling: None, base: Base::Any, stat: Some(stat), edits }
+    Update { object: name, sibling: None, base: shoal_pg::Base::Any, stat: Some(stat), edits }
 }
 
 fn edited(rng: &mut Rng, name: ObjectName, index: Index, objects: &mut Objects) -> Update {
@@ -206,7 +206,7 @@ fn edited(rng: &mut Rng, name: ObjectName, index: Index, objects: &mut Objects) 
         }
     };
     objects.extend(stat.map(|stat| (name.clone(), (stat, Rc::new(object)))));
-    Update { object: name, sibling: None, base: Base::Any, stat, edits }
+    Update { object: name, sibling: None, base: shoal_pg::Base::Any, stat, edits }
 }
 
 fn receipt(rng: &mut Rng, index: Index, stat: Option<Stat>) -> Receipt {
