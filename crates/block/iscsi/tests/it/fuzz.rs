@@ -6,6 +6,7 @@ use bytes::{Buf, Bytes};
 use shoal_client::Transaction;
 use shoal_fuzz::Inputs;
 use shoal_image::Spec;
+use shoal_io::crc32c;
 use shoal_iscsi::{Admission, Credential, Reach};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -28,6 +29,9 @@ const SHORT_BURSTS: u8 = 3;
 const STORED_TARGET: u8 = 4;
 const STORED_RECORD: u8 = 5;
 const ORDER: u8 = 6;
+const DIGESTS: u8 = 7;
+/// In the first byte, with [`DIGESTS`]: none are added, so the input's own bytes are read as them.
+const UNSEALED: u8 = 1 << 6;
 
 /// It demands CHAP.
 const GUARDED: &str = "iqn.test:guarded";
@@ -41,10 +45,14 @@ fn samples() -> Vec<Vec<u8>> {
     let mut all = Vec::from_iter(logins().map(|login| lead((7 << 3) | LOGIN, &login)));
     for (place, request) in (0_u8..).zip(requests()) {
         all.extend([SESSION, SHORT_BURSTS].map(|way| lead(((place % 8) << 3) | way, &request)));
+        if place % 3 == 1 {
+            all.push(lead(DIGESTS, &request));
+        }
     }
     let stored =
         [(STORED_TARGET, TARGET_FIELDS), (STORED_RECORD, RECORD_FIELDS), (ORDER, ORDER_FIELDS)];
     all.extend(stored.map(|(way, fields)| lead(way, fields)));
+    all.push(lead(UNSEALED | DIGESTS, &requests()[1]));
     all.push(lead(CHAP, &guess()));
     all
 }
@@ -65,12 +73,23 @@ fn next_pdu<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     bytes.split_off(..length).filter(|pdu| !pdu.is_empty())
 }
 
+/// With a digest after the header and its extensions, and one after any data.
+fn with_digests(pdu: &[u8]) -> Vec<u8> {
+    let header_bytes = 48 + 4 * usize::from(pdu.get(4).copied().unwrap_or(0));
+    let parts = <[&[u8]; 2]>::from(pdu.split_at(header_bytes.min(pdu.len())));
+    let parts = parts.into_iter().filter(|part| !part.is_empty());
+    parts.flat_map(|part| [part, &crc32c(part).to_le_bytes()[..]].concat()).collect()
+}
+
 /// Command numbers count from the peer's. Returns what the gateway has sent, once it has hung up.
 async fn converse(rig: &Rig, mut peer: Peer, mut bytes: &[u8], pause: Duration) -> Vec<u8> {
     while let Some(pdu) = next_pdu(&mut bytes) {
         let (mut pdu, mut number) = (pdu.to_vec(), pdu.get(24..28).unwrap_or_default());
         if let Ok(number) = number.try_get_u32() {
             pdu[24..28].copy_from_slice(&number.wrapping_add(peer.number).to_be_bytes());
+        }
+        if peer.keys.get("HeaderDigest").is_some_and(|it| it == "CRC32C") {
+            pdu = with_digests(&pdu);
         }
         drop(peer.socket.write_all(&pdu).await);
         rig.world.sleep(pause).await;
@@ -132,7 +151,11 @@ async fn play(rig: &Rig, first: u8, bytes: &[u8]) {
         STORED_TARGET => damage(rig, format!("t{STORED}"), bytes).await,
         STORED_RECORD => damage(rig, catalog(rig, &image(STORED)).await.1, bytes).await,
         way => {
-            let terms = if way == SHORT_BURSTS { " FirstBurstLength=512" } else { "" };
+            let terms = match way {
+                SHORT_BURSTS => " FirstBurstLength=512",
+                DIGESTS => " FirstBurstLength=512 HeaderDigest=CRC32C DataDigest=CRC32C",
+                _ => "",
+            };
             let mut peer = gateway.connect();
             peer.log_in(&(names(TARGET) + terms)).await.unwrap();
             // The last round's reset may add one.
@@ -143,6 +166,9 @@ async fn play(rig: &Rig, first: u8, bytes: &[u8]) {
                 drop(objects.notify(key, order, Duration::from_secs(5)).await);
                 peer.attentions().await;
             } else {
+                if first & UNSEALED != 0 {
+                    peer.keys.remove("HeaderDigest");
+                }
                 converse(rig, peer, bytes, pause).await;
             }
         }
@@ -174,6 +200,26 @@ fn no_bytes_make_the_gateway_fail_or_pass_chap_or_touch_another_target() {
                 assert_eq!(calm.read(1).await, Ok(0));
             }
             gateway.server.stop().await;
+        });
+    }
+}
+
+mod kept {
+    use super::*;
+    use crate::peer::Pdu;
+
+    #[test]
+    fn a_pdu_is_answered_with_the_digests_that_the_target_adds_and_not_without() {
+        simulate_seed(0, async |rig| {
+            let ping = Pdu::new(0x40, 0x80, b"ping").with_word(16, 1).with_word(20, u32::MAX);
+            let bare = [&ping.header[..], &ping.data[..]].concat();
+            for (bytes, is_answered) in [(with_digests(&bare), true), (bare.repeat(2), false)] {
+                let mut peer = rig.gateways[0].connect();
+                let keys = names(TARGET) + " HeaderDigest=CRC32C DataDigest=CRC32C";
+                peer.log_in(&keys).await.unwrap();
+                peer.socket.write_all(&bytes).await.unwrap();
+                assert_eq!(peer.receive().await.is_some(), is_answered);
+            }
         });
     }
 }
