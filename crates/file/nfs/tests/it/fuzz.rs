@@ -1,9 +1,11 @@
-//! Any bytes as a call, or as a stream of records.
+//! Any bytes as a call, as a stream of records, as a stored export, or as rpcbind's replies.
 
 use std::time::Duration;
 
 use bytes::Buf;
+use shoal_client::Transaction;
 use shoal_fuzz::Inputs;
+use shoal_nfs::{Export, rpcbind};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use crate::peer::*;
@@ -19,6 +21,12 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// An input's first byte: the rest is one record, or has marks of its own.
 const RECORD: u8 = 0;
 const STREAM: u8 = 1;
+/// The rest goes after a good export, whose fields it overrides or adds to.
+const EXPORT: u8 = 2;
+const RPCBIND: u8 = 3;
+const FORMATS: u8 = 4;
+/// A root, a further network, and two flags.
+const EXPORT_FIELDS: &[u8] = b"\x28\x01\x32\x0a10.0.0.0/8\x38\x01\x48\x01";
 /// Handles are sealed, so in an input these stand for those of a directory, a file and a link.
 const STAND_INS: [[u8; 32]; 3] = [[0xd1; 32], [0xf1; 32], [0xa1; 32]];
 
@@ -68,6 +76,52 @@ fn samples() -> Vec<Vec<u8>> {
     single.chain([fragments.concat()]).collect()
 }
 
+/// It agrees to both programs, and to their withdrawal.
+fn rpcbind_replies() -> Vec<u8> {
+    [NFS, MOUNT, NFS, MOUNT].map(|xid| framed(&words(&[xid, 1, 0, 0, 0, 0, 1]))).concat()
+}
+
+/// Whether a registration and its withdrawal succeed.
+async fn check_rpcbind(replies: &[u8]) -> bool {
+    let mut socket = tokio::io::join(replies, tokio::io::sink());
+    match rpcbind::register(&mut socket, "10.0.0.1:2049".parse().unwrap()).await {
+        Ok(registration) => registration.withdraw(&mut socket).await.is_ok(),
+        Err(_) => false,
+    }
+}
+
+/// Lists the exports, mounts this one and reads its root. Whether it could be mounted.
+async fn check_export(rig: &Rig, fields: &[u8], handles: &[Handle; 3]) -> bool {
+    const PATH: &str = "/stored";
+    rig.exports.add(&Export { path: PATH.into(), ..rig.all.clone() }).await.unwrap();
+    let client = rig.model.client();
+    let objects = client.namespace(client.pool_id("meta").await.unwrap(), "nfs");
+    let good = objects.pair("exports", PATH).await.unwrap().unwrap();
+    let change = Transaction::new().set_pair(PATH, [&good[..], fields].concat());
+    // It may be too long for a pair.
+    drop(objects.transact("exports", change).await);
+    // The gateway's copy of the last one grows old.
+    rig.pass(2).await;
+
+    let is_listed = rig.exports.list().await.is_ok();
+    let mut scribe = Peer::new(tokio::io::duplex(1).0, 0);
+    let mut call = async |program: u32, procedure: u32, arguments: Vec<u8>| {
+        let input = [vec![RECORD], scribe.record(program, procedure, &arguments)].concat();
+        play(rig, &input, handles).await.concat()
+    };
+    call(MOUNT, 5, Vec::new()).await;
+    let mounted = call(MOUNT, 1, opaque(PATH)).await;
+    // After the acceptance, the status and the handle's length.
+    let root = mounted.strip_prefix(&[0; 20]).and_then(|results| results.get(4..36));
+    if let Some(root) = root {
+        assert!(is_listed, "an export that cannot be read is served");
+        call(NFS, 1, opaque(root)).await;
+        call(NFS, 17, [opaque(root), words(&[0, 0, 0, 0, 100, 900])].concat()).await;
+    }
+    rig.exports.remove(PATH).await.unwrap();
+    root.is_some()
+}
+
 /// Makes what [`STAND_INS`] stand for.
 async fn furnish(peer: &mut Peer, root: &Handle, name: &str) -> [Handle; 3] {
     let directory = peer.mkdir(root, name, 0o777).await.unwrap();
@@ -106,13 +160,21 @@ async fn play(rig: &Rig, input: &[u8], handles: &[Handle; 3]) -> Vec<Vec<u8>> {
 
 #[test]
 fn no_call_makes_the_gateway_fail_or_damages_the_file_system() {
-    let mut inputs = Inputs::new(samples(), ROUNDS);
+    let others =
+        [[&[EXPORT][..], EXPORT_FIELDS].concat(), [vec![RPCBIND], rpcbind_replies()].concat()];
+    let mut inputs = Inputs::new(samples().into_iter().chain(others.clone()), ROUNDS);
     while !inputs.is_over() {
         simulate_seed(0, async |rig, mut healthy, root| {
             for number in 0..DIRECTORIES_PER_WORLD {
                 let handles = furnish(&mut healthy, &root, &number.to_string()).await;
                 for input in inputs.by_ref().take(ROUNDS_PER_DIRECTORY) {
-                    play(rig, &input, &handles).await;
+                    let Some((format, bytes)) = input.split_first() else { continue };
+                    let is_taken = match format % FORMATS {
+                        EXPORT => check_export(rig, bytes, &handles).await,
+                        RPCBIND => check_rpcbind(bytes).await,
+                        _ => !play(rig, &input, &handles).await.is_empty(),
+                    };
+                    assert!(is_taken || !others.contains(&input), "{input:?}");
                 }
             }
             rig.gateway("first").stop().await;
