@@ -1,4 +1,4 @@
-//! Any bytes as a request to the admin port, with a session or without.
+//! Any bytes as a request to the admin port, with a session or without, and as the file of accounts.
 
 use std::time::Duration;
 
@@ -8,6 +8,8 @@ use shoal_fuzz::Inputs;
 use shoal_io::sim;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::Account;
+use crate::accounts::verify;
 use crate::rig::{NODE, PASSWORD, Rig};
 
 const ROUNDS: usize = 400;
@@ -15,6 +17,15 @@ const ROUNDS_PER_WORLD: usize = 500;
 /// An input's first byte. The rest is a method and a target, lines of headers, a blank line and a body.
 const LOGGED_IN: u8 = 0;
 const ANONYMOUS: u8 = 1;
+/// The rest is a file of accounts instead.
+const ACCOUNTS: u8 = 2;
+const FORMATS: u8 = 3;
+/// Ann's password is `correct horse`.
+const ACCOUNTS_FILE: &str = "[[account]]\nname = 'ann'\nhash = 'pbkdf2-sha256:1000:\
+    000102030405060708090a0b0c0d0e0f:\
+    c914cc4f06cc6e8f46d157e3a1b5aa7abceebb17bb0444cd4c4ac16ca2ae9864'\n";
+/// A hash may ask for seconds of work, and no password is tried against such a one.
+const HASH_ROUNDS_MAX: u32 = 10_000;
 /// Stands for the number of the OSD.
 const OSD: &str = "OSD";
 const OPEN_ROUTES: [&str; 3] = ["openapi.json", "session", "downloads/"];
@@ -71,6 +82,28 @@ fn samples() -> Vec<Vec<u8>> {
     calls.chain(open.map(|text| lead(ANONYMOUS, text))).collect()
 }
 
+#[derive(serde::Deserialize)]
+struct Accounts {
+    account: Vec<Account>,
+}
+
+/// Whether Ann can log in. What is read can be written again, and admits no other password.
+fn check_accounts(bytes: &[u8]) -> bool {
+    let parsed = shoal_toml::parse::<Accounts>(&String::from_utf8_lossy(bytes), &[]);
+    let Ok(Accounts { account: accounts }) = parsed else { return false };
+    let is_cheap = |account: &Account| {
+        let written = serde_json::to_value(account).unwrap();
+        assert_eq!(serde_json::from_value::<Account>(written.clone()).unwrap(), *account);
+        let rounds = written["hash"].as_str().unwrap().split(':').nth(1).unwrap();
+        rounds.parse::<u32>().unwrap() <= HASH_ROUNDS_MAX
+    };
+    if !accounts.iter().all(is_cheap) {
+        return false;
+    }
+    assert_eq!(verify(accounts.clone(), "ann", "a wrong password"), None);
+    verify(accounts, "ann", "correct horse").is_some()
+}
+
 /// Alice, with an object in the bucket `box`.
 async fn furnish(rig: &Rig) {
     let (host, client) = (rig.admin.host.clone(), rig.admin.client.clone());
@@ -92,7 +125,7 @@ async fn play(rig: &Rig, way: u8, input: &[u8]) -> String {
     let (line, headers) = head.split_once('\n').unwrap_or((&head, ""));
     let mut wire = format!("{line} HTTP/1.1\r\nhost: {NODE}\r\nconnection: close\r\n");
     // A session for each, since an input may end it.
-    if way % 2 == LOGGED_IN {
+    if way == LOGGED_IN {
         let token = rig.admin.sessions.borrow_mut().issue(rig.account.clone());
         wire += &format!("authorization: Bearer {token}\r\n");
     }
@@ -111,21 +144,25 @@ async fn play(rig: &Rig, way: u8, input: &[u8]) -> String {
         assert!(answer.contains("\r\nx-content-type-options: nosniff\r\n"), "{wire}{answer}");
         let route = line.split_once(' ').and_then(|(_, target)| target.strip_prefix("/api/v1/"));
         let is_open = route.is_none_or(|it| OPEN_ROUTES.iter().any(|open| it.starts_with(open)));
-        assert!(is_open || way % 2 == LOGGED_IN, "a stranger is served: {wire}");
+        assert!(is_open || way == LOGGED_IN, "a stranger is served: {wire}");
     }
     answer
 }
 
 #[test]
 fn no_request_breaks_the_admin_port_or_gets_in_without_a_session() {
-    let mut inputs = Inputs::new(samples(), ROUNDS);
+    let accounts = [&[ACCOUNTS][..], ACCOUNTS_FILE.as_bytes()].concat();
+    let mut inputs = Inputs::new(samples().into_iter().chain([accounts.clone()]), ROUNDS);
     while !inputs.is_over() {
         sim::run(0, async |world| {
             let rig = Rig::new(&world).await;
             furnish(&rig).await;
             for input in inputs.by_ref().take(ROUNDS_PER_WORLD) {
                 let Some((&way, rest)) = input.split_first() else { continue };
-                play(&rig, way, rest).await;
+                match way % FORMATS {
+                    ACCOUNTS => assert!(check_accounts(rest) || input != accounts),
+                    way => drop(play(&rig, way, rest).await),
+                }
             }
             let answer = play(&rig, LOGGED_IN, b"GET /api/v1/status").await;
             assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
