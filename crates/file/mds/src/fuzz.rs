@@ -1,4 +1,5 @@
-//! Serves any requests, and serves from a journal in which the page or one row is replaced.
+//! Serves any requests, and serves from a journal in which the page or one row is replaced, or from
+//! any entry in the catalog.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -20,7 +21,8 @@ use crate::rows::{SNAPSHOTS, SessionRecord, encode};
 use crate::snapshots::Snapshots;
 use crate::store::Store;
 use crate::{
-    Catalog, Fault, FileSystem, Ino, Inode, Kind, Lock, Quota, ROOT, Realm, Settings, Span, Time,
+    Catalog, Fault, FileSystem, Ino, Inode, Kind, Lock, Quota, ROOT, Realm, Seat, Settings, Span,
+    Time,
 };
 
 const NAME: &str = "example";
@@ -32,6 +34,8 @@ const ORPHAN: Ino = 4;
 /// As an input's first byte. Any other names a row.
 const SCRIPT: u8 = 0;
 const PAGE: u8 = 1;
+/// Fields that override those of the file system in the catalog.
+const ENTRY: u8 = 2;
 const SENT_MAX: usize = 64;
 /// How long a request has before the next is sent. It may wait for ever, as for a lock.
 const TURN: Duration = Duration::from_secs(2);
@@ -141,19 +145,26 @@ fn sound_script() -> Script {
     script(FILE, ops)
 }
 
+/// The seat of a server that has gone.
+fn seated(term: u64) -> Bytes {
+    let (socket, writers) = ("10.0.0.9:7000".into(), vec![Bytes::from(vec![9; 16])]);
+    let seat = Some(Seat { term, pulse: 3, socket, lane: 1, writers });
+    FileSystem { seat, ..FileSystem::default() }.encode_to_vec().into()
+}
+
 /// The fault in each answer, by the number of its request. That of the hello is 0.
 type Answers = BTreeMap<u64, Option<Fault>>;
 
-async fn converse(endpoint: &Endpoint, address: Address, session: u128, script: Script) -> Answers {
+async fn converse(
+    endpoint: &Endpoint,
+    address: Address,
+    term: u64,
+    session: u128,
+    script: Script,
+) -> Answers {
     let session = Bytes::copy_from_slice(&session.to_be_bytes());
-    let hello = Hello {
-        file_system: FILE_SYSTEM,
-        session,
-        is_new: true,
-        term: 1,
-        number: 1,
-        ..script.hello
-    };
+    let hello =
+        Hello { file_system: FILE_SYSTEM, session, is_new: true, term, number: 1, ..script.hello };
     let (sender, mut receiver) = endpoint.connect(address, Service::Files).await.unwrap().split();
     let answers = Rc::new(RefCell::new(Answers::new()));
     let heard = answers.clone();
@@ -175,13 +186,15 @@ async fn converse(endpoint: &Endpoint, address: Address, session: u128, script: 
     answers.take()
 }
 
-/// A file system whose journal is this page.
-async fn build(host: &Host, model: &Model, page: Bytes) -> Catalog {
+/// A file system whose journal is this page. Its entry takes as many of `fields` as can be read.
+async fn build(host: &Host, model: &Model, page: Bytes, fields: Bytes) -> Catalog {
     let catalog = Catalog::open(host.clone(), model.client()).await.unwrap();
     let entry = catalog.create(NAME, "data").await.unwrap();
-    let file_system = FileSystem { id: FILE_SYSTEM, ..entry.file_system.clone() };
+    let mut file_system = FileSystem { id: FILE_SYSTEM, ..entry.file_system.clone() };
     let objects = catalog.metadata(&file_system);
-    catalog.swap(&entry, Some(file_system)).await.unwrap();
+    drop(file_system.merge(fields));
+    // It may be too long for a pair.
+    drop(catalog.swap(&entry, Some(file_system)).await);
     let store = Store::open(host.clone(), objects.clone(), Settings::default()).await.unwrap();
     store.create_table().await.unwrap();
     let write = Transaction::new().set_pair(1_u64.to_be_bytes().to_vec(), page);
@@ -197,12 +210,16 @@ struct Outcome {
 }
 
 fn try_out(authority: &Authority, page: Bytes, script: Script) -> Outcome {
+    try_out_with(authority, page, Bytes::new(), script)
+}
+
+fn try_out_with(authority: &Authority, page: Bytes, fields: Bytes, script: Script) -> Outcome {
     let endpoint = |host: &Host, identity: Identity| {
         Endpoint::new(host, authority.issue(identity, Validity::Forever).unwrap(), Mode::Crc)
     };
     sim::run(0, async |world| {
         let (host, model) = (world.host("server"), Model::new(world.host("cluster")));
-        let catalog = build(&host, &model, page).await;
+        let catalog = build(&host, &model, page, fields).await;
         let server = endpoint(&host, Identity::Node(1));
         let address = server.listen(Address::new((world.ip(&host), 7000).into(), 0)).unwrap();
         let (connections, settings) = (server.accept(Service::Files), Settings::default());
@@ -212,11 +229,14 @@ fn try_out(authority: &Authority, page: Bytes, script: Script) -> Outcome {
         world.sleep(2 * TURN).await;
 
         let client = endpoint(&world.host("client"), Identity::Client("admin".into()));
-        let answers = converse(&client, address, SESSION, script).await;
+        let seat = catalog.find(NAME).await.ok().and_then(|entry| entry.file_system.seat);
+        let (term, seated_at) = seat.map_or((0, None), |seat| (seat.term, seat.address()));
+        let answers = converse(&client, address, term, SESSION, script).await;
         let ping = Request { op: Some(Op::Ping(())), ..Request::default() };
         let probe = Script { requests: vec![ping], ..Script::default() };
-        let still_serves =
-            converse(&client, address, SESSION + 1, probe).await.get(&1) == Some(&None);
+        let still_serves = converse(&client, address, term, SESSION + 1, probe).await.get(&1)
+            == Some(&None)
+            && seated_at == Some(address);
         let problems = match catalog.check(NAME).await {
             Ok(findings) if findings.has_changed => Vec::new(),
             Ok(findings) => findings.problems,
@@ -229,25 +249,28 @@ fn try_out(authority: &Authority, page: Bytes, script: Script) -> Outcome {
 #[test]
 fn no_request_or_stored_value_makes_a_server_panic_and_no_request_damages_its_rows() {
     let (authority, rows) = (Authority::generate().unwrap(), sound_rows());
-    let firsts = [Bytes::from(sound_script().encode_to_vec()), page([])];
+    let firsts = [Bytes::from(sound_script().encode_to_vec()), page([]), seated(5)];
     let values = firsts.into_iter().chain(rows.iter().map(|(_, value)| value.clone()));
     let sample = |(place, value): (u8, Bytes)| [&[place][..], &value[..]].concat();
     let samples = Vec::from_iter((SCRIPT..).zip(values).map(sample));
     for input in Inputs::new(samples.clone(), 80) {
         let Some((&place, value)) = input.split_first() else { continue };
         let value = Bytes::copy_from_slice(value);
+        let fields = if place == ENTRY { value.clone() } else { Bytes::new() };
         let (page, script) = match place {
             SCRIPT => match Script::decode(value) {
                 Ok(script) => (page([]), script),
                 Err(_) => continue,
             },
             PAGE => (value, sound_script()),
+            ENTRY => (page([]), sound_script()),
             _ => {
-                let (key, _) = &rows[usize::from(place - PAGE - 1) % rows.len()];
+                let (key, _) = &rows[usize::from(place - ENTRY - 1) % rows.len()];
                 (page([(key.clone(), value)]), sound_script())
             }
         };
-        let Outcome { answers, still_serves, problems } = try_out(&authority, page, script);
+        let Outcome { answers, still_serves, problems } =
+            try_out_with(&authority, page, fields, script);
         let is_sound = samples.contains(&input);
         if is_sound {
             // A release has no answer, and the hello has one.
@@ -271,6 +294,12 @@ mod kept {
         let last = script.requests.len() as u64;
         let outcome = try_out(&Authority::generate().unwrap(), page, script);
         assert_eq!((outcome.answers.get(&last), outcome.still_serves), (Some(&Some(fault)), true));
+    }
+
+    #[test]
+    fn a_seat_of_the_last_term_is_taken_over() {
+        let authority = Authority::generate().unwrap();
+        assert!(try_out_with(&authority, page([]), seated(u64::MAX), sound_script()).still_serves);
     }
 
     #[test]

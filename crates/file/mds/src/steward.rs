@@ -162,7 +162,8 @@ impl Steward {
         let own = Bytes::copy_from_slice(&catalog.client.id().0.to_be_bytes());
         writers.push(own.clone());
         let (socket, lane) = (self.address.socket.to_string(), self.address.lane.into());
-        let seat = Some(Seat { term: term + 1, pulse: 0, socket, lane, writers });
+        // Only a damaged seat has the last term, and its file system is served all the same.
+        let seat = Some(Seat { term: term.wrapping_add(1), pulse: 0, socket, lane, writers });
         let authority = Rc::new(Cell::new(self.host.now() + AUTHORITY));
         let Some(entry) =
             catalog.swap(&old, Some(FileSystem { seat, ..old.file_system.clone() })).await?
