@@ -20,7 +20,8 @@ const KEYS: [&[u8]; 5] = [b"composite", b"assembled", b"sealed", b"versioned", b
 /// The object and the key of a pair.
 type Place = (Bytes, Bytes);
 
-/// Leaves a row in each column that a finished request can, and an upload open.
+/// Leaves a row in each column that a finished request can, an upload open, and the intent of a
+/// gateway that has died.
 async fn build(world: World) -> (Rig, Multipart) {
     let rig = Rig::new(world, Settings { shard_rows_max: 1000, ..hasty() }).await;
     let buckets = rig.open("builder").await;
@@ -46,6 +47,11 @@ async fn build(world: World) -> (Rig, Multipart) {
     for size in [BLOBBY, 10] {
         put(&bucket, b"versioned", 3, size).await.unwrap();
     }
+
+    let doomed = rig.open("doomed").await.bucket(BUCKET).await.unwrap();
+    let writer = doomed.writer(b"lost", &Storage::default(), Some(BLOBBY as u64)).await.unwrap();
+    rig.world.kill(&rig.world.host("doomed"));
+    drop(writer);
     (rig, open)
 }
 
@@ -112,8 +118,8 @@ fn try_out((object, key): &Place, value: &[u8]) -> Vec<Error> {
         rig.model.client().namespace(META, "buckets").transact(object, replace).await.unwrap();
         let (host, buckets) = (rig.world.host("user"), rig.open("user").await);
         let _collector = host.spawn(buckets.clone().run_collector());
-        // Lifecycle and the collector meet the record first.
-        host.sleep(rig.settings.grace).await;
+        // Lifecycle and the collector meet the record first, and the intent expires.
+        host.sleep(2 * rig.settings.grace).await;
         let work = host.timeout(Duration::from_secs(3600), exercise(&buckets, &open));
         work.await.expect("the bucket hangs")
     })
@@ -154,6 +160,13 @@ mod kept {
     fn the_largest_revision_and_time_of_an_entry_do_no_harm() {
         for field in [3, 9] {
             assert_eq!(failures_with_largest(b"\0small", field), []);
+        }
+    }
+
+    #[test]
+    fn the_largest_size_and_pulse_of_an_intent_do_no_harm() {
+        for field in [1, 2] {
+            assert_eq!(failures_with_largest(b"\x04lost", field), []);
         }
     }
 
