@@ -1,12 +1,15 @@
 //! Any bytes as what clients, peers and the disk give an OSD, taken as far as its store.
 
+mod member;
+
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message as _;
 use shoal_fuzz::Inputs;
-use shoal_io::{Host, sim};
+use shoal_io::Host;
+use shoal_io::sim::{self, World};
 use shoal_ops::request::{Action, Reply, Request, RequestId};
 use shoal_ops::{Answer, Check, Edit, KeyRange, ObjectName, Query, Refusal, SnapshotId, Stat};
 use shoal_ops::{Transaction, Version, limits, watch};
@@ -15,10 +18,12 @@ use shoal_pg::{Output, Receipt, Receipts, Remark, Report, Seat, Sibling, Update}
 use shoal_placement::{Epoch, Generation, NameHash, OsdId, PgId, PoolId, Position, Term};
 use shoal_store::{Options, Shard, ShardState, Store, View};
 
+use self::member::{Member, Script};
 use crate::clients::validate;
 use crate::evaluate::evaluate;
 use crate::findings::{Findings, Verdict};
 use crate::note::{Note, Progress};
+use crate::recovery::specimens;
 use crate::replica::Replica;
 
 // An input's first byte says what the rest stands for.
@@ -28,7 +33,9 @@ const ENTRY: u8 = 2;
 const REPLY: u8 = 3;
 const NOTE: u8 = 4;
 const RECEIPTS: u8 = 5;
-const FORMATS: u8 = 6;
+const SCRIPT: u8 = 6;
+const RESPONSE: u8 = 7;
+const FORMATS: u8 = 8;
 
 const INPUTS_PER_WORLD: usize = 300;
 const TERM: Term = Term(2);
@@ -126,7 +133,10 @@ fn samples() -> Vec<Vec<u8>> {
     receipts.record(receipt.clone());
     let answers = vec![Answer::Stat(stat), Answer::Data(Bytes::new())];
     let note = Note { learning: Some(Progress { cursor: 1, base: 2 }), findings: findings.clone() };
-    let others: [(u8, Bytes); 4] = [
+    let script = sim::run(1, async |world| Member::start(&world).await.sound_script());
+    let others: [(u8, Bytes); 6] = [
+        (SCRIPT, script.encode_to_vec().into()),
+        (RESPONSE, specimens::response(&object).into()),
         (ENTRY, first.encode(&mut Vec::<Bytes>::new()).encode_to_vec().into()),
         (REPLY, Reply::Read(answers).encode(&mut Vec::<Bytes>::new())),
         (NOTE, note.to_bytes()),
@@ -180,6 +190,7 @@ fn check_protocol(message: &Message) {
 }
 
 struct Rig {
+    world: World,
     host: Host,
     store: Store,
     /// Of the logs of [`OF_CLIENTS`] and [`OF_PEERS`].
@@ -222,6 +233,14 @@ impl Rig {
                 let head = reply.clone().encode(&mut data);
                 assert_eq!(Reply::decode(head, data), Ok(reply));
             }
+            SCRIPT => {
+                let Ok(script) = Script::decode(bytes) else { return false };
+                let member = Member::start(&self.world).await;
+                let succeeds = member.play(&script).await;
+                member.destroy();
+                return succeeds;
+            }
+            RESPONSE => return specimens::check_response(OF_PEERS.pg, bytes, pieces()),
             NOTE => {
                 let state = ShardState { note: bytes, ..ShardState::default() };
                 return Replica::recovered(OF_PEERS, state).is_ok_and(|it| it.ruin.is_none());
@@ -302,12 +321,12 @@ fn no_message_or_entry_stops_the_store_or_its_next_start() {
             let store = Store::format(&host, volume, "osd".into(), &options).await.unwrap();
             store.promise(OF_CLIENTS, TERM);
             store.promise(OF_PEERS, TERM);
-            let mut rig = Rig { host, store, last: [Index(0); 2] };
+            let mut rig = Rig { world: world.clone(), host, store, last: [Index(0); 2] };
             for input in inputs.by_ref().take(INPUTS_PER_WORLD) {
                 let Some((format, bytes)) = input.split_first() else { continue };
                 let is_understood =
                     rig.check(format % FORMATS, Bytes::copy_from_slice(bytes)).await;
-                assert!(is_understood || !samples.contains(&input));
+                assert!(is_understood || !samples.contains(&input), "{input:?}");
             }
 
             let host = world.restart(&rig.host);
@@ -317,6 +336,57 @@ fn no_message_or_entry_stops_the_store_or_its_next_start() {
                 let state = store.recover(shard).await.unwrap();
                 let last = Replica::recovered(shard, state).unwrap().group.last();
                 assert_eq!(last, rig.last[usize::from(shard == OF_PEERS)]);
+            }
+        });
+    }
+}
+
+mod kept {
+    use super::member::Step;
+    use super::*;
+    use crate::tenure::Setback;
+
+    /// `None` if the call is not answered.
+    async fn call(member: &Member, fields: Vec<u8>) -> Option<Result<(), Setback>> {
+        Some(specimens::outcome(member.take(&Step::recovery(fields)).await?.head))
+    }
+
+    #[test]
+    fn a_learner_takes_up_no_log_at_the_last_index_or_of_a_later_term() {
+        sim::run(1, async |world| {
+            let member = Member::start(&world).await;
+            assert_eq!(call(&member, specimens::begin()).await, Some(Ok(())));
+            for (term, index) in [(1, u64::MAX), (u64::MAX, 1)] {
+                let finish = specimens::finish(EntryId { term: Term(term), index: Index(index) });
+                assert!(matches!(call(&member, finish).await, Some(Err(Setback::Failed(_)))));
+            }
+            assert_eq!(call(&member, specimens::finish(EntryId::default())).await, Some(Ok(())));
+        });
+    }
+
+    #[test]
+    fn a_call_that_overtakes_the_beginning_of_its_session_is_refused() {
+        sim::run(1, async |world| {
+            let mut member = Member::start(&world).await;
+            world.stall_disks(&member.host, Duration::from_secs(5));
+            member.begin_term().await;
+            assert_eq!(call(&member, specimens::begin()).await, None);
+            let id = EntryId::default();
+            for early in [specimens::apply(&member.object, id), specimens::finish(id)] {
+                assert_eq!(call(&member, early).await, Some(Err(Setback::Ended)));
+            }
+        });
+    }
+
+    #[test]
+    fn a_name_that_is_too_long_is_refused_before_it_reaches_the_store() {
+        sim::run(1, async |world| {
+            let member = Member::start(&world).await;
+            let object = ObjectName::new(vec![b'n'; 70_000], "a");
+            let [_, digest, read, suspect] = specimens::inspections(&object, &queries());
+            for fields in [digest, read, suspect] {
+                let outcome = call(&member, fields).await;
+                assert!(matches!(outcome, Some(Err(Setback::Refused(Refusal::Invalid(_))))));
             }
         });
     }

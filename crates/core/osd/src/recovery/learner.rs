@@ -22,11 +22,15 @@ const SESSIONS_MAX: usize = 4;
 const MOVES_MAX: usize = 2;
 /// A session that has had no call in progress for this long no longer counts against those limits.
 const SILENCE: Duration = Duration::from_secs(3);
+/// No log gets so far, and one that starts here has room to grow.
+const INDEX_MAX: Index = Index(1 << 62);
 
 /// One attempt to fill this copy. It ends with the term at the latest.
 pub(crate) struct Session {
     number: u64,
     heard: Instant,
+    /// The log has been made ready for learning.
+    has_begun: bool,
     /// Where the primary's log ends, once the objects are all here. The primary may then make this
     /// copy a member, so nothing may begin it anew.
     last: Option<Index>,
@@ -64,7 +68,7 @@ pub(super) async fn begin(tenure: &Tenure, number: u64, begin: Begin) -> Result<
         {
             return Err(Setback::Ended);
         }
-        replica.session = Some(Session { number, heard: now, last: None });
+        replica.session = Some(Session { number, heard: now, has_begun: false, last: None });
         replica.group.leave();
         Ok(())
     })??;
@@ -80,6 +84,7 @@ pub(super) async fn begin(tenure: &Tenure, number: u64, begin: Begin) -> Result<
         if let Some(applied) = replica.group.begin_learning(*term, begin.known.into()) {
             replica.note.learning = Some(Progress { cursor: 1 << 32, base: applied.0 });
         }
+        replica.session.iter_mut().for_each(|session| session.has_begun = true);
         replica.note.learning.unwrap_or_default()
     })?;
     // The log is cut before the note says that its entries are the learner's own.
@@ -94,6 +99,7 @@ pub(super) async fn apply(
     apply: Apply,
     body: Body,
 ) -> Result<(), Setback> {
+    check_begun(tenure, number)?;
     let (store, pieces) = (&tenure.osd.store, &mut body.into_iter());
     let entries = apply.entries.into_iter().map(|entry| Entry::decode(entry, pieces));
     let entries = entries.collect::<Result<Vec<_>, _>>()?;
@@ -139,6 +145,10 @@ pub(super) async fn finish(
 ) -> Result<(), Setback> {
     let (receipts, committed) =
         (Receipts::decode(&finish.receipts)?, EntryId::from(finish.committed));
+    if committed.term > tenure.term || committed.index.max(Index(finish.last)) > INDEX_MAX {
+        return Err(Malformed("no log of this term ends there".into()).into());
+    }
+    check_begun(tenure, number)?;
     tenure.until(Replica::is_durable).await?;
     // A member that is filled where it stands must not count as whole before it has the tail. If
     // it stops short, it applies what it got, and is then compared from the start.
@@ -162,6 +172,13 @@ pub(super) async fn finish(
 /// A session's silence starts with the answer, however long the store took.
 pub(super) fn note_answer(tenure: &Tenure, number: u64) {
     let _ = in_session(tenure, number, |_| ());
+}
+
+/// Refuses a call that has overtaken the one which begins its session.
+fn check_begun(tenure: &Tenure, number: u64) -> Result<(), Setback> {
+    let is_meant = |session: &Session| session.number == number && session.has_begun;
+    let has_begun = tenure.inspect(|replica| replica.session.as_ref().is_some_and(is_meant))?;
+    has_begun.then_some(()).ok_or(Setback::Ended)
 }
 
 fn in_session<T>(

@@ -19,6 +19,8 @@ mod schedule;
 mod scrub;
 mod server;
 mod source;
+#[cfg(test)]
+pub(crate) mod specimens;
 mod suspects;
 mod tap;
 

@@ -35,6 +35,17 @@ pub(super) struct Survey {
     pub through: NameHash,
 }
 
+impl Survey {
+    pub fn of(response: Response, ranges: &[RangeInclusive<NameHash>]) -> Result<Self, Setback> {
+        let Response { listed, through, .. } = response;
+        if ranges.first().is_some_and(|first| NameHash(through) < *first.start()) {
+            return Err(Malformed::missing("the survey").into());
+        }
+        let objects = listed.into_iter().map(|listed| (listed.name.into(), listed.stat.into()));
+        Ok(Self { objects: objects.collect(), through: NameHash(through) })
+    }
+}
+
 impl From<Malformed> for Setback {
     fn from(error: Malformed) -> Self {
         Self::Failed(error.to_string())
@@ -115,12 +126,7 @@ impl<'a> Remote<'a> {
             self.tenure.update(|replica| replica.group.handle_stall(&[self.seat.osd]))?;
             return Err(Setback::Failed(why));
         }
-        let Response { listed, through, .. } = surveyed?;
-        if ranges.first().is_some_and(|first| NameHash(through) < *first.start()) {
-            return Err(Malformed::missing("the survey").into());
-        }
-        let objects = listed.into_iter().map(|listed| (listed.name.into(), listed.stat.into()));
-        Ok(Survey { objects: objects.collect(), through: NameHash(through) })
+        Survey::of(surveyed?, ranges)
     }
 
     pub(super) async fn digests(&self, parts: &[Part]) -> Result<Vec<Digest>, Setback> {

@@ -178,7 +178,7 @@ async fn compare(
 }
 
 /// Whether every member can read the chunk, and the copies are equal or the parity fits the data.
-fn is_in_order(striping: &Striping, digests: &[(Position, &Digest)]) -> bool {
+pub(super) fn is_in_order(striping: &Striping, digests: &[(Position, &Digest)]) -> bool {
     let first = digests[0].1;
     let sum = |(position, digest): &(Position, &Digest)| {
         Some((*position, digest.data.filter(|_| digest.is_sound() && digest.resembles(first))?))

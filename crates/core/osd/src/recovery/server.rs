@@ -13,7 +13,8 @@ use shoal_placement::{Epoch, NameHash, OsdId, PgId};
 use shoal_wire::{Body, Connection, Identity, Message};
 use tokio::sync::Semaphore;
 
-use super::message::{Ask, Call, Failure, ITEMS_MAX, KIND, Listed, Read, Response};
+use super::chunk::Chunk;
+use super::message::{Ask, Call, Failure, ITEMS_MAX, KIND, Listed, Name, Read, Response};
 use super::remote::Remote;
 use super::{chunk, learner};
 use crate::adopt::governing;
@@ -111,30 +112,32 @@ pub(super) async fn answer(
         Ask::Survey(ranges) => response = survey(tenure, &ranges.bounds).await?,
         Ask::Digest(parts) => {
             limits::at_most("the number of parts", parts.parts.len(), ITEMS_MAX)?;
-            let digests = parts
-                .parts
-                .into_iter()
-                .map(async |part| chunk::digest(&own, &part.name.into(), &part.place).await);
+            let digests = parts.parts.into_iter().map(async |part| {
+                limits::check_queries(&Chunk::queries(&part.place, chunk::DATA_BYTES))?;
+                chunk::digest(&own, &named(part.name)?, &part.place).await
+            });
             response.digests = try_join_all(digests).await?;
         }
         Ask::Read(read) => {
             let queries = decode_all(read.queries, &mut body.into_iter())?;
             limits::check_queries(&queries)?;
             let answers =
-                own.read_through(&read.name.into(), read.through.map(Version), &queries).await?;
+                own.read_through(&named(read.name)?, read.through.map(Version), &queries).await?;
             response.answers = encode_all(&answers, &mut pieces);
         }
-        Ask::Suspect(name) => {
-            let object: ObjectName = name.into();
-            limits::check_name(&object)?;
-            tenure.osd.suspects.add(tenure.shard.pg.pool, &object);
-        }
+        Ask::Suspect(name) => tenure.osd.suspects.add(tenure.shard.pg.pool, &named(name)?),
     }
     if session != 0 {
         learner::note_answer(tenure, session);
     }
     // The shard may have been split or removed under a read.
     tenure.inspect(|_| (response, pieces))
+}
+
+fn named(name: Name) -> Result<ObjectName, Setback> {
+    let object = ObjectName::from(name);
+    limits::check_name(&object)?;
+    Ok(object)
 }
 
 async fn survey(tenure: &Tenure, bounds: &[u32]) -> Result<Response, Setback> {
