@@ -1,4 +1,6 @@
-//! Any bytes as a request to a running monitor, and as what Raft stores.
+//! Any bytes as a request to a running monitor, as what Raft stores and sends, and as an answer.
+
+mod stranger;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,24 +14,29 @@ use shoal_placement::{Candidacy, ClusterMap, DeviceClass, FailureDomain, Layout,
 use shoal_wire::{Authority, Body, Caller, Endpoint, Identity, JoinSecret, Message, Mode};
 use shoal_wire::{Service, Validity};
 
+use self::stranger::Strangers;
 use crate::failure::TestimonyV1;
 use crate::inquiry::Inquiry;
 use crate::operation::{Operate, Operation, OsdList, Reweight};
 use crate::protocol::{Admit, BootOsds, Command, ConvertPool, Failure, FenceClient, Finalize};
-use crate::protocol::{Move, Propose, Refusal, Request, SetPool, kind};
+use crate::protocol::{Maps, Move, Propose, Refusal, Request, SetPool, kind};
+use crate::raft::exchanges;
 use crate::raft::specimens::Specimens;
 use crate::report::{Bases, ReportsV1, Serial};
 use crate::{ADMIN, Deed, FOUNDER, Founding, GroupReport, Incarnation, Monitor, MonitorCount};
 use crate::{Monitors, NodeSpec, OsdBoot, OsdReport, OsdSpec, PgFilter, PgState, PoolChange};
 use crate::{PoolConversion, PoolSpec, Proposal, Testimony, this_release};
 
-// An input's first byte says what the rest stands for. A request begins with its kind.
+// An input's first byte says what the rest stands for. A request or an answer begins with its kind.
 const FROM_ADMIN: u8 = 0;
 const FROM_NODE: u8 = 1;
 const ENTRY: u8 = 2;
 const SNAPSHOT: u8 = 3;
 const STATE: u8 = 4;
-const FORMATS: u8 = 5;
+const RAFT_REQUEST: u8 = 5;
+const RAFT_ANSWER: u8 = 6;
+const TO_CLIENT: u8 = 7;
+const FORMATS: u8 = 8;
 
 const INPUTS_PER_WORLD: usize = 100;
 const COPIES: Layout = Layout { k: 1, m: 2 };
@@ -103,6 +110,34 @@ impl Rig {
     async fn call(&self, caller: &Caller, kind: u16, head: &[u8]) -> Option<Message> {
         let call = caller.call(kind, Bytes::copy_from_slice(head), Body::new());
         self.client.timeout(Duration::from_secs(60), call).await.expect("the monitor answers").ok()
+    }
+
+    /// Its answers to a client, each after its kind.
+    async fn answers(&self, map: &ClusterMap) -> Vec<Vec<u8>> {
+        let join = Command::Join(
+            (&node(2, SocketAddr::new(self.boots[0].address.socket.ip(), 6801))).into(),
+        );
+        let inquiry = serde_json::to_string(&Inquiry::ListPgs(PgFilter::default())).unwrap();
+        let redirect =
+            Failure { refusal: Some(Refusal::Redirect(self.boots[0].address.to_string())) };
+        let maps = Maps { map: Some(map.encode().into()), ..Maps::default() }.into_reply(0);
+        let mut answers = vec![
+            [vec![kind::FAILURE as u8], redirect.encode_to_vec()].concat(),
+            [&[kind::MAPS as u8, maps.head.len() as u8][..], &maps.head[..], &maps.body[0][..]]
+                .concat(),
+        ];
+        for (kind, head) in [
+            (kind::STATUS, Vec::new()),
+            (kind::INQUIRY, inquiry.encode_to_vec()),
+            (kind::JOIN_TOKEN, 60_u64.encode_to_vec()),
+            (kind::LEVELS, Vec::new()),
+            (kind::COMMAND, Request { id: vec![1; 16], command: Some(join) }.encode_to_vec()),
+            (kind::AUDIT, Vec::new()),
+        ] {
+            let answer = self.call(&self.admin, kind, &head).await.unwrap();
+            answers.push([&[answer.kind as u8][..], &answer.head[..]].concat());
+        }
+        answers
     }
 
     /// Whether the request was understood, even if it was refused.
@@ -198,16 +233,22 @@ fn requests(map: &ClusterMap, boots: &[OsdBoot]) -> Vec<Vec<u8>> {
 
 #[test]
 fn no_request_stops_a_monitor_and_what_raft_takes_can_be_stored_again() {
-    let (map, boots) = sim::run(1, async |world| {
+    let (answers, map, boots) = sim::run(1, async |world| {
         let rig = Rig::new(&world).await;
-        (rig.monitors.latest_map().await.unwrap(), rig.boots.clone())
+        let map = rig.monitors.latest_map().await.unwrap();
+        (rig.answers(&map).await, map, rig.boots.clone())
     });
     let (mut samples, specimens) = (requests(&map, &boots), Specimens::new(map));
     let stored = [(SNAPSHOT, specimens.snapshot()), (STATE, specimens.state())];
     let stored = specimens.entries().map(|entry| (ENTRY, entry)).into_iter().chain(stored);
-    samples.extend(stored.map(|(format, bytes)| [vec![format], bytes].concat()));
+    let others = stored
+        .chain(exchanges::requests(&specimens).map(|it| (RAFT_REQUEST, it)))
+        .chain(exchanges::answers().map(|it| (RAFT_ANSWER, it)))
+        .chain(answers.into_iter().map(|it| (TO_CLIENT, it)));
+    samples.extend(others.map(|(format, bytes)| [vec![format], bytes].concat()));
+    let strangers = Strangers { authority: Authority::generate().unwrap(), specimens: &specimens };
 
-    let mut inputs = Inputs::new(samples.clone(), 470);
+    let mut inputs = Inputs::new(samples.clone(), 650);
     while !inputs.is_over() {
         sim::run(1, async |world| {
             let rig = Rig::new(&world).await;
@@ -217,9 +258,29 @@ fn no_request_stops_a_monitor_and_what_raft_takes_can_be_stored_again() {
                     ENTRY => specimens.check_entry(bytes),
                     SNAPSHOT => Specimens::check_snapshot(bytes),
                     STATE => Specimens::check_state(bytes),
-                    from => rig.check(from, bytes).await,
+                    from @ (FROM_ADMIN | FROM_NODE) => rig.check(from, bytes).await,
+                    format => strangers.check(&world, format, bytes).await,
                 };
                 assert!(is_understood || !samples.contains(&input), "{input:?}");
+            }
+        });
+    }
+}
+
+mod kept {
+    use super::*;
+
+    #[test]
+    fn raft_is_given_no_term_or_index_that_no_log_can_have() {
+        sim::run(1, async |world| {
+            let specimens =
+                Specimens::new(Rig::new(&world).await.monitors.latest_map().await.unwrap());
+            let strangers =
+                Strangers { authority: Authority::generate().unwrap(), specimens: &specimens };
+            let (requests, answers) = exchanges::impossible(&specimens);
+            let requests = requests.into_iter().map(|it| (RAFT_REQUEST, it));
+            for (format, bytes) in requests.chain(answers.map(|it| (RAFT_ANSWER, it))) {
+                assert!(!strangers.check(&world, format, &bytes).await, "{format}: {bytes:?}");
             }
         });
     }

@@ -27,6 +27,8 @@ use shoal_wire::Endpoint;
 
 pub use self::contact::Contact;
 pub use self::machine::{Applied, Machine};
+#[cfg(test)]
+pub use self::network::exchanges;
 pub use self::network::serve_peer;
 pub use self::runtime::{Moment, within};
 pub use self::seat::{Era, Seat};

@@ -1,5 +1,8 @@
 //! Raft's messages between monitors: both the asking and the answering end.
 
+#[cfg(test)]
+pub mod exchanges;
+
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
@@ -21,7 +24,7 @@ use shoal_wire::{Body, Callers, Endpoint, Identity, Service};
 
 use super::codec::{EntryV1, LogIdV1, SnapshotV1, VoteV1};
 use super::store::damaged;
-use super::{Contact, Era, Raft, Seat, Snapshot, State, Types, Vote, vetting};
+use super::{Contact, Era, LogId, Raft, Seat, Snapshot, State, Types, Vote, vetting};
 use crate::pieces::{Outgoing, Place};
 
 const APPEND: u16 = 1;
@@ -269,7 +272,9 @@ impl Peer {
         let transfer = request.leadership_transfer;
         let ballot = BallotV1 { vote: request.vote.into(), last, granted: false, transfer };
         let reply: BallotV1 = self.call(kind, &ballot).await?;
-        Ok(VoteResponse::new(Vote::from(reply.vote), reply.last.map(Into::into), reply.granted))
+        let (vote, last) = (Vote::from(reply.vote), reply.last.map(LogId::from));
+        vetting::numbers(vote, &[last]).map_err(unreachable)?;
+        Ok(VoteResponse::new(vote, last, reply.granted))
     }
 }
 
@@ -294,10 +299,16 @@ impl RaftNetworkV2<Types> for Peer {
         Ok(match verdict.ok_or_else(|| unreachable(damaged("an unknown answer to an append")))? {
             VerdictV1::Success(()) => AppendEntriesResponse::Success,
             VerdictV1::Partial(()) => {
-                AppendEntriesResponse::PartialSuccess(matched.map(Into::into))
+                let matched = matched.map(LogId::from);
+                let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
+                vetting::contained(matched, last).map_err(unreachable)?;
+                AppendEntriesResponse::PartialSuccess(matched)
             }
             VerdictV1::Conflict(()) => AppendEntriesResponse::Conflict,
-            VerdictV1::HigherVote(vote) => AppendEntriesResponse::HigherVote(vote.into()),
+            VerdictV1::HigherVote(vote) => {
+                vetting::numbers(vote.into(), &[]).map_err(unreachable)?;
+                AppendEntriesResponse::HigherVote(vote.into())
+            }
         })
     }
 
@@ -331,7 +342,11 @@ impl RaftNetworkV2<Types> for Peer {
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            vote = self.install(vote, snapshot) => Ok(SnapshotResponse::new(vote.map_err(unreachable)?.into())),
+            vote = self.install(vote, snapshot) => {
+                let vote = Vote::from(vote.map_err(unreachable)?);
+                vetting::numbers(vote, &[]).map_err(unreachable)?;
+                Ok(SnapshotResponse::new(vote))
+            }
         }
     }
 
@@ -374,6 +389,7 @@ pub async fn serve_peer(
         }
         VOTE | PRE_VOTE => {
             let ballot: BallotV1 = request.decode().map_err(damaged)?;
+            vetting::numbers(ballot.vote.into(), &[ballot.last.map(Into::into)])?;
             let mut ask = VoteRequest::new(ballot.vote.into(), ballot.last.map(Into::into));
             ask.leadership_transfer = ballot.transfer;
             if request.kind == VOTE {
@@ -403,7 +419,10 @@ pub async fn serve_peer(
                 contact.incoming.borrow_mut().add(place, &snapshot.snapshot).map_err(damaged)?;
                 snapshot.snapshot = contact.incoming.take().into_whole().map_err(damaged)?;
             }
-            vetting::sender(install.vote.into(), snapshot.meta.last_log_id)?;
+            let last = snapshot.meta.last_log_id;
+            vetting::numbers(install.vote.into(), &[last])?;
+            vetting::sender(install.vote.into(), last)?;
+            vetting::contained(*snapshot.meta.last_membership.log_id(), last)?;
             // Raft would stop for good at a snapshot that cannot be installed.
             vetting::state(release, &State::decode(snapshot.snapshot.clone())?)?;
             let answer = raft.install_full_snapshot(install.vote.into(), snapshot).await;
@@ -411,6 +430,7 @@ pub async fn serve_peer(
         }
         TRANSFER => {
             let TransferV1 { vote, successor, last } = request.decode().map_err(damaged)?;
+            vetting::numbers(vote.into(), &[last.map(Into::into)])?;
             let transfer = TransferLeaderRequest::new(vote.into(), successor, last.map(Into::into));
             raft.handle_transfer_leader(transfer).await.map_err(damaged)?.map_err(damaged)?;
             Vec::new()
@@ -452,7 +472,9 @@ async fn append(
     }
     vetting::entries(release, &request.entries)?;
     let (leader, last) = (request.vote, previous);
+    vetting::numbers(leader, &[last, request.leader_commit])?;
     vetting::sender(leader, last)?;
+    vetting::order(request.leader_commit, last)?;
     let mut answer = pin!(async {
         let answer = raft.append_entries(request).await;
         if let Ok(AppendEntriesResponse::Success) = answer {

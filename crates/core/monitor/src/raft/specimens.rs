@@ -24,7 +24,7 @@ fn log_id() -> LogId {
     LogId::new(Leader { term: 2, node_id: 1 }, 7)
 }
 
-fn membership() -> Membership {
+pub(super) fn membership() -> Membership {
     let nodes = BTreeMap::from([(1_u64, BasicNode { addr: "10.0.0.1:6800".into() })]);
     Membership::new(vec![BTreeSet::from([1_u64])], nodes).unwrap()
 }
@@ -67,11 +67,16 @@ impl Specimens {
         state.apply(Update { base: state.sequence, ..update }).is_ok() && check_use(state)
     }
 
-    pub fn snapshot(&self) -> Vec<u8> {
+    pub fn whole_snapshot(&self) -> Snapshot {
         let last_membership = StoredMembership::new(Some(log_id()), membership());
         let meta = SnapshotMeta { last_log_id: Some(log_id()), last_membership };
+        Snapshot { meta, snapshot: self.0.encode() }
+    }
+
+    pub fn snapshot(&self) -> Vec<u8> {
         // The state has a format of its own, in which its checksum is repaired.
-        SnapshotV1::from(&Snapshot { meta, snapshot: Bytes::new() }).encode_to_vec()
+        SnapshotV1::from(&Snapshot { snapshot: Bytes::new(), ..self.whole_snapshot() })
+            .encode_to_vec()
     }
 
     pub fn check_snapshot(bytes: &[u8]) -> bool {

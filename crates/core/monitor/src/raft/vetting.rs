@@ -1,5 +1,6 @@
 //! Keeps from a monitor's Raft whatever it would panic at, or could not apply as the others do.
 
+use std::cmp::Ordering;
 use std::io;
 
 use openraft::EntryPayload;
@@ -7,6 +8,35 @@ use shoal_placement::{Change, Delta, Release};
 
 use super::store::{damaged, unsupported};
 use super::{Entry, LogId, State, Vote};
+
+/// No term or index gets so far, and Raft can count on from it.
+const NUMBER_MAX: u64 = 1 << 62;
+
+/// For a vote and the places in a log that come with it.
+pub fn numbers(vote: Vote, ids: &[Option<LogId>]) -> io::Result<()> {
+    let of_ids = ids.iter().flatten().flat_map(|id| [id.leader_id.term, id.index]);
+    if of_ids.chain([vote.leader_id.term]).any(|number| number > NUMBER_MAX) {
+        return Err(damaged("a term or an index is larger than any can be"));
+    }
+    Ok(())
+}
+
+/// How two places in one log compare. Raft goes now by their terms, and now by their indexes.
+pub fn order(one: Option<LogId>, other: Option<LogId>) -> io::Result<Ordering> {
+    let by_index = one.map(|id| id.index).cmp(&other.map(|id| id.index));
+    if one.cmp(&other) != by_index {
+        return Err(damaged("two entries cannot be of the same log"));
+    }
+    Ok(by_index)
+}
+
+/// `part` is a place in the log that ends at `last`.
+pub fn contained(part: Option<LogId>, last: Option<LogId>) -> io::Result<()> {
+    if order(part, last)?.is_gt() {
+        return Err(damaged("an entry lies beyond the end of its log"));
+    }
+    Ok(())
+}
 
 /// Only an elected leader sends entries or a snapshot, and none that a later leader wrote.
 pub fn sender(vote: Vote, last: Option<LogId>) -> io::Result<()> {
