@@ -56,7 +56,7 @@ pub(crate) fn begin() -> Vec<u8> {
 pub(crate) fn apply(object: &ObjectName, id: EntryId) -> Vec<u8> {
     let edits = vec![Edit::Truncate(5), Edit::Write { offset: 0, data: Bytes::new() }];
     let (object, stat) = (object.clone(), Some(stat()));
-    let update = Some(Update { object, sibling: None, existed: false, stat, edits });
+    let update = Some(Update { object, sibling: None, base: shoal_pg::Base::Any, stat, edits });
     let entries = vec![Entry { id, update, ..Entry::default() }.encode(&mut Vec::<Bytes>::new())];
     let progress = Some(Progress { cursor: 1, base: 2 });
     fields(Ask::Apply(Apply { entries, progress }), IN_SESSION)

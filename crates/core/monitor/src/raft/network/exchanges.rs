@@ -55,7 +55,7 @@ pub fn requests(specimens: &Specimens) -> [Vec<u8>; 6] {
         lead(APPEND, &AppendV1 { vote, previous: None, entries, committed: last }),
         lead(VOTE, &ballot()),
         lead(PRE_VOTE, &ballot()),
-        lead(SNAPSHOT, &InstallV1 { vote, snapshot }),
+        lead(SNAPSHOT, &InstallV1 { vote, snapshot, place: None }),
         lead(TRANSFER, &TransferV1 { vote, successor: SEAT.0, last }),
         lead(PROBE, &()),
     ]
@@ -134,7 +134,7 @@ pub fn impossible(specimens: &Specimens) -> ([Vec<u8>; 5], [Vec<u8>; 3]) {
     let install = |last| {
         let mut snapshot = specimens.whole_snapshot();
         snapshot.meta.last_log_id = Some(log_id(last));
-        lead(SNAPSHOT, &InstallV1 { vote, snapshot: (&snapshot).into() })
+        lead(SNAPSHOT, &InstallV1 { vote, snapshot: (&snapshot).into(), place: None })
     };
     let previous = Some(log_id(u64::MAX).into());
     let requests = [
