@@ -1,10 +1,10 @@
 //! Serves any requests, and serves from a journal in which the page or one row is replaced, or from
-//! any entry in the catalog.
+//! any entry in the catalog. Reads any reply as a client would.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use prost::Message as _;
@@ -15,6 +15,7 @@ use shoal_io::{Address, Host, sim};
 use shoal_wire::{Authority, Endpoint, Identity, Message, Mode, Service, Validity};
 
 use crate::protocol::{Binding, Change, Create, Hello, KIND, Lease, Level, List, Locking, Name};
+use crate::protocol::{Listed, SessionStatus, Sighting};
 use crate::protocol::{Op, Rename, Reply, Report, Request, Reserve, SetQuota, SetXattr};
 use crate::rows::{self, EntryRecord, INODES, NEXT_INO, ORPHANS, Page, REALMS, Row};
 use crate::rows::{SNAPSHOTS, SessionRecord, encode};
@@ -36,6 +37,7 @@ const SCRIPT: u8 = 0;
 const PAGE: u8 = 1;
 /// Fields that override those of the file system in the catalog.
 const ENTRY: u8 = 2;
+const REPLY: u8 = 3;
 const SENT_MAX: usize = 64;
 /// How long a request has before the next is sent. It may wait for ever, as for a lock.
 const TURN: Duration = Duration::from_secs(2);
@@ -152,6 +154,37 @@ fn seated(term: u64) -> Bytes {
     FileSystem { seat, ..FileSystem::default() }.encode_to_vec().into()
 }
 
+fn sound_reply() -> Reply {
+    let lease = Some(Lease { ino: FILE, level: Level::Shared.into(), grant: 1, is_ragged: true });
+    let modified = Time { seconds: -1, nanoseconds: 5 };
+    Reply {
+        fault: Some(Fault::Locked.into()),
+        inodes: vec![Sighting { ino: FILE, inode: Inode { modified, ..file() }, lease }],
+        bindings: vec![Binding { name: name(DIRECTORY, "file"), ino: FILE }],
+        recall: lease,
+        fence_epoch: 3,
+        listed: vec![Listed { name: "file".into(), ino: FILE, kind: 0, cookie: 16 }],
+        next: Some(16),
+        obstacle: Some(Lock { mode: 2, last: 9, ..Lock::default() }),
+        realm: Some(Realm { bytes: 10, inodes: 2, ..Realm::default() }),
+        sessions: vec![SessionStatus { name: "a".into(), ..SessionStatus::default() }],
+        newest_snapshot: Some(1),
+        snapshots: vec![crate::Snapshot::default()],
+    }
+}
+
+/// Works out of a reply's inodes what clients do.
+fn read_reply(bytes: Bytes) {
+    let Ok(reply) = Reply::decode(bytes) else { return };
+    for Sighting { inode, .. } in reply.inodes.iter().filter(|it| it.is_known()) {
+        assert!(inode.allocated_bytes() <= inode.size);
+        for span in inode.spans.iter().filter(|span| span.start < span.end) {
+            assert!(inode.may_have_object(span.start));
+        }
+        let _ = [inode.accessed, inode.modified, inode.changed, inode.born].map(SystemTime::from);
+    }
+}
+
 /// The fault in each answer, by the number of its request. That of the hello is 0.
 type Answers = BTreeMap<u64, Option<Fault>>;
 
@@ -171,7 +204,10 @@ async fn converse(
     let _listener = endpoint.host().spawn(async move {
         while let Ok(message) = receiver.recv().await {
             let reply: Reply = message.decode().unwrap();
-            reply.inodes.iter().for_each(|it| assert!(it.inode.allocated_bytes() <= it.inode.size));
+            for Sighting { inode, .. } in &reply.inodes {
+                assert!(inode.allocated_bytes() <= inode.size);
+                assert!(inode.spans.iter().all(|span| span.start <= span.end));
+            }
             heard.borrow_mut().entry(message.id).or_insert(reply.fault.map(|_| reply.fault()));
         }
     });
@@ -247,9 +283,10 @@ fn try_out_with(authority: &Authority, page: Bytes, fields: Bytes, script: Scrip
 }
 
 #[test]
-fn no_request_or_stored_value_makes_a_server_panic_and_no_request_damages_its_rows() {
+fn no_request_reply_or_stored_value_causes_a_panic_and_no_request_damages_its_rows() {
     let (authority, rows) = (Authority::generate().unwrap(), sound_rows());
-    let firsts = [Bytes::from(sound_script().encode_to_vec()), page([]), seated(5)];
+    let reply = Bytes::from(sound_reply().encode_to_vec());
+    let firsts = [Bytes::from(sound_script().encode_to_vec()), page([]), seated(5), reply];
     let values = firsts.into_iter().chain(rows.iter().map(|(_, value)| value.clone()));
     let sample = |(place, value): (u8, Bytes)| [&[place][..], &value[..]].concat();
     let samples = Vec::from_iter((SCRIPT..).zip(values).map(sample));
@@ -264,8 +301,12 @@ fn no_request_or_stored_value_makes_a_server_panic_and_no_request_damages_its_ro
             },
             PAGE => (value, sound_script()),
             ENTRY => (page([]), sound_script()),
+            REPLY => {
+                read_reply(value);
+                continue;
+            }
             _ => {
-                let (key, _) = &rows[usize::from(place - ENTRY - 1) % rows.len()];
+                let (key, _) = &rows[usize::from(place - REPLY - 1) % rows.len()];
                 (page([(key.clone(), value)]), sound_script())
             }
         };
@@ -294,6 +335,15 @@ mod kept {
         let last = script.requests.len() as u64;
         let outcome = try_out(&Authority::generate().unwrap(), page, script);
         assert_eq!((outcome.answers.get(&last), outcome.still_serves), (Some(&Some(fault)), true));
+    }
+
+    #[test]
+    fn a_reply_whose_spans_are_reversed_or_vast_can_be_read() {
+        for spans in [vec![Span { start: 2, end: 1 }], vec![Span { start: 0, end: u64::MAX }; 2]] {
+            let mut reply = sound_reply();
+            reply.inodes[0].inode.spans = spans;
+            read_reply(reply.encode_to_vec().into());
+        }
     }
 
     #[test]

@@ -144,7 +144,9 @@ impl Inode {
     /// Holes count as data, unless they are of whole objects. It is never 0 for a file that has a size,
     /// which archivers would take for all holes.
     pub fn allocated_bytes(&self) -> u64 {
-        let objects: u64 = self.spans.iter().map(|span| span.end - span.start).sum();
+        // A client takes the spans as they come.
+        let lengths = self.spans.iter().map(|span| span.end.saturating_sub(span.start));
+        let objects = lengths.fold(0_u64, u64::saturating_add);
         self.charged_bytes().min(objects.max(1).saturating_mul(crate::OBJECT_BYTES))
     }
 
