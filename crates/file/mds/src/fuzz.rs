@@ -347,6 +347,36 @@ mod kept {
     }
 
     #[test]
+    fn takeovers_that_fail_do_not_pile_up_writers() {
+        let authority = Authority::generate().unwrap();
+        sim::run(0, async |world| {
+            let (host, model) = (world.host("server"), Model::new(world.host("cluster")));
+            let catalog = build(&host, &model, Bytes::from_static(&[0xff]), seated(5)).await;
+            let credential = authority.issue(Identity::Node(1), Validity::Forever).unwrap();
+            let server = Endpoint::new(&host, credential, Mode::Crc);
+            let address = server.listen(Address::new((world.ip(&host), 7000).into(), 0)).unwrap();
+            let (connections, settings) = (server.accept(Service::Files), Settings::default());
+            let _serving = host.spawn(crate::serve(
+                host.clone(),
+                model.client(),
+                connections,
+                address,
+                settings,
+            ));
+            let began = host.now();
+            loop {
+                let seat = catalog.find(NAME).await.unwrap().file_system.seat.unwrap();
+                assert!((1..=2).contains(&seat.writers.len()), "{seat:?}");
+                if seat.term >= 10 {
+                    break;
+                }
+                assert!(host.now() - began < 100 * TURN, "the takeovers have stopped");
+                world.sleep(TURN / 10).await;
+            }
+        });
+    }
+
+    #[test]
     fn a_seat_of_the_last_term_is_taken_over() {
         let authority = Authority::generate().unwrap();
         assert!(try_out_with(&authority, page([]), seated(u64::MAX), sound_script()).still_serves);

@@ -174,9 +174,9 @@ impl Steward {
         let (file_system, has_fenced) = (entry.file_system.clone(), Cell::new(false));
         let serve = async {
             catalog.fence_servers(&file_system).await?;
+            has_fenced.set(true);
             let server =
                 Server::open(catalog, &file_system, self.settings, authority.clone()).await?;
-            has_fenced.set(true);
             self.servers.borrow_mut().insert(file_system.id, server.clone());
             let _listing = Listing(self, file_system.id);
             server.run().await
@@ -186,6 +186,12 @@ impl Steward {
             ended = self.hold(catalog, entry, &authority, || has_fenced.get().then(|| own.clone())) => ended,
             ended = serve => ended,
         };
+        // Either the earlier writers are fenced, or this term has written nothing. A successor's
+        // fence on this term is later than those that this term raised, and so stands for them.
+        let needs_fence = |writer: &Bytes| (*writer == own) == has_fenced.get();
+        if let Err(error) = prune_writers(catalog, &old.name, &own, needs_fence).await {
+            tracing::debug!("the seat of {} keeps its writers: {error}", old.name);
+        }
         Err(error)
     }
 
@@ -209,6 +215,25 @@ impl Steward {
             authority.set(sent + AUTHORITY);
         }
     }
+}
+
+/// Keeps terms that fail from piling up in the seat. It does nothing once the seat is not `own`'s.
+async fn prune_writers(
+    catalog: &Catalog,
+    name: &str,
+    own: &Bytes,
+    needs_fence: impl Fn(&Bytes) -> bool,
+) -> Result<(), Error> {
+    let entry = catalog.find(name).await?;
+    let mut pruned = entry.file_system.clone();
+    if let Some(seat) = pruned.seat.as_mut().filter(|seat| seat.writers.last() == Some(own)) {
+        seat.writers.retain(needs_fence);
+    }
+    // A removal counts on the entry's staying as it is.
+    if pruned != entry.file_system && !pruned.is_being_removed {
+        catalog.swap(&entry, Some(pruned)).await?;
+    }
+    Ok(())
 }
 
 /// Takes a server off the list when its term ends.
