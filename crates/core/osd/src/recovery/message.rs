@@ -126,6 +126,14 @@ pub(super) struct Place {
     pub is_past_pairs: bool,
 }
 
+impl Place {
+    /// Whether it is further on in the data, and in the pairs too unless those are over.
+    pub fn is_after(&self, earlier: &Self) -> bool {
+        self.offset > earlier.offset
+            && (self.is_past_pairs || (!earlier.is_past_pairs && self.key > earlier.key))
+    }
+}
+
 #[derive(Message)]
 pub(super) struct Read {
     #[prost(message, required, tag = "1")]

@@ -46,6 +46,19 @@ impl Survey {
     }
 }
 
+/// Scrubs and repairs go on from each digest's next place, so one that stood still would never end.
+fn check_digests(parts: &[Part], digests: &[Digest]) -> Result<(), Malformed> {
+    if digests.len() != parts.len() {
+        return Err(Malformed::missing("a digest"));
+    }
+    for (part, digest) in parts.iter().zip(digests) {
+        if digest.next.as_ref().is_some_and(|next| !next.is_after(&part.place)) {
+            return Err(Malformed("a digest does not advance through its object".into()));
+        }
+    }
+    Ok(())
+}
+
 impl From<Malformed> for Setback {
     fn from(error: Malformed) -> Self {
         Self::Failed(error.to_string())
@@ -131,10 +144,8 @@ impl<'a> Remote<'a> {
 
     pub(super) async fn digests(&self, parts: &[Part]) -> Result<Vec<Digest>, Setback> {
         let digests = self.ask(Ask::Digest(Parts { parts: parts.to_vec() })).await?.digests;
-        match digests.len() == parts.len() {
-            true => Ok(digests),
-            false => Err(Malformed::missing("a digest").into()),
-        }
+        check_digests(parts, &digests)?;
+        Ok(digests)
     }
 
     /// Reads committed state. Each answer fits its query.
@@ -170,6 +181,37 @@ impl<'a> Remote<'a> {
         match Answer::all_fit(&answers, queries) {
             true => Ok(answers),
             false => Err(Malformed::missing("an answer").into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_digest_whose_next_place_does_not_advance_is_refused() {
+        use crate::recovery::message::{Name, Place};
+
+        // Without a key, it is past the pairs.
+        let place = |offset: u64, key: &'static str| Place {
+            offset,
+            key: key.into(),
+            is_past_pairs: key.is_empty(),
+        };
+        for (asked, next, is_taken) in [
+            (place(1, "b"), None, true),
+            (place(1, "b"), Some(place(2, "c")), true),
+            (place(1, "b"), Some(place(2, "")), true),
+            (place(1, ""), Some(place(2, "")), true),
+            (place(1, ""), Some(place(1, "")), false),
+            (place(1, "b"), Some(place(0, "c")), false),
+            (place(1, "b"), Some(place(2, "b")), false),
+            (place(1, ""), Some(place(2, "a")), false),
+        ] {
+            let parts = [Part { name: Name::default(), place: asked }];
+            let digests = [Digest::new(None, 0, Some(0), next)];
+            assert_eq!(check_digests(&parts, &digests).is_ok(), is_taken, "{parts:?} {digests:?}");
         }
     }
 }
