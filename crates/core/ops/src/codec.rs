@@ -4,7 +4,7 @@
 //! the header, in the order of the operations that use it.
 
 use bytes::Bytes;
-use shoal_placement::{Generation, NameHash, PgId, PoolId};
+use shoal_placement::{PgId, PgIdV1};
 
 use crate::{Answer, Change, Check, Edit, KeyRange, Page, Query, Refusal, Stat, Version};
 use crate::{Era, Preserved, Role, SnapshotId};
@@ -363,34 +363,6 @@ impl From<EncodedRefusal> for Refusal {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, prost::Message)]
-pub struct EncodedPg {
-    #[prost(uint32, tag = "1")]
-    pool: u32,
-    #[prost(uint32, tag = "2")]
-    generation: u32,
-    #[prost(fixed32, tag = "3")]
-    start: u32,
-    #[prost(uint32, tag = "4")]
-    depth: u32,
-}
-
-impl From<PgId> for EncodedPg {
-    fn from(PgId { pool, generation, start, depth }: PgId) -> Self {
-        Self { pool: pool.0, generation: generation.0, start: start.0, depth: depth.into() }
-    }
-}
-
-impl TryFrom<EncodedPg> for PgId {
-    type Error = Malformed;
-
-    fn try_from(
-        EncodedPg { pool, generation, start, depth }: EncodedPg,
-    ) -> Result<Self, Malformed> {
-        if depth > 32 || start & u32::MAX.checked_shr(depth).unwrap_or(0) != 0 {
-            return Err(Malformed(format!("{start:08x}/{depth} is not a placement group")));
-        }
-        let (pool, generation) = (PoolId(pool), Generation(generation));
-        Ok(Self { pool, generation, start: NameHash(start), depth: depth as u8 })
-    }
+pub fn decode_pg(pg: PgIdV1) -> Result<PgId, Malformed> {
+    PgId::try_from(pg).map_err(|_| Malformed(format!("{pg:?} is not a placement group")))
 }

@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use prost::Message as _;
-use shoal_placement::{Epoch, OsdId, PgId, Position};
+use shoal_placement::{Epoch, OsdId, PgId, PgIdV1, Position};
 
-use crate::codec::{EncodedPg, EncodedRefusal, EncodedStat, Malformed, Operation};
-use crate::codec::{decode_all, encode_all};
+use crate::codec::{EncodedRefusal, EncodedStat, Malformed, Operation};
+use crate::codec::{decode_all, decode_pg, encode_all};
 use crate::watch::{self, EncodedWatch};
 use crate::{Answer, ObjectName, Query, Refusal, SnapshotId, Stat, Transaction};
 
@@ -122,7 +122,7 @@ struct RequestHead {
     #[prost(uint32, tag = "2")]
     osd: u32,
     #[prost(message, required, tag = "3")]
-    pg: EncodedPg,
+    pg: PgIdV1,
     #[prost(uint32, tag = "4")]
     position: u32,
     #[prost(uint64, tag = "5")]
@@ -207,7 +207,7 @@ impl Request {
         };
         Ok(Self {
             osd: OsdId(head.osd),
-            pg: head.pg.try_into()?,
+            pg: decode_pg(head.pg)?,
             position: position(head.position)?,
             epoch: Epoch(head.epoch),
             has_fenced: head.has_fenced,

@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use prost::Message as _;
-use shoal_ops::codec::{EncodedPg, Malformed};
+use shoal_ops::codec::{Malformed, decode_pg};
 use shoal_ops::request::position;
-use shoal_placement::{OsdId, PgId, Term};
+use shoal_placement::{OsdId, PgId, PgIdV1, Term};
 
 use crate::{EncodedEntry, Entry, EntryId, Index, Seat};
 
@@ -66,7 +66,7 @@ struct Head {
     #[prost(uint32, tag = "1")]
     kind: u32,
     #[prost(message, required, tag = "2")]
-    pg: EncodedPg,
+    pg: PgIdV1,
     #[prost(uint64, tag = "3")]
     term: u64,
     #[prost(uint32, tag = "4")]
@@ -135,7 +135,7 @@ impl Envelope {
 
     pub fn decode(head: Bytes, pieces: impl IntoIterator<Item = Bytes>) -> Result<Self, Malformed> {
         let head = Head::decode(head)?;
-        let (index, pg) = (Index(head.index), PgId::try_from(head.pg)?);
+        let (index, pg) = (Index(head.index), decode_pg(head.pg)?);
         let entry = || {
             let entry = head.entry.ok_or_else(|| Malformed::missing("the entry"))?;
             let entry = Entry::decode(entry, &mut pieces.into_iter())?;

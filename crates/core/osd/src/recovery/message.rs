@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
-use shoal_ops::codec::{EncodedPg, EncodedRefusal, EncodedStat, Operation};
+use shoal_ops::codec::{EncodedRefusal, EncodedStat, Operation};
 use shoal_ops::{ObjectName, SnapshotId, Stat};
 use shoal_pg::{EncodedEntry, EntryId, Index};
-use shoal_placement::Term;
+use shoal_placement::{PgIdV1, Term};
 
 use crate::findings::Findings;
 use crate::note::Progress;
@@ -19,7 +19,7 @@ pub(super) const ITEMS_MAX: usize = 256;
 #[derive(Message)]
 pub(super) struct Call {
     #[prost(message, required, tag = "1")]
-    pub pg: EncodedPg,
+    pub pg: PgIdV1,
     #[prost(uint64, tag = "2")]
     pub term: u64,
     #[prost(uint32, tag = "3")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
-use shoal_ops::codec::{Malformed, decode_all, encode_all};
+use shoal_ops::codec::{Malformed, decode_all, decode_pg, encode_all};
 use shoal_ops::request::position;
 use shoal_ops::{ObjectName, Version, limits};
 use shoal_pg::{Index, Seat};
@@ -70,7 +70,7 @@ fn failure(setback: Setback) -> Response {
 
 /// Finds the replica, if the call is of its present term and comes from who may make it.
 async fn admit(service: &Rc<Service>, peer: &Identity, call: &Call) -> Result<Tenure, Setback> {
-    let (pg, from): (PgId, _) = (call.pg.try_into()?, OsdId(call.from_osd));
+    let (pg, from): (PgId, _) = (decode_pg(call.pg)?, OsdId(call.from_osd));
     service.reach(Epoch(call.term)).await;
     let osd =
         service.osd(OsdId(call.to_osd)).ok_or_else(|| Setback::Failed("has stopped".into()))?;

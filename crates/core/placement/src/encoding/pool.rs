@@ -161,6 +161,9 @@ impl TryFrom<PgIdV1> for PgId {
         if pg.depth > 32 {
             return Err(DecodeError::Field("depth"));
         }
+        if pg.start & u32::MAX.checked_shr(pg.depth).unwrap_or(0) != 0 {
+            return Err(DecodeError::Field("start of a group"));
+        }
         Ok(Self {
             pool: PoolId(pg.pool),
             generation: Generation(pg.generation),

@@ -152,3 +152,18 @@ fn damaged_bytes_give_an_error_or_a_map_that_is_safe_to_use() {
     }
     assert!(refused > accepted && accepted > 0);
 }
+
+#[test]
+fn a_group_whose_start_is_not_aligned_to_its_depth_is_refused() {
+    for (start, depth, is_taken) in [
+        (0, 0, true),
+        (1 << 31, 1, true),
+        (1, 32, true),
+        (1, 0, false),
+        (1 << 30, 1, false),
+        (0, 33, false),
+    ] {
+        let pg = PgId { pool: PoolId(1), generation: Generation(0), start: NameHash(start), depth };
+        assert_eq!(PgId::try_from(PgIdV1::from(pg)).ok(), is_taken.then_some(pg));
+    }
+}
