@@ -4,6 +4,7 @@ mod answers;
 mod assessment;
 mod census;
 mod chronicle;
+mod connections;
 mod conversion;
 mod convoy;
 mod deadlines;

@@ -1,19 +1,15 @@
-//! Accepts connections, and answers clients' requests and other monitors'.
+//! A serving monitor's state, and its answers to the requests of clients and nodes.
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::convert::Infallible;
-use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use openraft::{ReadPolicy, ServerState};
 use openraft_rt::WatchReceiver;
-use shoal_io::{Host, Task};
+use shoal_io::Host;
 use shoal_placement::{Change, ClusterMap, Epoch, Level, LevelsV1, OsdId, Release};
-use shoal_wire::{Authority, Connection, Endpoint, Identity, Message, Service, Validity};
+use shoal_wire::{Authority, Identity, Message, Validity};
 
 use super::assessment::Assessor;
 use super::census::{Census, Channel};
@@ -25,22 +21,13 @@ use super::{answers, chronicle, permission, plan, survey};
 use crate::audit::AuditLog;
 use crate::failure::TestimonyV1;
 use crate::pieces::{Outgoing, Place};
-use crate::protocol::{
-    Command, Failure, MAPS_HOLD, Maps, Outcome, Refusal, Request, kind, monitor_address,
-};
+use crate::protocol::{Command, MAPS_HOLD, Maps, Outcome, Refusal, Request, kind, monitor_address};
 use crate::raft::{
     Applied, Contact, Era, Machine, Metrics, Moment, Raft, Receipt, Seat, State, Update,
-    serve_peer, within,
 };
 use crate::report::ReportsV1;
 use crate::{Deed, JoinToken, access};
 
-/// Further requests on a connection wait to be read.
-const REQUESTS_MAX: usize = 64;
-/// Further connections are closed at once, unless they are a node's.
-const CONNECTIONS_MAX: usize = 1 << 16;
-/// So many more are for nodes, whose OSDs would be marked down if clients crowded them out.
-const CONNECTIONS_RESERVED: usize = 1 << 16;
 /// A monitor that has not heard its leader, or its quorum, for this long is out of touch.
 const CONTACT_AGE_MAX: Duration = Duration::from_millis(1200);
 
@@ -52,11 +39,11 @@ pub struct Server {
     pub judge: Judge,
     pub offers: Offers,
     pub convoy: Convoy,
-    release: Release,
+    pub release: Release,
     /// The log already says that the leader sends what this release cannot take.
-    has_complained: Cell<bool>,
+    pub has_complained: Cell<bool>,
     /// It has applied all that it had before it last started.
-    recovered: Cell<bool>,
+    pub recovered: Cell<bool>,
     /// Updates are worked out one at a time, each against the state that the last one left.
     pub planning: tokio::sync::Mutex<()>,
     census: RefCell<Census>,
@@ -65,7 +52,7 @@ pub struct Server {
 }
 
 /// The rest of the last large map that one connection asked for. The map may change meanwhile.
-type Unsent = RefCell<Option<Outgoing>>;
+pub type Unsent = RefCell<Option<Outgoing>>;
 
 enum Step {
     Answer(Receipt),
@@ -108,83 +95,17 @@ impl Server {
         census
     }
 
-    pub fn is_recent(&self, moment: Moment) -> bool {
-        self.host.now() - moment.0 <= CONTACT_AGE_MAX
-    }
-
-    /// Offers both services at once, and serves them while the future is polled.
-    pub fn serve(self: Rc<Self>, endpoint: &Endpoint) -> impl Future<Output = Infallible> + use<> {
-        let mut clients = endpoint.accept(Service::Monitor);
-        let mut peers = endpoint.accept(Service::Raft);
-        async move {
-            let mut connections = FuturesUnordered::<Task<()>>::new();
-            let mut accepted = 0;
-            let mut recovery = std::pin::pin!(self.raft.wait_for_recovery(None));
-            loop {
-                let server = self.clone();
-                tokio::select! {
-                    biased;
-                    _ = &mut recovery, if !self.recovered.get() => self.recovered.set(true),
-                    Some(()) = connections.next() => {}
-                    peer = peers.next() => {
-                        connections.push(self.host.spawn(within(&self.host, server.serve_raft(peer))));
-                    }
-                    client = clients.next() => if connections.len() < connections_max(client.peer()) {
-                        accepted += 1;
-                        let serving = server.serve_client(client, Channel(accepted));
-                        connections.push(self.host.spawn(within(&self.host, serving)));
-                    },
-                }
-            }
-        }
-    }
-
-    async fn serve_raft(self: Rc<Self>, connection: Connection) {
-        let Ok(node) = permission::require_node(connection.peer(), "speak Raft") else { return };
-        // The group may need a removed monitor until it has agreed to go on without it.
-        let has_seat =
-            || self.metrics().membership_config.nodes().any(|it| Seat(*it.0).node() == node);
-        answer_each(connection, async |request| {
-            let is_barred = self.machine.state().map.is_barred(node);
-            if is_barred && !has_seat() {
-                return Message::rejection(request.id, "this node has been removed");
-            }
-            let Self { host, raft, contact, release, .. } = &*self;
-            serve_peer(host, raft, contact, release, &request).await.unwrap_or_else(|error| {
-                if error.kind() == ErrorKind::Unsupported && !self.has_complained.replace(true) {
-                    tracing::error!("this monitor cannot follow node {node}: {error}");
-                }
-                Message::rejection(request.id, error)
-            })
-        })
-        .await;
-        self.contact.hang_up.notify_one();
-    }
-
-    async fn serve_client(self: Rc<Self>, connection: Connection, channel: Channel) {
-        let caller = connection.peer().clone();
-        // A node that has been off for long must be able to come back, and renew.
-        let has_lapsed = matches!(caller, Identity::Client(_))
-            && access::has_lapsed(&self.machine.state().map, connection.lapse_day());
-        let unsent = Unsent::default();
-        answer_each(connection, async |request| {
-            let answer = match has_lapsed {
-                true => Err(Refusal::Denied(format!(
-                    "the certificate of {caller} has lapsed, unused for a year: an admin makes \
-                     another with `shoal credential create`"
-                ))),
-                false => self.answer(&caller, channel, &unsent, &request).await,
-            };
-            answer.unwrap_or_else(|refusal| {
-                Message::new(kind::FAILURE, request.id, &Failure { refusal: Some(refusal) })
-            })
-        })
-        .await;
+    /// A client's connection has ended.
+    pub fn hang_up(&self, channel: Channel) {
         self.census.borrow_mut().hang_up(channel);
         self.judge.hang_up(channel);
     }
 
-    async fn answer(
+    pub fn is_recent(&self, moment: Moment) -> bool {
+        self.host.now() - moment.0 <= CONTACT_AGE_MAX
+    }
+
+    pub async fn answer(
         &self,
         caller: &Identity,
         channel: Channel,
@@ -533,37 +454,10 @@ fn next_piece(unsent: &Unsent, place: Place) -> Result<Bytes, Refusal> {
     Ok(piece)
 }
 
-fn connections_max(newcomer: &Identity) -> usize {
-    match newcomer {
-        Identity::Node(_) => CONNECTIONS_MAX + CONNECTIONS_RESERVED,
-        _ => CONNECTIONS_MAX,
-    }
-}
-
 fn no_quorum() -> Refusal {
     Refusal::NotNow("it runs, but is not part of a quorum".into())
 }
 
 fn decode<T: prost::Message + Default>(request: &Message) -> Result<T, Refusal> {
     request.decode().map_err(|error| Refusal::Invalid(error.to_string()))
-}
-
-/// Answers requests, several at a time, until the connection ends.
-async fn answer_each(connection: Connection, answer: impl AsyncFn(Message) -> Message) {
-    let (sender, mut receiver) = connection.split();
-    let mut pending = FuturesUnordered::new();
-    loop {
-        let next = async {
-            sender.ready().await;
-            receiver.recv().await
-        };
-        tokio::select! {
-            biased;
-            Some(reply) = pending.next() => sender.send(reply),
-            request = next, if pending.len() < REQUESTS_MAX => match request {
-                Ok(request) => pending.push(answer(request)),
-                Err(_) => return,
-            },
-        }
-    }
 }
