@@ -82,6 +82,9 @@ impl Opened {
             };
             Ok((file, claim))
         })?;
+        if kind == DiskKind::Device {
+            check_logical_block(rustix::fs::ioctl_blksszget(&file)?)?;
+        }
         let syncing = File::options().write(true).open(pinned(&file))?;
         // What a killed process wrote and did not sync is about to be read and relied on.
         file.sync_all()?;
@@ -149,6 +152,16 @@ impl Opened {
         self.size.fetch_max(end, Ordering::Relaxed);
         Ok(())
     }
+}
+
+/// A write of one block would be refused by such a device, or could tear its neighbours.
+fn check_logical_block(bytes: u32) -> io::Result<()> {
+    if bytes as usize <= BLOCK_BYTES {
+        return Ok(());
+    }
+    let why =
+        format!("its logical blocks have {bytes} bytes, and Shoal needs {BLOCK_BYTES} or fewer");
+    Err(io::Error::new(io::ErrorKind::Unsupported, why))
 }
 
 pub(super) fn write_flags(durability: Durability) -> ReadWriteFlags {
@@ -256,5 +269,17 @@ impl Medium for RealDisk {
 
     fn allocate(&self, offset: u64, len: u64) -> Completion<()> {
         self.on_thread("allocate space in", move |opened| opened.extend(offset + len, len))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_with_logical_blocks_above_4_kib_is_refused_with_the_cause() {
+        assert!(check_logical_block(512).is_ok() && check_logical_block(4096).is_ok());
+        let error = check_logical_block(8192).unwrap_err();
+        assert!(error.to_string().contains("logical blocks have 8192 bytes"));
     }
 }

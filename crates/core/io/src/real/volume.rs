@@ -44,11 +44,25 @@ pub(super) fn open(path: &Path, ring: Rc<LazyRing>) -> Completion<Volume> {
 }
 
 pub(super) fn create_directory(path: &Path) -> io::Result<()> {
-    let Some(parent) = path.parent().filter(|_| !path.exists()) else { return Ok(()) };
+    let Some(parent) = path.parent().filter(|_| !path.exists()) else { return sync_found(path) };
     create_directory(parent)?;
     match fs::DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
         _ => sync_parent(path),
+    }
+}
+
+/// A killed process may have made this directory, and not synced its parent. It synced all above.
+fn sync_found(directory: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+    match File::open(directory.join("..")).and_then(|parent| parent.sync_all()) {
+        // An operator may have made it, under a parent that cannot be read or synced.
+        Err(error)
+            if matches!(error.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem) =>
+        {
+            Ok(())
+        }
+        outcome => outcome,
     }
 }
 
