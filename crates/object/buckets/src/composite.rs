@@ -165,7 +165,7 @@ impl Chain {
             if may_read { Ok(object) } else { Err(Error::NoSuchKey) }
         });
         let mut object = match find.await {
-            Err(Error::NoSuchBucket | Error::NoSuchKey | Error::DeleteMarker(_)) => {
+            Err(Error::NoSuchBucket | Error::NoSuchKey | Error::DeleteMarker(..)) => {
                 return Err(broken("is missing, or may not be read"));
             }
             object => object?,

@@ -24,9 +24,9 @@ pub enum Error {
     NoSuchKey,
     #[error("the version does not exist")]
     NoSuchVersion,
-    /// The version that was asked for, or the latest, is this delete marker.
+    /// The version that was asked for, or the latest, is this delete marker, made at this time.
     #[error("the key has been deleted")]
-    DeleteMarker(crate::VersionId),
+    DeleteMarker(crate::VersionId, std::time::SystemTime),
     #[error("the object is locked: {0}")]
     Locked(&'static str),
     #[error("the bucket does not have object lock")]
@@ -115,7 +115,7 @@ impl Error {
             self,
             NoSuchKey
                 | NoSuchVersion
-                | DeleteMarker(_)
+                | DeleteMarker(..)
                 | NoSuchUpload
                 | Locked(_)
                 | PreconditionFailed

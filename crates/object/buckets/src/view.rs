@@ -7,7 +7,7 @@ use bytes::Bytes;
 use shoal_io::Host;
 use shoal_table::{Batch, Column, Table};
 
-use crate::format::{Entry, History, Id, Runs, decode, encode};
+use crate::format::{Entry, History, Id, Runs, decode, encode, time};
 use crate::limits::ATTEMPTS_MAX;
 use crate::rows::{self, BODIES, ENTRIES, HISTORIES, LAYOUTS, ORIGINS, VERSIONS};
 use crate::{Error, VersionId, Versioning};
@@ -125,7 +125,7 @@ impl View {
             self.found.take().filter(|it| version.is_some() || !it.entry.has_expired(now_ms));
         match found {
             Some(Found { entry, .. }) if entry.is_marker => {
-                Err(Error::DeleteMarker(VersionId(entry.version)))
+                Err(Error::DeleteMarker(VersionId(entry.version), time(entry.modified_ms)))
             }
             found => found.ok_or(absent),
         }

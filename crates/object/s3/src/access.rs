@@ -173,7 +173,7 @@ impl Visit<'_> {
     pub fn conceal(&self, action: Action, version: Option<VersionId>, refusal: Refusal) -> Error {
         if !matches!(
             refusal,
-            Refusal::NoSuchKey | Refusal::NoSuchVersion | Refusal::DeleteMarker(_)
+            Refusal::NoSuchKey | Refusal::NoSuchVersion | Refusal::DeleteMarker(..)
         ) {
             return refusal.into();
         }
@@ -185,10 +185,11 @@ impl Visit<'_> {
             return Error::denied();
         }
         match (&refusal, version) {
-            (Refusal::DeleteMarker(_), Some(version)) => Code::MethodNotAllowed
+            (Refusal::DeleteMarker(_, made), Some(version)) => Code::MethodNotAllowed
                 .because("the version is a delete marker")
                 .header(DELETE_MARKER, ascii("true".into()))
                 .header(VERSION_ID, ascii(version.to_string()))
+                .header(http::header::LAST_MODIFIED, time::http(*made))
                 .header(http::header::ALLOW, ascii("DELETE".into())),
             _ => refusal.into(),
         }

@@ -133,7 +133,7 @@ impl From<shoal_buckets::Error> for Error {
         let code = match &error {
             Buckets::NoSuchUser | Buckets::Locked(_) => Code::AccessDenied,
             Buckets::NoSuchVersion => Code::NoSuchVersion,
-            Buckets::DeleteMarker(version) => {
+            Buckets::DeleteMarker(version, _) => {
                 return Code::NoSuchKey
                     .because(error.to_string())
                     .header(DELETE_MARKER, HeaderValue::from_static("true"))

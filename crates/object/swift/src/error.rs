@@ -91,7 +91,7 @@ impl Error {
 fn status_of(error: &Store) -> StatusCode {
     use Store::*;
     match error {
-        NoSuchUser | NoSuchBucket | NoSuchKey | NoSuchVersion | NoSuchUpload | DeleteMarker(_) => {
+        NoSuchUser | NoSuchBucket | NoSuchKey | NoSuchVersion | NoSuchUpload | DeleteMarker(..) => {
             StatusCode::NOT_FOUND
         }
         UserExists | AccessKeyInUse | UserOwnsBuckets | BucketExists | BucketAlreadyYours

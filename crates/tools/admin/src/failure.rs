@@ -96,9 +96,10 @@ impl From<shoal_buckets::Error> for Failure {
         use shoal_buckets::Error;
         let text = error.to_string();
         match error {
-            Error::NoSuchUser | Error::NoSuchBucket | Error::NoSuchKey | Error::DeleteMarker(_) => {
-                NotFound(text)
-            }
+            Error::NoSuchUser
+            | Error::NoSuchBucket
+            | Error::NoSuchKey
+            | Error::DeleteMarker(..) => NotFound(text),
             Error::BucketExists | Error::BucketAlreadyYours => {
                 Conflict("a bucket of this name exists already".into())
             }

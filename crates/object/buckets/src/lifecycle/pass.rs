@@ -195,7 +195,7 @@ fn tolerate(outcome: Result<(), Error>) -> Result<(), Error> {
     match outcome {
         Err(Error::Unavailable(_) | Error::NoSuchBucket) => return outcome,
         Ok(())
-        | Err(Error::PreconditionFailed | Error::Locked(_) | Error::DeleteMarker(_))
+        | Err(Error::PreconditionFailed | Error::Locked(_) | Error::DeleteMarker(..))
         | Err(Error::NoSuchKey | Error::NoSuchVersion | Error::NoSuchUpload) => {}
         Err(error) => tracing::warn!(%error, "a lifecycle rule cannot be applied to an object"),
     }

@@ -21,7 +21,8 @@ fn versions_stack_up_and_come_back_and_only_the_null_one_is_ever_replaced() {
         world.set_wall(&host, host.wall() - Duration::from_secs(3600));
         let marker = bucket.delete(b"key", &Condition::Always).await.unwrap().unwrap();
         assert_eq!(etags(&bucket, "key").await, ["", "2", "1"]);
-        assert_eq!(get(&bucket, b"key").await, Err(Error::DeleteMarker(marker)));
+        let hidden = get(&bucket, b"key").await;
+        assert!(matches!(hidden, Err(Error::DeleteMarker(version, _)) if version == marker));
         assert_eq!(
             get_version(&bucket, b"key", Some(VersionId::NULL)).await,
             Ok(content(1, BLOBBY + 1))

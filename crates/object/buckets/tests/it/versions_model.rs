@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_util::future::{join, join_all};
@@ -170,12 +170,17 @@ impl Client<'_> {
     async fn get(&self, key: Bytes) {
         let expected = match self.keys[&key].first() {
             None => Err(Error::NoSuchKey),
-            Some(&Kept { version, tag, .. }) => {
-                tag.map(|tag| content(tag, size(tag))).ok_or(Error::DeleteMarker(version))
-            }
+            Some(&Kept { version, tag, .. }) => tag
+                .map(|tag| content(tag, size(tag)))
+                .ok_or(Error::DeleteMarker(version, UNIX_EPOCH)),
         };
         let found =
             self.fleet.attempt(async move |bucket| get_version(bucket, &key, None).await).await;
+        // The model keeps no times.
+        let found = found.map_err(|error| match error {
+            Error::DeleteMarker(version, _) => Error::DeleteMarker(version, UNIX_EPOCH),
+            error => error,
+        });
         assert!(found == expected || matches!(found, Err(Error::Unavailable(_))));
     }
 

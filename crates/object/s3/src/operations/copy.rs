@@ -164,8 +164,8 @@ impl Visit<'_> {
             Kinship::Version(VersionId::NULL) if !keeps_null => {
                 match self.bucket.object(self.key()).await {
                     Ok(latest) if latest.info.version != VersionId::NULL => Some(latest.info),
-                    Err(Refusal::DeleteMarker(version)) if version != VersionId::NULL => None,
-                    Ok(_) | Err(Refusal::DeleteMarker(_) | Refusal::NoSuchKey) => of_source(),
+                    Err(Refusal::DeleteMarker(version, _)) if version != VersionId::NULL => None,
+                    Ok(_) | Err(Refusal::DeleteMarker(..) | Refusal::NoSuchKey) => of_source(),
                     Err(refusal) => return Err(refusal.into()),
                 }
             }

@@ -171,12 +171,11 @@ fn victim(object: &Element) -> Result<Victim<'_>> {
     if key.is_empty() {
         return Err(malformed("a key is empty"));
     }
-    let given =
-        |name| Ok::<_, Error>(object.field(name)?.map(str::trim_ascii).filter(|it| !it.is_empty()));
-    let condition = conditions::of_deletion(
-        given("ETag")?,
-        object.number("Size")?,
-        given("LastModifiedTime")?,
-    )?;
-    Ok(Victim { key, version: given("VersionId")?, etag: given("ETag")?, condition })
+    let given = |name| Ok::<_, Error>(object.field(name)?.map(str::trim_ascii));
+    // An empty condition is refused, as in a header.
+    let etag = given("ETag")?;
+    let condition =
+        conditions::of_deletion(etag, object.number("Size")?, given("LastModifiedTime")?)?;
+    let version = given("VersionId")?.filter(|it| !it.is_empty());
+    Ok(Victim { key, version, etag, condition })
 }

@@ -256,6 +256,10 @@ fn a_condition_that_is_empty_quoted_or_weak_never_passes_for_none() {
         ] {
             rig.send(request).await.expect(status);
         }
+        for empty in ["<ETag/>", "<ETag> </ETag>", "<ETag/><Size>4</Size>", "<LastModifiedTime/>"] {
+            let list = format!("<Delete><Object><Key>key</Key>{empty}</Object></Delete>");
+            rig.send(post("/box?delete").body(list)).await.refused(400, "InvalidArgument");
+        }
         assert_eq!(rig.fetch("/box/key").await, b"kept");
     });
 }

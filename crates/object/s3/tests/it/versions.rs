@@ -14,9 +14,11 @@ fn versions_page_in_order_and_a_marker_hides_them_until_it_is_removed() {
         let marker = id(rig.send(delete("/box/key")).await.expect(204));
         let hidden = rig.send(get("/box/key")).await.refused(404, "NoSuchKey");
         assert_eq!(hidden.header("x-amz-delete-marker"), Some("true"));
-        rig.send(get(&format!("/box/key?versionId={marker}")))
+        let named = rig
+            .send(get(&format!("/box/key?versionId={marker}")))
             .await
             .refused(405, "MethodNotAllowed");
+        assert!(named.header("last-modified").unwrap().starts_with("Fri, 24 May 2013 00:"));
         rig.send(delete("/box")).await.refused(409, "BucketNotEmpty");
 
         let mut after = String::new();

@@ -197,7 +197,7 @@ fn no_content((): ()) -> Response {
 /// It confirms the bucket.
 async fn current(bucket: &Bucket, key: &str) -> Result<Option<Object>> {
     match bucket.object(key.as_bytes()).await {
-        Err(NoSuchKey | DeleteMarker(_)) => Ok(None),
+        Err(NoSuchKey | DeleteMarker(..)) => Ok(None),
         object => Ok(Some(object?)),
     }
 }

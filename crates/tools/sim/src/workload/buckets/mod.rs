@@ -105,7 +105,7 @@ impl Gateways {
     async fn get(&self, bucket: &Bucket, number: usize) -> Result<(), Error> {
         let start = Moment::now();
         let object = match bucket.object(&name(number)).await {
-            Err(Error::NoSuchKey | Error::DeleteMarker(_)) => None,
+            Err(Error::NoSuchKey | Error::DeleteMarker(..)) => None,
             object => Some(object?),
         };
         self.observe(start, number, object.as_ref().map(|object| value::of(&object.info)));
