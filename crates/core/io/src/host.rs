@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 use crate::task::Supervisor;
@@ -91,6 +91,14 @@ impl Host {
 
     pub fn spawn<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> Task<T> {
         Task::spawn(future, self.platform.supervisor())
+    }
+
+    /// Runs `future` at once, until it first waits. Only then does it become a task, which is detached.
+    pub fn start(&self, future: impl Future<Output = ()> + 'static) {
+        let mut future = Box::pin(future);
+        if future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            self.spawn(future).detach();
+        }
     }
 
     pub fn net(&self) -> &Net {

@@ -49,7 +49,8 @@ fn charge(entry: &Entry) -> usize {
 
 impl Engine {
     pub fn submit(self: &Rc<Self>, shard: Shard, operation: Operation) -> Ticket {
-        let state = &mut *self.state.borrow_mut();
+        let mut borrowed = self.state.borrow_mut();
+        let state = &mut *borrowed;
         state.last_ticket.0 += 1;
         let ticket = state.last_ticket;
         if state.stopped.is_some() {
@@ -72,8 +73,9 @@ impl Engine {
         state.undecided_bytes += charge;
         log.waiting.push_back(Submission { ticket, operation, key, charge });
         if log.waiting.len() == 1 {
-            let planner = Planner { engine: self.clone(), shard, lineage };
-            self.host.spawn(planner.run()).detach();
+            drop(borrowed);
+            // Most entries are planned without a wait, and so need no task.
+            self.host.start(Planner { engine: self.clone(), shard, lineage }.run());
         }
         ticket
     }

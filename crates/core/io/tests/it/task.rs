@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 
 contract!(
     a_dropped_task_stops_and_a_detached_one_goes_on,
+    a_started_future_runs_at_once_and_goes_on_after_a_wait,
     timers_never_fire_early,
     yielding_lets_ready_tasks_run
 );
@@ -26,6 +27,19 @@ async fn a_dropped_task_stops_and_a_detached_one_goes_on(host: Host, _: PathBuf)
     host.spawn(async move { sender.send(7) }).detach();
     assert_eq!(receiver.await, Ok(7));
     assert_eq!(host.spawn(async { 8 }).await, 8);
+}
+
+async fn a_started_future_runs_at_once_and_goes_on_after_a_wait(host: Host, _: PathBuf) {
+    let ((first, mut begun), (last, ended), (go, released)) =
+        (oneshot::channel(), oneshot::channel(), oneshot::channel());
+    host.start(async move {
+        first.send(()).unwrap();
+        last.send(released.await).unwrap();
+    });
+    assert_eq!(begun.try_recv(), Ok(()));
+    host.yield_now().await;
+    go.send(7).unwrap();
+    assert_eq!(ended.await, Ok(Ok(7)));
 }
 
 async fn timers_never_fire_early(host: Host, _: PathBuf) {
