@@ -81,6 +81,11 @@ impl Changes {
         self.blocks.extend(newer.blocks);
     }
 
+    pub fn chunk_bytes(&self) -> usize {
+        let first = self.head.as_ref().map(|head| &head.first_chunk);
+        first.into_iter().chain(self.chunks.values()).map(Bytes::len).sum()
+    }
+
     /// Includes what a checkpoint will take for the pairs, so that there is room when it begins.
     fn memory_bytes(&self) -> usize {
         let pair = |(key, value): (&Bytes, &Option<Bytes>)| {
@@ -89,9 +94,8 @@ impl Changes {
         let items = self.chunks.len() + self.pairs.len() + self.blocks.len();
         OBJECT_OVERHEAD_BYTES
             + items * ITEM_OVERHEAD_BYTES
-            + self.head.as_ref().map_or(0, |head| head.first_chunk.len())
             + self.attributes.as_ref().map_or(0, Bytes::len)
-            + self.chunks.values().map(Bytes::len).sum::<usize>()
+            + self.chunk_bytes()
             + self.pairs.iter().map(pair).sum::<usize>()
             + self.blocks.len() * BLOCK_BYTES
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -233,7 +234,8 @@ impl Chunk {
                 out.reserve(12 + 4 * extent.len());
                 out.extend([slot as u8, extent.len() as u8]);
                 out.number(extent[0]);
-                self.checksums[slot..][..extent.len()].iter().for_each(|sum| out.word(*sum));
+                let checksums = &self.checksums[slot..][..extent.len()];
+                out.extend(checksums.iter().flat_map(|checksum| checksum.to_le_bytes()));
             }
             slot += extent.len();
         }
@@ -264,7 +266,9 @@ impl Chunk {
                     return Err(damaged("a compressed unit lies outside its chunk, or on another"));
                 }
                 let pack = Pack::decode(&mut reader)?;
-                pack.live.blocks(slot).try_for_each(|block| chunk.check_vacant(block))?;
+                let mut live = pack.live.blocks(slot).map(|block| block as usize);
+                live.try_for_each(|block| chunk.check_vacant(block..block + 1))?;
+                drop(live);
                 chunk.set_pack(slot, pack);
                 continue;
             }
@@ -273,22 +277,26 @@ impl Chunk {
             if first + len > CHUNK_BLOCKS || start >= ADDRESSES_END {
                 return Err(damaged("an extent lies outside its chunk or any disk"));
             }
-            for (block, address) in (first..first + len).zip(start..) {
-                let place = match start {
-                    0 => Place::LOST,
-                    _ => Place { address, checksum: reader.word()? },
-                };
-                chunk.check_vacant(block)?;
-                chunk.set(block, place);
+            let slots = first as usize..(first + len) as usize;
+            chunk.check_vacant(slots.clone())?;
+            let addresses = &mut chunk.addresses[slots.clone()];
+            if start == 0 {
+                addresses.fill(LOST);
+                continue;
+            }
+            addresses.iter_mut().zip(start..).for_each(|(slot, address)| *slot = address);
+            let (words, _) = reader.take(4 * slots.len())?.as_chunks();
+            for (checksum, word) in chunk.checksums[slots].iter_mut().zip(words) {
+                *checksum = u32::from_le_bytes(*word);
             }
         }
         Ok(chunk)
     }
 
-    fn check_vacant(&self, block: u32) -> io::Result<()> {
-        match self.get(block) {
-            Some(_) => Err(damaged("a chunk has two places for one block")),
-            None => Ok(()),
+    fn check_vacant(&self, slots: Range<usize>) -> io::Result<()> {
+        match self.addresses[slots].iter().fold(0, |any, address| any | address) {
+            0 => Ok(()),
+            _ => Err(damaged("a chunk has two places for one block")),
         }
     }
 }

@@ -125,7 +125,8 @@ pub(crate) fn encode_prepare(
 ) -> Bytes {
     let encoded = entry.encode(&mut SmallVec::<[Bytes; 2]>::new());
     let len = encoded.encoded_len();
-    let mut out = begin(PREPARE, shard, len + 128);
+    let mut out =
+        begin(PREPARE, shard, len + 192 + effect.map_or(0, |it| it.changes.chunk_bytes()));
     out.count(len);
     encoded.encode(&mut out).expect("a vector grows");
     out.count(sources.len());
