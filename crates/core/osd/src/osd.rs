@@ -118,7 +118,7 @@ impl Osd {
     ) -> Option<T> {
         let mut replicas = self.replicas.borrow_mut();
         let replica = replicas.get_mut(&pg)?;
-        let (state, owed) = (replica.group.state(), replica.group.owes_commit());
+        let state = replica.group.state();
         let result = input(replica);
         replica.drain(service, self);
         if replica.group.proposal().is_some() {
@@ -127,7 +127,8 @@ impl Osd {
         if replica.group.state() != state {
             service.note_change();
         }
-        if replica.group.owes_commit() && !owed {
+        if replica.unannounced.is_none() && replica.group.owes_commit() {
+            replica.unannounced = Some(replica.group.committed());
             self.unannounced.borrow_mut().push(pg);
             self.announce.notify_one();
         }
@@ -199,7 +200,12 @@ impl Osd {
             self.announce.notified().await;
             service.host.sleep(ANNOUNCE_DELAY).await;
             for pg in self.unannounced.take() {
-                self.update(&service, pg, |replica| replica.group.announce_commit());
+                // A group that has gone on committing has writes to carry the news. It is listed anew.
+                self.update(&service, pg, |replica| {
+                    if replica.unannounced.take() == Some(replica.group.committed()) {
+                        replica.group.announce_commit();
+                    }
+                });
             }
         }
     }

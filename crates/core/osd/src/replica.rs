@@ -38,6 +38,8 @@ pub(crate) struct Replica {
     /// The memory of each undecided write, and while it may, what that would bring to learners.
     shares: VecDeque<(Index, Shares)>,
     pub group: Group,
+    /// The commit index at which its OSD listed it, to tell the other members.
+    pub unannounced: Option<Index>,
     pub note: Note,
     pub history: History,
     /// Why the store cannot read the shard's log, if it cannot.
@@ -96,6 +98,7 @@ impl Replica {
             shares: VecDeque::new(),
             history: History::new(group.committed_id()),
             group,
+            unannounced: None,
             note: Note { findings: note.findings.within(shard.pg), ..note },
             ruin: None,
             primary: None,
@@ -130,7 +133,7 @@ impl Replica {
         self.interrupt(epoch);
         (self.term, self.config, self.primary, self.tap, self.session) =
             (Term(0), None, None, None, None);
-        (self.heirs, self.shares) = Default::default();
+        (self.heirs, self.shares, self.unannounced) = Default::default();
         self.group.leave();
         if self.note.learning.is_some() {
             self.group.set_incomplete();
