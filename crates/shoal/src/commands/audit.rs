@@ -14,7 +14,18 @@ use crate::terminal::{Table, remark};
 /// Every verb of these is recorded, unless it is one of [`LOOKS`].
 const NOUNS: [&str; 6] = ["apply", "bucket", "fs", "iscsi", "nfs", "user"];
 const LOOKS: [&str; 5] = ["check", "info", "ls", "mount", "status"];
-const IMAGE_VERBS: [&str; 7] = ["clone", "create", "purge", "rename", "resize", "rm", "rollback"];
+const IMAGE_VERBS: [&str; 10] = [
+    "clone",
+    "cp",
+    "create",
+    "import",
+    "import-diff",
+    "purge",
+    "rename",
+    "resize",
+    "rm",
+    "rollback",
+];
 /// After a failure, whose cause may be that no monitor answers.
 const BRIEFLY: Duration = Duration::from_secs(1);
 
@@ -84,6 +95,9 @@ mod tests {
             ("user create ann --access-key A --secret-key S", Some("user create ann")),
             ("user key rm ann KEY", Some("user key rm ann")),
             ("image remove data/disk", Some("image rm data/disk")),
+            ("image import disk.raw data/disk", Some("image import disk.raw")),
+            ("image copy data/disk data/twin", Some("image cp data/disk")),
+            ("image import-diff - data/disk", Some("image import-diff -")),
             ("apply site.toml", Some("apply site.toml")),
             ("apply site.toml --dry-run", None),
             ("user list", None),
