@@ -384,6 +384,9 @@ def test_a_store_alone_is_measured_as_it_grows_and_leaves_nothing(size):
             assert min(step["present"]["operations"], step["absent"]["operations"]) > 0
             assert step["absent"]["data_reads_per_operation"] == 0
         assert store["ending"] == "count" and "One store" in (bare.folder / "a.html").read_text()
+        # At this count, closing the store begins a compaction.
+        again = bare.shoal(*run[:3], "--objects", 10_000, *run[5:], "--leave", "1M")
+        assert ok(again) and "ERROR" not in again.stderr
         assert "no room" in refusal(bare.shoal(*run, "--leave", "1000T"))
         assert os.listdir(bare.folder / "disk") == []
 

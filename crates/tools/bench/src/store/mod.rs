@@ -121,7 +121,10 @@ impl StoreRun {
                 _ => None,
             };
         }
-        Ok(store.close().await?)
+        store.close().await?;
+        // Closing may begin a compaction, which would log an error if its files were removed.
+        self.await_quiet().await;
+        Ok(())
     }
 
     pub async fn remove(&self) -> Result<(), Error> {
