@@ -1,6 +1,7 @@
 //! Turning away those whom the authority vouches for, but the cluster no longer does.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use crate::hello::Verdict;
 use crate::{Connection, Identity, Sender, Service};
@@ -57,14 +58,18 @@ impl Screen {
     }
 
     pub(crate) fn replace(&self, judge: Judge) {
+        let mut expelled = BTreeSet::new();
         self.admitted.borrow_mut().retain(|(identity, service, sender)| {
             let visitor = Visitor { identity, service: *service, lapse_day: None };
             if !sender.is_closed() && judge(visitor) == Admission::Refused {
-                tracing::warn!("{identity} is no longer admitted, and loses its connection");
+                expelled.insert(identity.clone());
                 sender.close();
             }
             !sender.is_closed()
         });
+        for identity in expelled {
+            tracing::warn!("{identity} is no longer admitted, and loses its connections");
+        }
         self.judge.replace(Some(judge));
     }
 }

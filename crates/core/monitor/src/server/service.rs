@@ -440,7 +440,8 @@ impl Server {
 pub fn authorise(map: &ClusterMap, caller: &Identity, command: &Command) -> Result<(), Refusal> {
     permission::authorise(map, caller, command).inspect_err(|_| {
         let action = chronicle::deed(map, command).map(|deed| crate::audit::clip(&deed.action));
-        tracing::warn!(target: "audit", who = %caller, ?action, "audit: not permitted");
+        let action = action.map(tracing::field::debug);
+        tracing::warn!(target: "audit", who = %caller, action, "audit: not permitted");
     })
 }
 
