@@ -174,10 +174,9 @@ impl Engine {
 
     pub async fn open_region(&self, region: u64) -> io::Result<()> {
         // No checkpoint can be changing a region in which nothing is used.
-        if self.state.borrow().space.is_unused(region) {
-            return self.state.borrow_mut().space.open(region, &Bitmap::empty());
-        }
-        let _current = self.bitmaps.lock().await;
+        let is_unused = self.state.borrow().space.is_unused(region);
+        let _current = if is_unused { None } else { Some(self.bitmaps.lock().await) };
+        // Even so it is read: a wrong count alone must not give away blocks that hold data.
         let bitmap = Bitmap::load(&self.tree, region).await?;
         self.state.borrow_mut().space.open(region, &bitmap)
     }

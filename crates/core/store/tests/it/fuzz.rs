@@ -302,6 +302,11 @@ mod kept {
     }
 
     #[test]
+    fn a_region_is_not_taken_for_empty_on_the_word_of_its_count() {
+        check(|place| is_row(place, b'U'), |_| vec![0], "belies its count");
+    }
+
+    #[test]
     fn a_group_that_cannot_be_halved_is_damage() {
         // No mark, and the split of a whole pool that starts in the middle of its hashes.
         let split = |_: &[u8]| vec![0, 10, 8, 1, 0, 0, 0, 0, 0x80, 0, 0, 0, 0];
