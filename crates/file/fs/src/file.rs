@@ -40,7 +40,7 @@ impl File {
     }
 
     /// Fails for good once a write to the file, or a lock on it, has been lost while this was open.
-    pub fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let (losses, fault) = self.node.state.borrow().losses;
         if losses == self.losses_seen { Ok(()) } else { Err(fault) }
     }

@@ -65,7 +65,7 @@ impl File {
     }
 
     /// A loss by eviction may have cost a lock that the reader counts on.
-    fn check_locks(&self) -> Result<()> {
+    pub(crate) fn check_locks(&self) -> Result<()> {
         self.check().or_else(|fault| if fault == Fault::Io { Err(fault) } else { Ok(()) })
     }
 

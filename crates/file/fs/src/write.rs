@@ -72,22 +72,33 @@ impl File {
     /// Raises the size, if it is lower. No space is set aside.
     pub async fn extend(&self, size: u64) -> Result<()> {
         self.check()?;
-        self.fs.resize(&self.node, |old| (old < size).then_some(size)).await
+        self.fs.resize(&self.node, |old| Ok((old < size).then_some(size))).await
+    }
+
+    /// As [`Fs::truncate`], but not once this has lost a write or a lock.
+    pub async fn truncate(&self, size: u64) -> Result<()> {
+        self.check()?;
+        // The client may hear of its eviction only while it waits for the lease.
+        self.fs.resize(&self.node, |_| self.check_locks().map(|()| Some(size))).await
     }
 }
 
 impl Fs {
     /// It is durable when it returns.
     pub async fn truncate(&self, ino: Ino, size: u64) -> Result<()> {
-        self.resize(&self.node(ino), |_| Some(size)).await
+        self.resize(&self.node(ino), |_| Ok(Some(size))).await
     }
 
-    async fn resize(&self, node: &Rc<Node>, choose: impl Fn(u64) -> Option<u64>) -> Result<()> {
+    async fn resize(
+        &self,
+        node: &Rc<Node>,
+        choose: impl Fn(u64) -> Result<Option<u64>>,
+    ) -> Result<()> {
         let _gate = self.hold_untrimmed(node).await?;
         node.state.borrow_mut().rest_due = None;
         let (era, _turn) = (self.era.get(), node.syncing.lock().await);
         let (old, modified) = (node.state.borrow().size(), self.next_time(&node.state.borrow()));
-        let Some(size) = choose(old) else { return Ok(()) };
+        let Some(size) = choose(old)? else { return Ok(()) };
         // Cutting an object short can take space, which emptying a file must not.
         if size > old {
             self.trim(node).await?;

@@ -105,19 +105,24 @@ impl Mounted {
         size: Option<u64>,
         number: Option<FileHandle>,
     ) -> Result<Attributes> {
-        // When a write with `O_DIRECT` fails, the kernel cuts the file back to the size that it knows,
-        // through the same handle. That would take away what other hosts have written since.
-        if let Some(number) = number.filter(|_| size.is_some()) {
-            self.handle(number)?.file.check()?;
-        }
-        let attributes = self.apply(change, size).await?;
+        let attributes = self.apply(change, size, number).await?;
         self.kernel.catch_up(change.ino).await;
         Ok(attributes)
     }
 
-    async fn apply(&self, change: Change, size: Option<u64>) -> Result<Attributes> {
+    async fn apply(
+        &self,
+        change: Change,
+        size: Option<u64>,
+        number: Option<FileHandle>,
+    ) -> Result<Attributes> {
         let Some(size) = size else { return self.fs.change(change).await };
-        self.fs.truncate(change.ino, size).await?;
+        // When a write with `O_DIRECT` fails, the kernel cuts the file back to the size that it knows,
+        // through the same handle. That would take away what other hosts have written since.
+        match number {
+            Some(number) => self.handle(number)?.file.truncate(size).await?,
+            None => self.fs.truncate(change.ino, size).await?,
+        }
         let is_all = change == Change { ino: change.ino, ..Change::default() };
         if is_all { self.fs.attributes(change.ino).await } else { self.fs.change(change).await }
     }

@@ -61,6 +61,25 @@ fn a_frozen_client_hears_that_its_write_is_lost_and_it_never_lands() {
 }
 
 #[test]
+fn a_client_that_has_yet_to_hear_that_its_lock_is_lost_cannot_truncate() {
+    simulate(async |rig| {
+        let (sleeper, host) = (rig.mount("sleeper").await, rig.world.host("sleeper"));
+        let stale = open(&sleeper, "file").await;
+        stale.lock(lock(LockMode::Exclusive), Patience::Try, pending()).await.unwrap();
+        rig.world.pause(&host);
+        let heir = open(&rig.mount("heir").await, "file").await;
+        heir.lock(lock(LockMode::Exclusive), Patience::Wait, pending()).await.unwrap();
+        heir.write(Some(0), "kept".into()).await.unwrap();
+        heir.sync(Durability::All).await.unwrap();
+        rig.world.resume(&host);
+        assert_eq!(stale.truncate(0).await, Err(Fault::Io));
+        assert_eq!(heir.read(0, 99).await.unwrap(), "kept");
+        heir.truncate(2).await.unwrap();
+        assert_eq!(heir.read(0, 99).await.unwrap(), "ke");
+    });
+}
+
+#[test]
 fn a_write_that_outlives_its_client_cannot_land_on_a_later_one() {
     simulate(async |rig| {
         let (doomed, host) =
