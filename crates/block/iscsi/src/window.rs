@@ -10,6 +10,9 @@ use crate::server::violation;
 
 /// Of one session's commands that are not yet answered.
 const COMMANDS_MAX: u32 = 128;
+/// An initiator may number commands that the window has no room for yet. A request that claims to
+/// have overtaken more is taken to have a wrong number.
+const OVERTAKEN_MAX: u32 = 1024;
 
 #[derive(Default)]
 pub(crate) struct Window {
@@ -17,7 +20,7 @@ pub(crate) struct Window {
     taken: Cell<u32>,
     /// Numbers after the start that count as received.
     plugged: RefCell<BTreeSet<u32>>,
-    /// Numbers in the window, each with a LUN for which its command is aborted as it arrives.
+    /// Numbers yet to come, each with a LUN for which its command is aborted as it arrives.
     doomed: RefCell<BTreeSet<(u32, usize)>>,
 }
 
@@ -60,7 +63,7 @@ impl Window {
     pub fn overtaken_by(&self, header: &Header) -> Vec<u32> {
         let start = self.start.get();
         let count = header.word(field::COMMAND_NUMBER).wrapping_sub(start);
-        let count = if count <= self.width() { count } else { 0 };
+        let count = if count <= OVERTAKEN_MAX { count } else { 0 };
         (0..count).map(|ahead| start.wrapping_add(ahead)).collect()
     }
 
@@ -69,12 +72,12 @@ impl Window {
         let ahead = number.wrapping_sub(self.start.get());
         if ahead == 0 {
             self.advance();
-        } else if ahead < self.width() {
+        } else if ahead < OVERTAKEN_MAX {
             self.plugged.borrow_mut().insert(number);
         }
     }
 
-    /// `numbers` lie in the window.
+    /// `numbers` are yet to come.
     pub fn doom(&self, numbers: &[u32], lun: usize) {
         self.doomed.borrow_mut().extend(numbers.iter().map(|number| (*number, lun)));
     }

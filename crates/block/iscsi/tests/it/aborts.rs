@@ -39,6 +39,24 @@ fn a_write_that_its_abort_has_overtaken_never_runs() {
 }
 
 #[test]
+fn an_abort_that_has_overtaken_more_than_the_window_holds_still_aborts() {
+    for function in [1, 2, 4, 5, 6] {
+        simulate(async |rig| {
+            let mut peer = rig.gateways[0].session("one").await;
+            let late = write(&mut peer, 0);
+            peer.number = peer.number.wrapping_add(200);
+            peer.send(&management(&peer, function, &late)).await;
+            expect_complete(&mut peer).await;
+            peer.send(&late).await;
+            // It has no answer, and is not under way.
+            peer.send(&management(&peer, 1, &late)).await;
+            let reply = peer.receive().await.unwrap();
+            assert_eq!(reply.header[..3], [0x22, 0x80, 1], "function {function}");
+        });
+    }
+}
+
+#[test]
 fn an_abort_spares_the_other_commands_that_it_has_overtaken_and_fills_the_gap_of_its_own() {
     simulate(async |rig| {
         let mut peer = rig.gateways[0].session("one").await;
