@@ -52,7 +52,7 @@ impl Audit {
 }
 
 /// The words of a command that is to be recorded, and its first operand. The values of flags and
-/// further operands may be secret.
+/// further operands may be secret, but for those of an image, of which the second is often the target.
 pub fn action(mut command: &Command, mut matches: &ArgMatches) -> Option<String> {
     let mut words = Vec::new();
     while let Some((word, rest)) = matches.subcommand() {
@@ -63,9 +63,9 @@ pub fn action(mut command: &Command, mut matches: &ArgMatches) -> Option<String>
         ("image", verb) => IMAGE_VERBS.contains(&verb),
         (noun, verb) => NOUNS.contains(&noun) && !LOOKS.contains(&verb),
     };
-    let operand = command.get_positionals().next();
-    let operand = operand.and_then(|it| matches.get_raw(it.get_id().as_str())?.next());
-    words.extend(operand.map(|it| it.to_string_lossy().into()));
+    let operands = command.get_positionals().take(if words[0] == "image" { 2 } else { 1 });
+    let operands = operands.filter_map(|it| matches.get_raw(it.get_id().as_str())?.next());
+    words.extend(operands.map(|it| it.to_string_lossy().into()));
     let is_rehearsal = matches!(matches.try_get_one("dry_run"), Ok(Some(true)));
     (is_recorded && !is_rehearsal).then(|| words.join(" "))
 }
@@ -95,9 +95,9 @@ mod tests {
             ("user create ann --access-key A --secret-key S", Some("user create ann")),
             ("user key rm ann KEY", Some("user key rm ann")),
             ("image remove data/disk", Some("image rm data/disk")),
-            ("image import disk.raw data/disk", Some("image import disk.raw")),
-            ("image copy data/disk data/twin", Some("image cp data/disk")),
-            ("image import-diff - data/disk", Some("image import-diff -")),
+            ("image import disk.raw data/disk", Some("image import disk.raw data/disk")),
+            ("image copy data/disk data/twin", Some("image cp data/disk data/twin")),
+            ("image import-diff - data/disk", Some("image import-diff - data/disk")),
             ("apply site.toml", Some("apply site.toml")),
             ("apply site.toml --dry-run", None),
             ("user list", None),
